@@ -1,0 +1,1 @@
+"""Evaluate object detection and segmentation in Polars and DuckDB tables."""

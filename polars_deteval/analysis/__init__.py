@@ -1,0 +1,1 @@
+"""Queries over match records: slices, intervals, comparisons, errors and operating points."""

@@ -1,0 +1,69 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, get_args
+
+import click
+
+from polars_deteval.protocols import PROTOCOL_NAMES, Average, Interpolation, Protocol, ProtocolOptions
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator that adds the options in the order given."""
+
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that the user set; the rest keep the library's defaults."""
+    return {
+        key: value for key, value in flags.items() if value is not None and value is not False and value != ()
+    }
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
+
+protocol_options = together(
+    click.option("--protocol", type=click.Choice(PROTOCOL_NAMES), default="coco", show_default=True),
+    click.option(
+        "--iou",
+        "iou_thresholds",
+        type=float,
+        multiple=True,
+        metavar="T",
+        help="Matching threshold in (0, 1], in place of the protocol's. Repeatable.",
+    ),
+    click.option("--max-detections", metavar="N", help="Cap per image and class, or 'none'."),
+    click.option(
+        "--interpolation", type=click.Choice(get_args(Interpolation)), help="How a curve becomes AP."
+    ),
+    click.option(
+        "--average", type=click.Choice(get_args(Average)), help="Mean of the classes, or one curve for all."
+    ),
+    click.option("--class-agnostic", is_flag=True, help="Treat all classes as one."),
+    click.option(
+        "--ignore-label",
+        "ignore_labels",
+        multiple=True,
+        metavar="NAME",
+        help="A label that marks regions to ignore, such as DontCare. Repeatable.",
+    ),
+    click.option("--count-ignored", is_flag=True, help="Count 'ignore' and difficult objects as ordinary."),
+)
+
+
+def take_protocol(flags: dict[str, Any]) -> Protocol:
+    """Remove the flags of `protocol_options` from `flags`, and give their protocol."""
+    options = given({key: flags.pop(key) for key in ProtocolOptions.__annotations__})
+    if (cap := options.get("max_detections")) is not None:
+        options["max_detections"] = None if cap.lower() == "none" else int(cap) if cap.isdecimal() else cap
+    return Protocol.named(flags.pop("protocol"), **options)

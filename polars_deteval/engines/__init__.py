@@ -1,0 +1,1 @@
+"""Engines take tables in and give assignments and metrics out."""

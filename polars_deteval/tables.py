@@ -1,0 +1,124 @@
+"""The column contracts. Any further column of a table is metadata, and is carried along.
+
+Row order is part of the contract: it is the "input order" that breaks ties.
+`image_id` is Int64 or String, the same in every table, so the schemas here leave it out.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+BOX = ("x", "y", "w", "h")
+"""Left, top, width and height in Float64 pixels. Corners would change the last bit of an area."""
+
+POINT = ("cx", "cy", "cz")
+"""What stands in place of a box under `luna16`, where objects also have a `diameter`."""
+
+OUTCOMES = ("tp", "fp", "fn", "ignored")
+
+_BOX_COLUMNS = dict.fromkeys(BOX, pl.Float64())
+
+IMAGES = pl.Schema({"file_name": pl.String(), "width": pl.Int64(), "height": pl.Int64()})
+"""All optional."""
+
+CATEGORIES = pl.Schema({"label": pl.String(), "category_id": pl.Int64()})
+"""`category_id` is optional."""
+
+ANNOTATIONS = pl.Schema(
+    {
+        "annotation_id": pl.Int64(),
+        "label": pl.String(),
+        **_BOX_COLUMNS,
+        "area": pl.Float64(),
+        "iscrowd": pl.Boolean(),
+        "ignore": pl.Boolean(),
+    }
+)
+
+DETECTIONS = pl.Schema(
+    {"detection_id": pl.Int64(), "label": pl.String(), **_BOX_COLUMNS, "score": pl.Float64()}
+)
+
+RANKING = pl.Schema({"detection_id": pl.Int64(), "rank": pl.Int64(), "counted": pl.Boolean()})
+"""A row per detection. `rank` starts at 1. Left unmatched, it is `fp` if `counted`, else `ignored`."""
+
+ASSIGNMENTS = pl.Schema(
+    {
+        "iou_threshold": pl.Float64(),
+        "detection_id": pl.Int64(),
+        "annotation_id": pl.Int64(),
+        "iou": pl.Float64(),
+        "outcome": pl.String(),
+    }
+)
+"""A row per detection that took an object at a threshold (`tp` or `ignored`): the sparse part of `matches`."""
+
+MATCHES = (
+    "image_id",
+    "label",
+    "iou_threshold",
+    "detection_id",
+    "annotation_id",
+    "score",
+    "rank",
+    "iou",
+    "outcome",
+)
+
+FINDINGS = pl.Schema(
+    {
+        "rule": pl.String(),
+        "severity": pl.String(),
+        "table_name": pl.String(),
+        "count": pl.Int64(),
+        "message": pl.String(),
+        "examples": pl.List(pl.String()),
+    }
+)
+
+NOTES = pl.Schema(
+    {"rule": pl.String(), "table_name": pl.String(), "source": pl.String(), "detail": pl.String()}
+)
+"""What a reader met and the tables can't show, a row per occurrence. Expectations turn these into findings."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """Where one argument of a run came from."""
+
+    role: str
+    """`truth`, `detections`, `images`, `metadata`, ..."""
+    name: str
+    """The path as given, or the type of a table in memory."""
+    files: tuple[tuple[Path, int, int], ...] = ()
+    """Each file read, with its size and `st_mtime_ns` then: a hash taken later is valid while those hold."""
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """How the tables were read: what validation needs to name a source and a remedy."""
+
+    inputs: tuple[Input, ...] = ()
+    notes: pl.DataFrame = field(default_factory=NOTES.to_frame)
+    source_files: dict[str, pl.DataFrame] = field(default_factory=dict)
+    """For a table read from many files: its id column beside `source`, the file of each row."""
+    box_format: str | None = "xywh"
+    """How the detections' four numbers were read; None where their format leaves no choice."""
+    truth_box_format: str | None = "xywh"
+    label_offset: int | None = None
+    """What was added to the detections' class ids; None where classes were not joined by id."""
+    has_detections: bool = True
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The four input tables of a detection run."""
+
+    images: pl.DataFrame
+    categories: pl.DataFrame
+    annotations: pl.DataFrame
+    detections: pl.DataFrame
+    _provenance: Provenance = field(default_factory=Provenance, repr=False)

@@ -1,0 +1,3 @@
+"""The package version; the build reads it from here."""
+
+__version__ = "0.1.0"
