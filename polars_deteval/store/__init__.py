@@ -1,0 +1,18 @@
+"""The `.duckdb` file of a run, whatever its task. DuckDB is imported only when a function is called."""
+
+from polars_deteval.store.atomic import atomic_write
+from polars_deteval.store.files import check_target, load, save
+from polars_deteval.store.layout import FORMAT_VERSION, Run
+from polars_deteval.store.queries import Database, query, query_file
+
+__all__ = [
+    "FORMAT_VERSION",
+    "Database",
+    "Run",
+    "atomic_write",
+    "check_target",
+    "load",
+    "query",
+    "query_file",
+    "save",
+]

@@ -1,0 +1,44 @@
+"""Writes a file whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+
+def _open_nameless(folder: Path) -> BinaryIO | None:
+    """A file that vanishes with the process unless it is linked. Only Linux has them, on most disks."""
+    if hasattr(os, "O_TMPFILE") and Path("/proc/self/fd").is_dir():
+        with suppress(OSError):
+            return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    return None
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Yield a binary file that takes the place of `path` if the block ends without an error.
+
+    A symbolic link is followed, and an earlier file's permissions are kept.
+    """
+    target = Path(path).resolve()
+    temporary = target.with_name(f".deteval-{os.urandom(8).hex()}.tmp")
+    nameless = _open_nameless(target.parent)
+    try:
+        with nameless or temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            if nameless:
+                # The absolute source makes the folder unused; giving one selects the call that follows links.
+                os.link(f"/proc/self/fd/{file.fileno()}", temporary, src_dir_fd=file.fileno())
+        with suppress(OSError):
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,91 @@
+"""Lays a run out as tables, a view and macros in a DuckDB database, and reads it back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from polars_deteval.engines.connection import relation, to_frame
+from polars_deteval.engines.macros import install_macros, literal, quoted
+from polars_deteval.resources import shipped
+from polars_deteval.store.comments import column_comment, table_comment
+from polars_deteval.store.dtypes import convert, stored_schema
+from polars_deteval.store.inputs import inputs_from_json, inputs_to_json
+from polars_deteval.tables import Input
+from polars_deteval.version import __version__
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+FORMAT_VERSION = 1
+
+_BATCH_ROWS = 8 * 122_880
+"""Whole DuckDB row groups, which go straight to the file."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a file holds."""
+
+    task: str
+    """`detection` or `segmentation`."""
+    protocol: dict[str, Any]
+    inputs: tuple[Input, ...]
+    tables: Mapping[str, pl.LazyFrame]
+
+
+def _script(name: str) -> str:
+    return (shipped("sql") / "file" / name).read_text(encoding="utf-8")
+
+
+def _write_table(connection: DuckDBPyConnection, name: str, rows: pl.LazyFrame) -> None:
+    empty = rows.collect_schema().to_frame()
+    schema = stored_schema(empty.schema)
+    connection.execute(
+        "insert into polars_schemas values (?, ?)", [name, empty.write_ipc_stream(None).getvalue()]
+    )
+    relation(connection, schema.to_frame()).create(quoted(name))
+    for batch in rows.collect_batches(chunk_size=_BATCH_ROWS):
+        relation(connection, convert(batch, schema)).insert_into(quoted(name))
+
+
+def _write_comments(connection: DuckDBPyConnection) -> None:
+    tables = connection.execute(
+        "select table_name, table_type from information_schema.tables where table_catalog = current_database()"
+    ).fetchall()
+    for table, table_type in tables:
+        kind = "view" if table_type == "VIEW" else "table"
+        connection.execute(f"comment on {kind} {quoted(table)} is {literal(table_comment(table))}")
+        for column in connection.table(quoted(table)).columns:
+            comment = literal(column_comment(table, column))
+            connection.execute(f"comment on column {quoted(table)}.{quoted(column)} is {comment}")
+
+
+def write_run(connection: DuckDBPyConnection, run: Run) -> None:
+    """Fill the connection's current database, which is empty."""
+    connection.execute(_script("tables.sql"))
+    connection.execute(
+        "insert into run values (?, ?, ?, ?, ?)",
+        [FORMAT_VERSION, __version__, run.task, json.dumps(run.protocol), inputs_to_json(run.inputs)],
+    )
+    for name, rows in run.tables.items():
+        _write_table(connection, name, rows)
+    if run.task == "detection":
+        connection.execute(_script("matches.sql"))
+    install_macros(connection)
+    _write_comments(connection)
+
+
+def read_run(connection: DuckDBPyConnection) -> Run:
+    """The run in the connection's current database, held in memory."""
+    [(task, protocol, inputs)] = connection.execute("select task, protocol, inputs from run").fetchall()
+    tables = {}
+    for name, empty in connection.execute("select table_name, arrow_schema from polars_schemas").fetchall():
+        schema = pl.read_ipc_stream(empty).schema
+        stored = connection.table(quoted(name)).select(", ".join(map(quoted, stored_schema(schema))))
+        tables[name] = convert(to_frame(stored), schema).lazy()
+    return Run(task, json.loads(protocol), inputs_from_json(inputs), tables)

@@ -1,0 +1,1 @@
+create or replace macro box_iou(a, b) as 0;

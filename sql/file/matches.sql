@@ -1,0 +1,52 @@
+-- One row is a detection, or a missed object, at one threshold.
+-- Only the assignments are stored: a detection without one is unmatched, and an object without one is missed.
+create view matches as
+with thresholds as (
+    -- A protocol that matches by distance has the one threshold null.
+    select unnest(coalesce(nullif((protocol -> 'iou_thresholds')::double[], []), [null])) as iou_threshold
+    from run
+),
+
+counted_objects as (
+    select annotations.image_id, annotations.label, annotations.annotation_id
+    from annotations
+    cross join run
+    where
+        not annotations.iscrowd
+        and not annotations.ignore
+        and ((run.protocol ->> 'name') != 'coco' or annotations.area between 0 and 1e10)
+)
+
+select
+    detections.image_id,
+    detections.label,
+    thresholds.iou_threshold,
+    detections.detection_id,
+    assignments.annotation_id,
+    detections.score,
+    ranking.rank,
+    assignments.iou,
+    coalesce(assignments.outcome, if(ranking.counted, 'fp', 'ignored')) as outcome
+from detections
+inner join ranking on detections.detection_id = ranking.detection_id
+cross join thresholds
+left join assignments
+    on
+        detections.detection_id = assignments.detection_id
+        and thresholds.iou_threshold is not distinct from assignments.iou_threshold
+
+union all by name
+
+select
+    counted_objects.image_id,
+    counted_objects.label,
+    thresholds.iou_threshold,
+    counted_objects.annotation_id,
+    'fn' as outcome
+from counted_objects
+cross join thresholds
+anti join assignments
+    on
+        counted_objects.annotation_id = assignments.annotation_id
+        and thresholds.iou_threshold is not distinct from assignments.iou_threshold
+        and assignments.outcome = 'tp';
