@@ -1,0 +1,113 @@
+"""From claims to metrics, for many curves at once, without building `matches`.
+
+AP needs only the true positives, and how many counted detections are ranked before each. Every frame here has
+`curve`, a number for the rows that are scored together: a class, say, or a class within a slice.
+"""
+
+from __future__ import annotations
+
+import polars as pl
+
+from polars_deteval.core.boxes import divide
+from polars_deteval.core.curves import sample_count, samples_upto
+from polars_deteval.core.lanes import Lanes, has_bit, word
+from polars_deteval.core.runs import count_in_run, max_of_rest, place_in_run, run_starts
+from polars_deteval.protocols import Interpolation, Metric, Protocol, box_metrics
+
+
+def with_standing(claims: pl.LazyFrame, detections: pl.LazyFrame, sizes: tuple[str, ...]) -> pl.LazyFrame:
+    """Claims by curve and rank, with `seen_<size>`: the curve's detections in that range, up to the claim's own.
+
+    `detections` come by rank, with `curve` and a flag `in_<size>`; the result has those flags too.
+    """
+    flags = [f"in_{size}" for size in sizes]
+    # Grouping keeps each curve's rows in order, and is several times quicker than sorting by curve.
+    by_curve = detections.group_by("curve").agg("rank", "place", *flags).sort("curve")
+    starts = run_starts(pl.col("curve"))
+    standing = by_curve.explode("rank", "place", *flags).with_columns(
+        count_in_run(pl.col(f"in_{size}"), starts).alias(f"seen_{size}") for size in sizes
+    )
+    return standing.join(claims.select("rank", "hit", "absorbed"), on="rank", maintain_order="left")
+
+
+def precision_areas(
+    claims: pl.LazyFrame, objects: pl.LazyFrame, lanes: Lanes, size: str, interpolation: Interpolation
+) -> pl.LazyFrame:
+    """`AP` in one size range, for each `curve` and `iou_threshold` that has a true positive.
+
+    `claims` are `with_standing`; `objects` has a row per curve, counting them in a column per size range.
+    """
+    in_range, count = pl.col(f"in_{size}"), pl.col(size)
+    # A claim matters where it is a hit, or where it keeps a detection in range from being a false positive.
+    relevant = (
+        claims.with_columns(
+            matters=(pl.col("hit") | pl.col("absorbed") * in_range) & word(lanes.of_size(size))
+        )
+        .filter(pl.col("matters") != 0)
+        .join(objects.select("curve", size), on="curve", maintain_order="left")
+    )
+    key, starts = pl.col("key"), pl.col("starts")
+    hits = (
+        lanes.table(size)
+        .join(relevant, how="cross", maintain_order="left_right")
+        .filter(has_bit("matters"))
+        .with_columns(key=pl.col("step").cast(pl.Int64) * 2**32 + pl.col("curve"))
+        .with_columns(fp=pl.col(f"seen_{size}") - count_in_run(in_range, run_starts(key)))
+        .filter(has_bit("hit"))
+        .with_columns(starts=run_starts(key))
+        .with_columns(tp=place_in_run(starts))
+        .with_columns(
+            precision=divide(pl.col("tp"), pl.col("tp") + pl.col("fp")),
+            samples=samples_upto(pl.col("tp"), count, interpolation),
+        )
+    )
+    precision = pl.col("precision") if interpolation == "raw" else max_of_rest(pl.col("precision"), key)
+    weight = pl.col("samples") - pl.col("samples").shift(1, fill_value=0) * ~starts
+    return (
+        hits.select(key.set_sorted(), "curve", "iou_threshold", size, area=precision * weight)
+        .group_by("key")
+        .agg(pl.col("curve", "iou_threshold", size).first(), pl.col("area").sum())
+        .sort("key")
+        .select("curve", "iou_threshold", AP=divide(pl.col("area"), sample_count(count, interpolation)))
+    )
+
+
+def totals(
+    claims: pl.DataFrame, objects: pl.DataFrame, lanes: Lanes, protocol: Protocol
+) -> list[pl.LazyFrame]:
+    """Rows of `curve` and some of the metrics, summed over these lanes' thresholds; `averages` divides them."""
+    metrics = box_metrics(protocol)
+
+    def area(metric: Metric) -> pl.Expr:
+        every = metric.iou_threshold is None
+        return (
+            (pl.col("AP") * (every or pl.col("iou_threshold") == metric.iou_threshold))
+            .sum()
+            .alias(metric.name)
+        )
+
+    def found(metric: Metric) -> pl.Expr:
+        hits = (pl.col("hit") & word(lanes.of_size(metric.size))).bitwise_count_ones().cast(pl.Float64)
+        return (hits * (metric.top is None or pl.col("place") <= metric.top)).sum().alias(metric.name)
+
+    recalls = claims.lazy().group_by("curve").agg(found(m) for m in metrics if m.kind == "recall")
+    return [recalls] + [
+        precision_areas(claims.lazy(), objects.lazy(), lanes, size, protocol.interpolation)
+        .group_by("curve")
+        .agg(area(m) for m in metrics if m.kind == "precision" and m.size == size)
+        for size in lanes.sizes
+    ]
+
+
+def averages(sums: pl.LazyFrame, objects: pl.LazyFrame, protocol: Protocol) -> pl.LazyFrame:
+    """A row per `curve` of `objects`, with `annotations` and each metric, from all its `totals`."""
+
+    def mean(metric: Metric) -> pl.Expr:
+        count = pl.col(metric.size).cast(pl.Float64)
+        thresholds = len(protocol.iou_thresholds) if metric.iou_threshold is None else 1
+        terms = count * thresholds if metric.kind == "recall" else pl.lit(thresholds)
+        return pl.when(count > 0).then(divide(pl.col(metric.name).fill_null(0.0), terms)).alias(metric.name)
+
+    return objects.join(sums.group_by("curve").agg(pl.all().sum()), on="curve", how="left").select(
+        "curve", pl.col("all").cast(pl.Int64).alias("annotations"), *map(mean, box_metrics(protocol))
+    )

@@ -1,0 +1,64 @@
+"""Windows over rows that are already sorted by their key.
+
+A run is a stretch of rows with one key. A scan of the whole column, corrected at the start of each run,
+gives what `.over(key)` gives, several times faster when there are many short runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import polars as pl
+
+_WORD = 2**64
+
+
+def run_starts(key: pl.Expr) -> pl.Expr:
+    """Whether a row is the first of its run."""
+    return key.ne_missing(key.shift(1))
+
+
+def place_in_run(starts: pl.Expr) -> pl.Expr:
+    """1, 2, 3, ... within each run."""
+    row = pl.int_range(pl.len(), dtype=pl.UInt32)
+    return row - (row * starts).cum_max() + 1
+
+
+def count_in_run(flag: pl.Expr, starts: pl.Expr) -> pl.Expr:
+    """How many rows of the run have `flag`, up to and including this one."""
+    total = flag.cum_sum()
+    return total - ((total - flag) * starts).cum_max()
+
+
+def max_of_rest(value: pl.Expr, key: pl.Expr) -> pl.Expr:
+    """The greatest non-negative Float64 `value` from this row to the end of its run, for a rising integer `key`.
+
+    Such floats order as their bits do. With the negated key in the upper half of a 128-bit integer, every
+    row outweighs all rows of later runs, so one backward scan restarts by itself, and loses no digit.
+    """
+    run = key.cast(pl.Int128) * pl.lit(-_WORD, pl.Int128)
+    packed = run + value.reinterpret(dtype=pl.Int64)
+    return packed.cum_max(reverse=True).cast(pl.Int64, wrap_numerical=True).reinterpret(dtype=pl.Float64)
+
+
+def bits_before(frame: pl.DataFrame, bits: str, key: str) -> pl.Series:
+    """For each row, the bitwise or of the earlier rows of its run.
+
+    Polars has no cumulative or. Each step here doubles how far back a row has looked.
+    """
+    keys, seen = frame[key], frame[bits]
+    seen = seen.shift(1, fill_value=0) * keys.eq_missing(keys.shift(1))
+    reach = 1
+    while (in_run := keys.eq_missing(keys.shift(reach + 1))).any():
+        seen |= seen.shift(reach, fill_value=0) * in_run
+        reach *= 2
+    return seen
+
+
+def put(values: pl.Expr, *, at: pl.Expr) -> pl.Expr:
+    """Undo a sort: move each UInt32 value to the row named beside it. `at` names every row once."""
+
+    def scatter(columns: Sequence[pl.Series]) -> pl.Series:
+        return columns[0].clone().scatter(columns[1], columns[0])
+
+    return pl.map_batches([values, at], scatter, return_dtype=pl.UInt32)
