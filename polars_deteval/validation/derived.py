@@ -1,0 +1,133 @@
+"""The derived columns and parameters that let a suite on one table judge it against the others.
+
+A derived column's name starts with `_`. It is left out where its question doesn't arise, and the
+expectations on it are then skipped. What is allowed, and what is said, is up to the suites.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.core.settings import is_region
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import BOX, NOTES, Tables
+from polars_deteval.validation.evidence import evidence
+
+_Columns = dict[str, pl.Expr | pl.Series]
+_X, _Y, _W, _H = map(pl.col, BOX)
+
+
+def parameters(tables: Tables, protocol: Protocol) -> dict[str, Any]:
+    """The values of `{"$PARAMETER": name}` in a suite, and of `$name` in a message."""
+    per_class = protocol.name != "luna16" and not protocol.class_agnostic
+    values = {
+        "image_ids": tables.images["image_id"].drop_nulls().to_list(),
+        "labels": None
+        if protocol.class_agnostic
+        else [*tables.categories["label"].drop_nulls(), *protocol.ignore_labels],
+        "ignore_labels": list(protocol.ignore_labels),
+        "max_detections": protocol.max_detections,
+        "cap_group": "image and class" if per_class else "image",
+        "box_format": tables._provenance.box_format,
+        "truth_box_format": tables._provenance.truth_box_format,
+    }
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def frames(tables: Tables, protocol: Protocol) -> dict[str, pl.DataFrame]:
+    """Each table with its derived columns, and the readers' notes."""
+    annotations = _annotation_columns(tables.annotations, protocol)
+    detections = _detection_columns(tables.detections, protocol)
+    if "w" in tables.annotations.columns and protocol.name != "luna16":
+        sizes = _sizes(tables.images)
+        on_truth, on_detections = evidence(tables, protocol, sizes)
+        annotations |= _overhang(tables.annotations, sizes) | on_truth
+        detections |= _overhang(tables.detections, sizes) | on_detections
+    return {
+        "notes": pl.concat([tables._provenance.notes, _unknown_ignore_labels(tables, protocol)]),
+        "images": tables.images,
+        "categories": tables.categories.with_columns(**_category_columns(tables, protocol)),
+        "annotations": tables.annotations.with_columns(**annotations),
+        "detections": tables.detections.with_columns(**detections),
+    }
+
+
+def _sizes(images: pl.DataFrame) -> pl.DataFrame:
+    """`image_id`, `width` and `height`, once for each image whose size is known."""
+    sides = (
+        (pl.col(side) if side in images.columns else pl.lit(None)).cast(pl.Float64).alias(side)
+        for side in ("width", "height")
+    )
+    known = images.select(pl.col("image_id"), *sides).filter(pl.col("width") > 0, pl.col("height") > 0)
+    return known.drop_nulls().unique("image_id", keep="first", maintain_order=True)
+
+
+def _overhang(boxes: pl.DataFrame, sizes: pl.DataFrame) -> _Columns:
+    """How many pixels a box reaches outside its image."""
+    if sizes.is_empty() or boxes.is_empty():
+        return {}
+    size = boxes.select("image_id").join(sizes, on="image_id", how="left", maintain_order="left")
+    width, height = pl.lit(size["width"]), pl.lit(size["height"])
+    reach = pl.max_horizontal(-_X, -_Y, _X + _W - width, _Y + _H - height)
+    return {"_overhang": pl.when(width.is_not_null() & reach.is_finite()).then(reach)}
+
+
+def _annotation_columns(annotations: pl.DataFrame, protocol: Protocol) -> _Columns:
+    columns: _Columns = {}
+    if protocol.name == "luna16":
+        # An excluded finding may have a diameter of -1, which stands for a default.
+        columns["_counted_diameter"] = pl.when(~pl.col("ignore")).then("diameter")
+    if protocol.name == "coco":
+        area = pl.when(_W > 0, _H > 0, pl.col("area").is_finite(), pl.col("area") >= 0).then("area")
+        columns["_area_over_box"] = area / (_W * _H)
+        # A mask's pixel count may exceed w * h where the box runs between pixel centres.
+        columns["_area_over_padded_box"] = area / ((_W + 1) * (_H + 1))
+        if not protocol.count_ignored:
+            columns["_ignored_unlike_pycocotools"] = (
+                pl.col("ignore") & ~pl.col("iscrowd") & ~is_region(protocol)
+            )
+    return columns
+
+
+def _detection_columns(detections: pl.DataFrame, protocol: Protocol) -> _Columns:
+    columns: _Columns = {}
+    score = pl.col("score")
+    if detections.height > 1:
+        columns["_score_range"] = score.max() - score.min()
+    cap = protocol.max_detections
+    if cap is not None and detections.height > cap:
+        keys = ["image_id"] if protocol.class_agnostic or protocol.name == "luna16" else ["image_id", "label"]
+        # Ranking is slow and counting is not: rank only if some image, and then some group, is over the cap.
+        if all(_largest_group(detections, keys[:n]) > cap for n in range(1, len(keys) + 1)):
+            # LUNA16 drops every detection that ties with the first one over the cap.
+            place = score.rank("max" if protocol.name == "luna16" else "ordinal", descending=True)
+            columns["_place"] = place.over(keys)
+    return columns
+
+
+def _largest_group(frame: pl.DataFrame, keys: list[str]) -> int:
+    return int(frame.group_by(keys).len().select(pl.col("len").max()).item())
+
+
+def _category_columns(tables: Tables, protocol: Protocol) -> _Columns:
+    if protocol.class_agnostic:
+        return {}
+    counted = ~pl.col("iscrowd") & (~pl.col("ignore") | protocol.count_ignored)
+    counts = tables.annotations.group_by("label").agg(counted=counted.sum()).filter(~is_region(protocol))
+    per_class = tables.categories.select("label").join(counts, on="label", how="left", maintain_order="left")
+    return {
+        "_folded_label": pl.col("label").str.to_lowercase().str.replace_all(r"\s", ""),
+        "_counted_objects": per_class["counted"],
+    }
+
+
+def _unknown_ignore_labels(tables: Tables, protocol: Protocol) -> pl.DataFrame:
+    unknown = [
+        label
+        for label in protocol.ignore_labels
+        if not any((table["label"] == label).any() for table in (tables.categories, tables.annotations))
+    ]
+    rows = [("unknown_ignore_label", "categories", None, label) for label in unknown]
+    return pl.DataFrame(rows, schema=NOTES, orient="row")

@@ -1,0 +1,82 @@
+"""Evidence that boxes were read in the wrong format, or that classes were joined by the wrong numbers.
+
+It comes from a bounded sample of the best-scored detections, paired with the objects of their images.
+"""
+
+from __future__ import annotations
+
+import polars as pl
+
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import BOX, Tables
+from polars_deteval.validation import formats, numbering
+
+_SAMPLE = 2_000
+_PAIRS = 60_000
+_SMALLEST_SAMPLE = 48
+"""Taken however many pairs they make, so the pairs are at most this many times the objects."""
+
+_FINITE = pl.all_horizontal(pl.col(side).is_finite() for side in BOX)
+
+_Columns = dict[str, pl.Expr | pl.Series]
+
+
+def evidence(tables: Tables, protocol: Protocol, sizes: pl.DataFrame) -> tuple[_Columns, _Columns]:
+    """Derived columns for the annotations and for the detections."""
+    provenance = tables._provenance
+    on_truth: _Columns = {}
+    on_detections: _Columns = {}
+    pairs = _pairs(tables, protocol, sizes)
+    misread = formats.better_reading(pairs, provenance.box_format, provenance.truth_box_format)
+    if misread:
+        (on_truth if misread.truth else on_detections)["_better_format"] = pl.lit(misread.box_format)
+        pairs = misread.pairs
+    if not (misread and misread.truth):
+        if fitting := formats.fitting_format(tables.annotations, sizes, provenance.truth_box_format):
+            on_truth["_fitting_format"] = pl.lit(fitting)
+        elif formats.are_fractions(tables.annotations):
+            on_truth["_fractions"] = pl.lit(True)
+        elif not misread and not tables.annotations.is_empty() and formats.are_fractions(tables.detections):
+            on_detections["_fractions"] = pl.lit(True)
+    if not protocol.class_agnostic:
+        on_detections |= numbering.better_labels(pairs, tables)
+    return on_truth, on_detections
+
+
+def _best_scored(detections: pl.DataFrame) -> pl.DataFrame:
+    """The best-scored detections, best first."""
+    scores = detections["score"]
+    if len(scores) > _SAMPLE:
+        # A selection finds the cut-off without sorting every score.
+        cutoff = scores.filter(scores.is_finite()).quantile(1 - _SAMPLE / len(scores), "lower")
+        detections = detections[(scores >= (cutoff or 0.0)).arg_true()]
+    # Ties are scattered by a multiplicative hash, lest a file sorted by class show only its first classes.
+    scattered = pl.int_range(pl.len(), dtype=pl.UInt64) * 2_654_435_761 % 2**32
+    usable = detections.filter(_FINITE, pl.col("score").is_finite())
+    return usable.top_k(_SAMPLE, by=["score", scattered], reverse=[False, True]).sort(
+        "score", descending=True, maintain_order=True
+    )
+
+
+def _pairs(tables: Tables, protocol: Protocol, sizes: pl.DataFrame) -> pl.DataFrame:
+    """A row per sampled detection and object on its image, with their `iou`. `detection` is 0 for the best."""
+    given_id = pl.col("category_id") if "category_id" in tables.detections.columns else pl.lit(None)
+    sample = _best_scored(
+        tables.detections.select(
+            "image_id", "label", *BOX, "score", given_id.cast(pl.Int64, strict=False).alias("given_id")
+        )
+    )
+    objects = (
+        tables.annotations.select("image_id", "label", *BOX, "iscrowd")
+        .with_row_index("object")
+        .filter(_FINITE, ~pl.col("iscrowd"), ~pl.col("label").is_in(list(protocol.ignore_labels)))
+    )
+    within_budget = (pl.col("len").cum_sum() <= _PAIRS) | (pl.col("detection") < _SMALLEST_SAMPLE)
+    sample = (
+        sample.join(objects.group_by("image_id").len(), on="image_id", maintain_order="left")
+        .with_row_index("detection")
+        .filter(within_budget)
+        .join(sizes, on="image_id", how="left")
+    )
+    pairs = sample.join(objects, on="image_id", suffix="_truth")
+    return formats.with_iou(pairs.drop("image_id", "score", "len", "iscrowd"))

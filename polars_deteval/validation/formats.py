@@ -1,0 +1,129 @@
+"""Tries the other readings of a box's four numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from polars_deteval.core.boxes import overlap
+from polars_deteval.tables import BOX
+
+_LAYOUTS = ("xywh", "xyxy", "cxcywh")
+_FORMATS = (*_LAYOUTS, *(f"rel-{layout}" for layout in _LAYOUTS))
+_TRUTH_BOX = tuple(f"{side}_truth" for side in BOX)
+
+_HIT = 0.5
+_MARGIN = 0.15
+"""A reading wins a detection when it makes it a hit, with an IoU this much above the other reading's."""
+_WINS_PER_LOSS = 5
+_FEWEST_WINS = 4
+"""Objects. Fewer can be chance: a box that is off by half its size is perfect as `cxcywh`."""
+_SMALLEST_SHARE = 0.03
+_TRIED = 300
+
+
+class Reading(NamedTuple):
+    """A better way to read one side."""
+
+    truth: bool
+    box_format: str
+    pairs: pl.DataFrame
+    """The pairs as they are under it."""
+
+
+def _reread(names: Sequence[str], given: str, other: str) -> list[pl.Expr]:
+    """The box that `other` makes of the numbers that `given` turned into the columns `names`."""
+    x, y, w, h = map(pl.col, names)
+    scale = [pl.col("width"), pl.col("height")] * 2
+    numbers = {"xywh": [x, y, w, h], "xyxy": [x, y, x + w, y + h], "cxcywh": [x + w / 2, y + h / 2, w, h]}[
+        given.removeprefix("rel-")
+    ]
+    if given.startswith("rel-"):
+        numbers = [number / side for number, side in zip(numbers, scale, strict=True)]
+    if other.startswith("rel-"):
+        numbers = [number * side for number, side in zip(numbers, scale, strict=True)]
+    a, b, c, d = numbers
+    box = {"xywh": [a, b, c, d], "xyxy": [a, b, c - a, d - b], "cxcywh": [a - c / 2, b - d / 2, c, d]}[
+        other.removeprefix("rel-")
+    ]
+    return [side.alias(name) for side, name in zip(box, names, strict=True)]
+
+
+def _other_formats(given: str | None) -> list[str]:
+    return [other for other in _FORMATS if other != given] if given in _FORMATS else []
+
+
+def with_iou(pairs: pl.DataFrame) -> pl.DataFrame:
+    """The pairs with their `iou`, which is 0 where a box is inside out or unknown."""
+    iou = overlap([*map(pl.col, BOX)], [*map(pl.col, _TRUTH_BOX)], pl.lit(False), inclusive=False)
+    return pairs.with_columns(iou=iou.fill_null(0.0))
+
+
+def _best(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Each detection's best `iou` and the `object` that gives it, whatever their classes."""
+    nearest = pl.col("object").filter(pl.col("iou") == pl.col("iou").max()).min()
+    return pairs.group_by("detection").agg(pl.col("iou").max(), nearest).sort("detection")
+
+
+def better_reading(
+    pairs: pl.DataFrame, box_format: str | None, truth_box_format: str | None
+) -> Reading | None:
+    """The reading of either side under which the two agree far better, if there is one.
+
+    Readings are compared detection by detection. In a crowd any reading scores hits by chance, but then it
+    loses about as many detections to the given reading as it wins.
+    """
+    tried = pairs.filter(pl.col("detection") < _TRIED)
+    given = _best(tried)["iou"]
+    # Where a third agree closely, no other reading can win five for each that it loses.
+    if given.is_empty() or (given >= 0.8).sum() * 3 >= len(given):
+        return None
+    best, most = None, 0.0
+    for truth, names, read_as in ((False, BOX, box_format), (True, _TRUTH_BOX, truth_box_format)):
+        for other in _other_formats(read_as):
+            box = _reread(names, str(read_as), other)
+            found = _best(with_iou(tried.with_columns(box)))
+            iou = found["iou"]
+            wins = (iou >= _HIT) & (iou > given + _MARGIN)
+            losses = (given >= _HIT) & (given > iou + _MARGIN)
+            # Fractions never pass for pixels by chance, so one object is proof.
+            rescaled = other.startswith("rel-") != str(read_as).startswith("rel-")
+            convincing = found["object"].filter(wins).n_unique() >= (1 if rescaled else _FEWEST_WINS)
+            needed = max(_WINS_PER_LOSS * losses.sum(), _SMALLEST_SHARE * len(given))
+            if convincing and wins.sum() >= needed and (agreement := iou.sum()) > most:
+                best, most = (truth, other, box), agreement
+    return Reading(best[0], best[1], with_iou(pairs.with_columns(best[2]))) if best else None
+
+
+def fitting_format(annotations: pl.DataFrame, sizes: pl.DataFrame, given: str | None) -> str | None:
+    """The reading under which the truth fits its images, where many boxes leave them as read.
+
+    It needs no detections, and so catches both sides misread alike, which agree with each other.
+    """
+    step = max(1, annotations.height // 2_000)
+    boxes = annotations.select("image_id", *BOX).gather_every(step).join(sizes, on="image_id").drop_nulls()
+    x, y, w, h = map(pl.col, BOX)
+    inside = (x >= -1) & (y >= -1) & (x + w <= pl.col("width") + 1) & (y + h <= pl.col("height") + 1)
+    misfits = (~(inside & (w >= 0) & (h >= 0))).sum()
+    count = boxes.select(misfits).item()
+    if count < max(8, 0.05 * boxes.height):
+        return None
+    fitting = [
+        other
+        for other in _other_formats(given)
+        if not other.startswith("rel-")
+        and boxes.with_columns(_reread(BOX, str(given), other)).select(misfits).item() * 20 <= count
+    ]
+    # Corners also fit when read as a centre and a size, given room; the reverse is far rarer.
+    return fitting[0] if fitting else None
+
+
+def are_fractions(boxes: pl.DataFrame) -> bool:
+    """Whether all four numbers of every box could be fractions of an image."""
+
+    def small(rows: pl.DataFrame) -> bool:
+        return bool(rows.select(pl.all_horizontal(pl.col(BOX).abs() <= 1.5).all()).item())
+
+    return small(boxes.head(100)) and small(boxes) and bool((boxes["w"].abs().is_between(0, 1, "none")).any())

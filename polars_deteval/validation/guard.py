@@ -1,0 +1,125 @@
+"""The critical expectations as DuckDB macros, for people who evaluate in SQL alone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from polars_deteval.tables import BOX
+from polars_deteval.validation.suites import Expectation, shipped_suite
+
+GUARD_MACROS = {
+    "checked_images": "The rows of an images table; raises if an id is null or repeats.",
+    "checked_annotations": "The rows of an annotations table; raises if any fails a critical expectation.",
+    "checked_detections": "The rows of a detections table; raises if any fails a critical expectation.",
+    "checked_inputs": "One row, ok = true; raises if the tables fail a critical expectation between them.",
+}
+
+_COLUMNS = {
+    "images": ("image_id",),
+    "annotations": ("image_id", "label", *BOX, "area"),
+    "detections": ("image_id", "label", *BOX, "score"),
+}
+_NUMBERS = (*BOX, "area", "score")
+_NUMBER_TYPE = "U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL[(][0-9, ]*[)]"
+
+# `union all by name` supplies the optional column where the table has none.
+_ANNOTATIONS = """(
+      select * replace (coalesce(area, try_cast(w as double) * try_cast(h as double)) as area)
+      from (select * from query_table(table_name) union all by name select null as area where false)
+    )"""
+
+_KNOWN_IDS = "(select image_id from query_table(coalesce(images_table, {table}_table)))"
+
+
+class _Check(NamedTuple):
+    failed: str
+    """An aggregate over `_guard_rows` that is true where the expectation fails."""
+    error: str
+
+
+def _text(value: str) -> str:
+    return "'" + value.replace("'", "''") + "'"
+
+
+def _error(expectation: Expectation) -> str:
+    # Flags mean nothing in SQL, so a remedy stops where it turns to one.
+    message = re.sub(r"(, or|;) [^;,]*--.*", "", expectation.message)
+    return _text(f"{expectation.rule}: {message}")
+
+
+def _critical(table: str) -> Iterator[tuple[Expectation, str]]:
+    """The critical expectations on the columns that a table has in SQL, each with its quoted column."""
+    for expectation in shipped_suite(table).expectations:
+        if expectation.severity == "critical" and expectation.kwargs.get("column") in _COLUMNS[table]:
+            yield expectation, f'_guard_rows."{expectation.kwargs["column"]}"'
+
+
+def _own_checks(table: str) -> Iterator[_Check]:
+    """The checks that need no other table. As in Great Expectations, NaN is null and ranges skip nulls."""
+    for expectation, column in _critical(table):
+        kwargs = expectation.kwargs
+        number = f"nullif(try_cast({column} as double), 'nan'::double)"
+        if expectation.parameters:
+            continue
+        match expectation.type.removeprefix("expect_column_values_to_"):
+            case "be_in_type_list":
+                failed = f"count(*) > 0 and not regexp_full_match(typeof(first({column})), '{_NUMBER_TYPE}')"
+            case "not_be_null":
+                failed = f"count({number if kwargs['column'] in _NUMBERS else column}) < count(*)"
+            case "be_unique":
+                failed = f"count(distinct {column}) < count({column})"
+            case "be_between":
+                bounds = (("min", "<"), ("max", ">"))
+                failed = " or ".join(
+                    f"{end}({number}) {sign}{'=' * bool(kwargs.get(f'strict_{end}'))} {kwargs[f'{end}_value']!r}"
+                    for end, sign in bounds
+                    if f"{end}_value" in kwargs
+                )
+            case _:
+                raise NotImplementedError(f"{expectation.type} has no SQL")
+        yield _Check(failed, _error(expectation))
+
+
+def _cross_checks(table: str) -> Iterator[_Check]:
+    """The checks against the images and the ignore labels."""
+    for expectation, column in _critical(table):
+        match expectation.parameters.get("value_set"):
+            case "image_ids":
+                unknown = f"{column} not in {_KNOWN_IDS.format(table=table)}"
+                yield _Check(f"bool_or({unknown})", _error(expectation))
+            case "ignore_labels":
+                listed = f"list_contains(ignore_labels::varchar[], {column}::varchar)"
+                yield _Check(f"bool_or({listed})", _error(expectation))
+
+
+def _assertion(checks: list[_Check], rows: str) -> str:
+    """A scalar subquery that is true or raises. It reads the whole table, whatever the caller filters."""
+    cases = "".join(f"      when {check.failed}\n        then error({check.error})\n" for check in checks)
+    return f"(\n    select case\n{cases}      else true\n    end\n    from {rows} as _guard_rows\n  )"
+
+
+def _macro(name: str, parameters: str, body: str) -> str:
+    return f"-- {GUARD_MACROS[name]}\ncreate or replace macro {name}({parameters}) as table\n  {body};\n"
+
+
+@cache
+def guard_sql() -> str:
+    """The text that creates `GUARD_MACROS`. No macro calls another, so each works in an attached file."""
+    macros = []
+    for table in _COLUMNS:
+        rows = _ANNOTATIONS if table == "annotations" else "query_table(table_name)"
+        body = f"select * from query_table(table_name)\n  where {_assertion([*_own_checks(table)], rows)}"
+        macros.append(_macro(f"checked_{table}", "table_name", body))
+    images = "(select image_id from query_table(coalesce(images_table, annotations_table)) where {})"
+    assertions = [
+        _assertion([*_own_checks("images")], images.format("images_table is not null")),
+        *(_assertion([*_cross_checks(t)], f"query_table({t}_table)") for t in ("annotations", "detections")),
+    ]
+    parameters = "annotations_table, detections_table, images_table := null, ignore_labels := []"
+    macros.append(
+        _macro("checked_inputs", parameters, f"select true as ok\n  where {' and '.join(assertions)}")
+    )
+    return "\n".join(macros)

@@ -1,0 +1,128 @@
+"""Looks for one mapping of the detections' classes that explains why good boxes have the wrong class."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import polars as pl
+
+from polars_deteval.tables import Tables
+
+_WELL_OVERLAPPING = 0.5
+
+
+class _Vote(NamedTuple):
+    """A kind of pair: the detection's id and label, and the object's label."""
+
+    given_id: int | None
+    label: str
+    truth: str
+
+
+def _votes(pairs: pl.DataFrame) -> Counter[_Vote]:
+    """One vote from each object, by its best-scored detection.
+
+    A detection on several objects, such as a rider and a person, sides with one of its own class.
+    """
+    counts = (
+        pairs.filter(pl.col("iou") >= _WELL_OVERLAPPING, pl.col("label").is_not_null())
+        .sort("detection", pl.col("label") != pl.col("label_truth"), -pl.col("iou"), "object")
+        .filter(pl.col("detection").is_first_distinct())
+        .filter(pl.col("object").is_first_distinct())
+        .group_by("given_id", "label", "label_truth", maintain_order=True)
+        .len()
+    )
+    return Counter({_Vote(*row[:3]): row[3] for row in counts.iter_rows()})
+
+
+def better_labels(pairs: pl.DataFrame, tables: Tables) -> dict[str, pl.Expr]:
+    """A derived column that names the remedy on the detections that it would change; none without evidence."""
+    votes = _votes(pairs)
+    if all(vote.label == vote.truth for vote in votes):
+        return {}
+    declared = set(tables.categories["label"])
+    scored = [
+        (gain, column, value, mapping)
+        for column, value, mapping in _renumberings(votes, tables)
+        if (gain := _gain(votes, mapping, declared))
+    ]
+    renamed = _renaming(votes, declared)
+    if scored:
+        gain, column, value, mapping = max(scored, key=lambda candidate: candidate[0])
+        # A permutation can look like a shift in part; it must not get a remedy that mends only that part.
+        if gain >= 0.8 * sum(n for vote, n in votes.items() if renamed.get(vote.label) == vote.truth):
+            better = pl.col("category_id").replace_strict(mapping, default=None, return_dtype=pl.String)
+            return {column: pl.when(better.ne_missing(pl.col("label"))).then(pl.lit(value))}
+    if renamed:
+        hints = {label: f"{label} lies on {truth}" for label, truth in renamed.items()}
+        return {"_better_label": pl.col("label").replace_strict(hints, default=None)}
+    return {}
+
+
+def _renumberings(votes: Counter[_Vote], tables: Tables) -> Iterator[tuple[str, int, dict[int, str]]]:
+    """The simple mappings from given id to label, each with the derived column and value that describe it."""
+    if tables._provenance.label_offset is None or "category_id" not in tables.categories.columns:
+        return
+    classes = tables.categories.select("category_id", "label").drop_nulls()
+    ids = {label: number for number, label in classes.iter_rows()}
+    shifts: Counter[int] = Counter()
+    for vote, count in votes.items():
+        if vote.given_id is not None and vote.truth in ids and vote.label != vote.truth:
+            shifts[ids[vote.truth] - vote.given_id] += count
+    for shift, _ in shifts.most_common(1):
+        yield "_better_offset", shift, {number - shift: label for label, number in ids.items()}
+    for first in (0, 1):
+        for labels in (classes.sort("category_id")["label"], classes["label"]):
+            yield "_first_position", first, dict(enumerate(labels, first))
+
+
+def _gain(votes: Counter[_Vote], mapping: Mapping[int, str], declared: set[str]) -> int:
+    """How many more pairs agree under `mapping`; 0 unless that is beyond chance and honest confusion.
+
+    Only the pairs that it changes count: COCO's first eleven ids are right by position too.
+    """
+    gained: Counter[str] = Counter()
+    lost = changed = 0
+    for vote, count in votes.items():
+        label = None if vote.given_id is None else mapping.get(vote.given_id)
+        if label != vote.label:
+            changed += count
+            lost += count * (vote.label == vote.truth)
+            if label == vote.truth:
+                gained[vote.label] += count
+    if not gained.keys() <= declared:
+        fewest, per_loss = 3, 5  # it gives a class to ids that had none
+    elif len(gained) > 1:
+        fewest, per_loss = 8, 5
+    else:
+        fewest, per_loss = 20, 20  # one class taken for its neighbour is an ordinary confusion
+    convincing = gained.total() >= max(fewest, per_loss * lost, 0.25 * changed)
+    return gained.total() - lost if convincing else 0
+
+
+def _renaming(votes: Counter[_Vote], declared: set[str]) -> dict[str, str]:
+    """Detected labels that each belong to one other class of the truth, and it to them."""
+    pairs: Counter[tuple[str, str]] = Counter()
+    detected: Counter[str] = Counter()
+    true: Counter[str] = Counter()
+    for vote, count in votes.items():
+        pairs[vote.label, vote.truth] += count
+        detected[vote.label] += count
+        true[vote.truth] += count
+
+    def moved(fewest: int, purity: float) -> dict[str, str]:
+        return {
+            label: truth
+            for (label, truth), count in pairs.items()
+            if label != truth and count >= max(fewest, purity * max(detected[label], true[truth]))
+        }
+
+    # Either most of all pairs follow the mapping, or a few classes follow it almost without exception.
+    most = moved(1, 0.7)
+    following = sum(pairs[pair] for pair in most.items())
+    if following >= max(12, 0.6 * votes.total()) and (len(most) > 1 or not most.keys() <= declared):
+        return most
+    few = moved(15, 0.9)
+    return few if len(few) > 1 else {}

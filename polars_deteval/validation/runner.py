@@ -1,0 +1,289 @@
+"""Runs suites over frames, whatever the task, and words what failed as findings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.errors import InputError, ValidationError, require_choice
+from polars_deteval.tables import FINDINGS
+from polars_deteval.validation import compiled
+from polars_deteval.validation.compiled import Verdict
+from polars_deteval.validation.suites import (
+    SEVERITIES,
+    Expectation,
+    Suite,
+    SuitePath,
+    load_suite,
+    shipped_suite,
+)
+
+_EXAMPLES = 5
+_NO_ROWS = pl.Series(dtype=pl.get_index_type())
+_FAILURES = pl.Schema(dict.fromkeys(("rule", "severity", "table_name", "source_file"), pl.String()))
+
+Sources = Callable[[str, pl.DataFrame], pl.Series]
+"""Given a table's name and some of its rows, the file that each came from, or null."""
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """What becomes one finding: the expectations of a suite that failed with one rule and one message."""
+
+    suite: Suite
+    expectation: Expectation
+    table_name: str
+    severity: str
+    rows: pl.Series
+    observed: tuple[str, ...]
+    """For each expectation that the table failed as a whole, what was seen."""
+    left_out: pl.Series
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """What the expectations found."""
+
+    _failures: list[_Failure] = field(repr=False)
+    _frames: Mapping[str, pl.DataFrame] = field(repr=False)
+    _parameters: Mapping[str, Any] = field(repr=False)
+    _sources: Sources = field(repr=False)
+
+    def __repr__(self) -> str:
+        return f"Validation(passed={self.passed}, rules={self.findings['rule'].to_list()})"
+
+    @property
+    def passed(self) -> bool:
+        """Whether no finding is critical."""
+        return all(failure.severity != "critical" for failure in self._failures)
+
+    @cached_property
+    def findings(self) -> pl.DataFrame:
+        """A row per finding, the critical ones first."""
+        return pl.DataFrame(list(map(self._finding, self._failures)), schema=FINDINGS, orient="row")
+
+    @cached_property
+    def failures(self) -> pl.DataFrame:
+        """A row per finding and failing row: `rule`, `severity`, `table_name`, `source_file`, then the row."""
+        parts = [_FAILURES.to_frame()]
+        for failure in self._failures:
+            rows = self._frames[failure.suite.table][failure.rows]
+            head = self._sources(failure.suite.table, rows).to_frame("source_file")
+            head = head.with_columns(
+                rule=pl.lit(failure.expectation.rule),
+                severity=pl.lit(failure.severity),
+                table_name=pl.lit(failure.table_name),
+            )
+            parts.append(head.hstack([*_shown(rows, failure.suite)]))
+        kinds: dict[str, set[pl.DataType]] = {}
+        for column in (column for part in parts for column in part):
+            kinds.setdefault(column.name, set()).add(column.dtype)
+        # A metadata column may have one name and two types in two tables.
+        return pl.concat(
+            (pl.DataFrame([_as_text(c) if len(kinds[c.name]) > 1 else c for c in part]) for part in parts),
+            how="diagonal",
+        )
+
+    def _finding(self, failure: _Failure) -> tuple[object, ...]:
+        frame, template = self._frames[failure.suite.table], Template(failure.expectation.message)
+        values = {
+            name: _listed(frame.get_column(name)[failure.rows])
+            if name in frame.columns
+            else self._parameters.get(name, f"${name}")
+            for name in template.get_identifiers()
+        }
+        message = template.safe_substitute(values)
+        if count := len(failure.left_out):
+            message += f" (allowed: {count:,} {'row' if count == 1 else 'rows'} left out)"
+        elif failure.severity != failure.expectation.severity:
+            message += " (allowed)"
+        examples = [*failure.observed, *self._examples(failure, frame[failure.rows.head(_EXAMPLES)])]
+        count = len(failure.rows) or len(failure.observed)
+        return failure.expectation.rule, failure.severity, failure.table_name, count, message, examples
+
+    def _examples(self, failure: _Failure, rows: pl.DataFrame) -> list[str]:
+        names = [name for name in failure.suite.example_columns if name in rows.columns]
+        examples = []
+        for row, source in zip(rows.to_dicts(), self._sources(failure.suite.table, rows), strict=True):
+            cells = ", ".join(f"{name} {_short(row[name])}" for name in names if row[name] is not None)
+            file = Path(source).name if source else ""
+            examples.append(f"{cells} ({file})" if cells and file else cells or file)
+        return list(dict.fromkeys(filter(None, examples)))
+
+
+def _shown(rows: pl.DataFrame, suite: Suite) -> Iterator[pl.Series]:
+    """The columns of failing rows, less the derived ones, under names that the leading columns leave free."""
+    for column in rows:
+        if column.name.startswith("_") or (suite.table == "notes" and column.name != "detail"):
+            continue
+        yield column.alias(f"{suite.table}.{column.name}") if column.name in _FAILURES else column
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested():
+        return column.to_frame("value").to_struct().struct.json_encode().alias(column.name)
+    return column.cast(pl.String)
+
+
+def _short(value: object) -> str:
+    text = str(value)
+    return text if len(text) <= 300 else f"{text[:300]}..."
+
+
+def _listed(column: pl.Series) -> str:
+    """The first few distinct values."""
+    values = column.drop_nulls().unique(maintain_order=True)
+    more = f"; and {len(values) - _EXAMPLES:,} more" if len(values) > _EXAMPLES else ""
+    return "; ".join(map(_short, values.head(_EXAMPLES))) + more
+
+
+def _no_sources(table: str, rows: pl.DataFrame) -> pl.Series:
+    return pl.repeat(None, rows.height, dtype=pl.String, eager=True)
+
+
+def run_suites(
+    names: Iterable[str],
+    frames: Mapping[str, pl.DataFrame],
+    *,
+    parameters: Mapping[str, Any] | None = None,
+    allow: Iterable[str] = (),
+    suites: Iterable[SuitePath] | SuitePath = (),
+    sources: Sources = _no_sources,
+    gx: bool = False,
+    data_docs: Path | None = None,
+) -> Validation:
+    """Run the shipped suites `names`, then a team's `suites`, each over the frame that its `meta` names.
+
+    A derived column is a column of its frame whose name starts with `_`. With `gx` or `data_docs`, Great
+    Expectations runs everything; otherwise only what is not compiled.
+    """
+    parameters = parameters or {}
+    allowed = [allow] if isinstance(allow, str) else list(allow)
+    chosen = [shipped_suite(name) for name in names]
+    shown = {suite.table: suite.example_columns for suite in chosen}
+    for path in [suites] if isinstance(suites, str | PathLike) else suites:
+        suite = load_suite(path)
+        if suite.table not in frames:
+            raise InputError(f"{path}: there is no table {suite.table!r}; use one of: {', '.join(frames)}")
+        chosen.append(replace(suite, example_columns=suite.example_columns or shown.get(suite.table, ())))
+    rules = sorted({expectation.rule for suite in chosen for expectation in suite.expectations})
+    for rule in allowed:
+        require_choice("rule", rule, rules)
+
+    judged = _judge(chosen, frames, parameters, gx or data_docs is not None, data_docs)
+    failures = [
+        failure
+        for suite, verdicts in zip(chosen, judged, strict=True)
+        for failure in _failures(suite, frames[suite.table], verdicts, allowed)
+    ]
+    failures.sort(key=lambda failure: SEVERITIES.index(failure.severity))
+    return Validation(failures, frames, parameters, sources)
+
+
+def require_passed(validation: Validation) -> pl.DataFrame:
+    """The findings, unless one is critical."""
+    if not validation.passed:
+        raise ValidationError(validation.findings)
+    return validation.findings
+
+
+def scorable(validation: Validation, table: str, frame: pl.DataFrame) -> pl.DataFrame:
+    """`frame`, which has the rows of `table`, less those that allowed rules leave out."""
+    rows = pl.concat([_NO_ROWS, *(f.left_out for f in validation._failures if f.suite.table == table)])
+    if rows.is_empty():
+        return frame
+    return frame.filter(pl.repeat(True, frame.height, eager=True).scatter(rows, False))
+
+
+def _judge(
+    suites: list[Suite],
+    frames: Mapping[str, pl.DataFrame],
+    parameters: Mapping[str, Any],
+    gx: bool,
+    data_docs: Path | None,
+) -> list[list[tuple[Expectation, Verdict]]]:
+    """For each suite, the expectations that apply, with their verdicts."""
+    judged, waiting = [], []
+    for suite in suites:
+        frame = frames[suite.table]
+        runnable, verdicts = _runnable(suite, frame, parameters)
+        done = {} if gx else compiled.judge(frame, runnable)
+        judged.append([(runnable[place], done[place]) for place in sorted(done)] + verdicts)
+        waiting.append(replace(suite, expectations=tuple(e for i, e in enumerate(runnable) if i not in done)))
+    if any(suite.expectations for suite in waiting):
+        from polars_deteval.validation.gx import judge
+
+        for verdicts, suite, answers in zip(judged, waiting, judge(waiting, frames, data_docs), strict=True):
+            verdicts.extend(zip(suite.expectations, answers, strict=True))
+    return judged
+
+
+def _runnable(
+    suite: Suite, frame: pl.DataFrame, parameters: Mapping[str, Any]
+) -> tuple[list[Expectation], list[tuple[Expectation, Verdict]]]:
+    """The expectations that can run, and those that fail for want of a column."""
+    runnable: list[Expectation] = []
+    failed: list[tuple[Expectation, Verdict]] = []
+    columns = frame.columns
+    for expectation in suite.expectations:
+        unknown = [name for name in expectation.parameters.values() if name not in parameters]
+        absent = [name for name in expectation.columns if name not in columns]
+        if suite.skip_absent and (unknown or absent) and expectation.type != "expect_column_to_exist":
+            continue
+        if unknown:
+            raise InputError(
+                f"suite {suite.name!r}: no parameter {unknown[0]!r}; use one of: {', '.join(parameters)}"
+            )
+        if absent:
+            present = ", ".join(name for name in columns if not name.startswith("_"))
+            failed.append((expectation, f"no column {absent[0]!r}; {suite.table} has: {present}"))
+        else:
+            runnable.append(expectation.bound(parameters))
+    return runnable, failed
+
+
+def _failures(
+    suite: Suite, frame: pl.DataFrame, verdicts: list[tuple[Expectation, Verdict]], allowed: list[str]
+) -> Iterator[_Failure]:
+    groups: dict[tuple[str, str, str], list[tuple[Expectation, Verdict]]] = {}
+    for expectation, verdict in verdicts:
+        if verdict is not None:
+            key = (expectation.rule, expectation.severity, expectation.message)
+            groups.setdefault(key, []).append((expectation, verdict))
+    for (rule, severity, _), group in groups.items():
+        by_row = [(e, verdict) for e, verdict in group if isinstance(verdict, pl.Series)]
+        waived = severity == "critical" and rule in allowed
+        failure = _Failure(
+            suite=suite,
+            expectation=group[0][0],
+            table_name=suite.table,
+            severity="warning" if waived else severity,
+            rows=_union([rows for _, rows in by_row]),
+            observed=tuple(dict.fromkeys(verdict for _, verdict in group if isinstance(verdict, str))),
+            left_out=_union([_unscorable(frame, e, rows) for e, rows in by_row if waived]),
+        )
+        if suite.table == "notes" and not failure.rows.is_empty():
+            # A note is about another table, and its finding names that one.
+            about = frame["table_name"][failure.rows].fill_null("notes")
+            for name in about.unique(maintain_order=True):
+                yield replace(failure, table_name=name, rows=failure.rows.filter(about == name))
+        else:
+            yield failure
+
+
+def _union(rows: list[pl.Series]) -> pl.Series:
+    return rows[0] if len(rows) == 1 else pl.concat([_NO_ROWS, *rows]).unique().sort()
+
+
+def _unscorable(frame: pl.DataFrame, expectation: Expectation, rows: pl.Series) -> pl.Series:
+    if expectation.leave_out == "repeats":
+        keys = pl.DataFrame([frame.get_column(name)[rows] for name in expectation.columns])
+        return rows.filter(~keys.to_struct().is_first_distinct())
+    return rows if expectation.leave_out == "rows" else _NO_ROWS
