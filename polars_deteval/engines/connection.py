@@ -43,9 +43,12 @@ def connect(*, memory_limit: str | None = None) -> DuckDBPyConnection:
     return connection
 
 
-def relation(connection: DuckDBPyConnection, frame: pl.DataFrame) -> DuckDBPyRelation:
-    """A frame as a DuckDB relation, in its order."""
-    return connection.from_arrow(_Stream(frame))
+@contextmanager
+def registered(connection: DuckDBPyConnection, frame: pl.DataFrame) -> Iterator[None]:
+    """Let queries read a frame, in its order, under the name `frame`."""
+    connection.register("frame", _Stream(frame))
+    yield
+    connection.unregister("frame")
 
 
 def to_frame(rows: DuckDBPyRelation) -> pl.DataFrame:

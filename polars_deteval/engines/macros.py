@@ -6,9 +6,13 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from polars_deteval.resources import shipped
+from polars_deteval.validation.guard import GUARD_MACROS, guard_sql
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
+
+_CALLED_BY_OTHERS = ("boxes", "protocols", "inputs", "matching", "curves")
+"""A macro must exist before one that calls it, so these files load first, in this order."""
 
 
 def quoted(name: str) -> str:
@@ -24,8 +28,10 @@ def literal(text: str) -> str:
 @cache
 def macros_sql() -> str:
     """The script that creates every macro. It can be run again on the same database."""
-    files = sorted(shipped("sql").glob("*.sql"))
-    return "\n".join(file.read_text(encoding="utf-8") for file in files)
+    first = [shipped("sql") / f"{name}.sql" for name in _CALLED_BY_OTHERS]
+    files = first + sorted(set(shipped("sql").glob("*.sql")) - set(first))
+    comments = (f"comment on macro table {name} is {literal(text)};" for name, text in GUARD_MACROS.items())
+    return "\n".join([guard_sql(), *comments, "", *(file.read_text(encoding="utf-8") for file in files)])
 
 
 def install_macros(connection: DuckDBPyConnection) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_deteval.engines.connection import relation, to_frame
+from polars_deteval.engines.connection import registered, to_frame
 from polars_deteval.engines.macros import install_macros, literal, quoted
 from polars_deteval.resources import shipped
 from polars_deteval.store.comments import column_comment, table_comment
@@ -48,14 +48,17 @@ def _write_table(connection: DuckDBPyConnection, name: str, rows: pl.LazyFrame) 
     connection.execute(
         "insert into polars_schemas values (?, ?)", [name, empty.write_ipc_stream(None).getvalue()]
     )
-    relation(connection, schema.to_frame()).create(quoted(name))
+    with registered(connection, schema.to_frame()):
+        connection.execute(f"create table {quoted(name)} as from frame")
     for batch in rows.collect_batches(chunk_size=_BATCH_ROWS):
-        relation(connection, convert(batch, schema)).insert_into(quoted(name))
+        with registered(connection, convert(batch, schema)):
+            connection.execute(f"insert into {quoted(name)} from frame")
 
 
 def _write_comments(connection: DuckDBPyConnection) -> None:
     tables = connection.execute(
-        "select table_name, table_type from information_schema.tables where table_catalog = current_database()"
+        "select table_name, table_type from information_schema.tables "
+        "where table_catalog = current_database()"
     ).fetchall()
     for table, table_type in tables:
         kind = "view" if table_type == "VIEW" else "table"

@@ -1,0 +1,76 @@
+-- A user's own tables, checked and brought into the form that the steps of matching.sql read.
+-- Only these steps read a user's tables, so their CTEs carry a prefix: a CTE hides a table of its name.
+-- A slice is a condition on the table's own columns.
+
+-- One row is a true object or an ignore region. `object` is its place in the table, which breaks ties.
+create or replace macro _deteval_objects(annotations_table, detections_table, settings_table, slice) as table
+with _de_numbered_annotations as (
+    select *, row_number() over () as _de_row from query_table(annotations_table)
+),
+
+_de_annotation_rows as (
+    select *, coalesce(slice, false) as _de_in_slice from checked_annotations('_de_numbered_annotations')
+    -- A union by name adds the optional columns where the table lacks them.
+    union all by name
+    select null as annotation_id, null as area, null as iscrowd, null as "ignore" where false
+)
+
+select
+    given._de_row as object,
+    if(
+        (select count(distinct annotation_id) = count(*) from _de_annotation_rows),
+        given.annotation_id,
+        cast_to_type(given._de_row, coalesce(given.annotation_id, null::bigint))
+    ) as annotation_id,
+    given.image_id,
+    list_contains(settings.ignore_labels, given.label::varchar) as region,
+    if(settings.class_agnostic, 'object', given.label::varchar) as label,
+    given.x::double as x,
+    given.y::double as y,
+    given.w::double as w,
+    given.h::double as h,
+    coalesce(given.area::double, given.w::double * given.h::double) as area,
+    coalesce(given.iscrowd::boolean, false) or list_contains(settings.ignore_labels, given.label::varchar)
+        as iscrowd,
+    (coalesce(given."ignore"::boolean, false) and not settings.count_ignored) or not given._de_in_slice
+        as "ignore"
+from _de_annotation_rows as given
+cross join query_table(settings_table) as settings
+where (
+    select ok
+    from checked_inputs(
+        annotations_table,
+        detections_table,
+        ignore_labels := (select ignore_labels from query_table(settings_table))
+    )
+);
+
+-- One row is a detection. `position` is its place in the table, which breaks ties.
+create or replace macro _deteval_detections(detections_table, settings_table, slice) as table
+with _de_numbered_detections as (
+    select *, row_number() over () as _de_row from query_table(detections_table)
+),
+
+_de_detection_rows as (
+    select *, coalesce(slice, false) as _de_in_slice from checked_detections('_de_numbered_detections')
+    union all by name
+    select null as detection_id where false
+)
+
+select
+    given._de_row as position,
+    if(
+        (select count(distinct detection_id) = count(*) from _de_detection_rows),
+        given.detection_id,
+        cast_to_type(given._de_row, coalesce(given.detection_id, null::bigint))
+    ) as detection_id,
+    given.image_id,
+    if(settings.class_agnostic, 'object', given.label::varchar) as label,
+    given.x::double as x,
+    given.y::double as y,
+    given.w::double as w,
+    given.h::double as h,
+    given.score::double as score,
+    given._de_in_slice as in_slice
+from _de_detection_rows as given
+cross join query_table(settings_table) as settings;

@@ -1,0 +1,157 @@
+-- From assignments to metrics, for many curves at once, without building `matches`.
+-- AP needs only the true positives, and how many counted detections are ranked before each.
+
+-- One row is a metric of a curve that has a counted object; `value` is null where its size range has none.
+-- `slices_table` has a row per image_id and slice, and says whether the slice has a curve `per_class` or one in all.
+create or replace macro _deteval_metrics(
+    objects_table, ranked_table, assignments_table, slices_table, metrics_table, settings_table
+) as table
+with sizes as (
+    select unnest(sizes, recursive := true) from query_table(settings_table)
+),
+
+-- One row is a curve in one size range.
+curves as (
+    select
+        row_number() over () as curve,
+        slices.slice,
+        if(slices.per_class, objects.label, null) as label,
+        sizes.size,
+        sizes.low,
+        sizes.high,
+        count(*) as objects
+    from query_table(objects_table) as objects
+    inner join query_table(slices_table) as slices using (image_id)
+    inner join sizes on _deteval_is_counted(objects.iscrowd, objects."ignore", objects.area, sizes.low, sizes.high)
+    group by 2, 3, 4, 5, 6
+),
+
+-- One row is a detection on a curve. `seen` is its place there if no detection had taken an object.
+standing as (
+    select
+        curves.curve,
+        curves.size,
+        found.rank,
+        found.place,
+        _deteval_is_charged(found.under_cap, found.in_slice, found.w * found.h, curves.low, curves.high)
+            as charged,
+        count(*) filter (charged) over (partition by curves.curve order by found.rank rows unbounded preceding)
+            as seen
+    from query_table(ranked_table) as found
+    inner join query_table(slices_table) as slices using (image_id)
+    inner join curves
+        on slices.slice = curves.slice and if(slices.per_class, found.label, null) is not distinct from curves.label
+    where charged or found.rank in (select rank from query_table(assignments_table))
+),
+
+-- One row is a true positive at a threshold. A detection that took any object is no false positive.
+hits as (
+    select
+        standing.curve,
+        assignments.iou_threshold,
+        standing.place,
+        count(*) filter (assignments.counted) over so_far as tp,
+        standing.seen - count(*) filter (standing.charged) over so_far as fp
+    from standing
+    inner join query_table(assignments_table) as assignments using (rank, size)
+    where assignments.counted or standing.charged
+    window so_far as (partition by standing.curve, assignments.iou_threshold order by rank rows unbounded preceding)
+    qualify assignments.counted
+),
+
+sampled as (
+    select
+        hits.curve,
+        hits.iou_threshold,
+        hits.place,
+        curves.size,
+        if(
+            settings.interpolation = 'raw',
+            tp / (tp + fp),
+            max(tp / (tp + fp)) over (partition by hits.curve, hits.iou_threshold order by tp desc rows unbounded preceding)
+        ) * (
+            _deteval_samples(tp, curves.objects, settings.interpolation)
+            - _deteval_samples(tp - 1, curves.objects, settings.interpolation)
+        ) as area
+    from hits
+    inner join curves using (curve)
+    cross join query_table(settings_table) as settings
+),
+
+totals as (
+    select sampled.curve, metrics.name, fsum(if(metrics.kind = 'precision', sampled.area, 1)) as total
+    from sampled
+    inner join query_table(metrics_table) as metrics using (size)
+    where coalesce(sampled.iou_threshold = metrics.iou_threshold, true) and coalesce(sampled.place <= metrics.top, true)
+    group by all
+)
+
+select
+    whole.slice,
+    whole.label,
+    whole.objects as annotations,
+    metrics.name as metric,
+    if(curves.curve is null, null, coalesce(totals.total, 0)) / (
+        if(
+            metrics.kind = 'precision',
+            _deteval_samples(curves.objects, curves.objects, settings.interpolation),
+            curves.objects
+        ) * if(metrics.iou_threshold is null, len(settings.thresholds), 1)
+    ) as value
+from curves as whole
+cross join query_table(metrics_table) as metrics
+cross join query_table(settings_table) as settings
+left join curves
+    on whole.slice = curves.slice and whole.label is not distinct from curves.label and metrics.size = curves.size
+left join totals on curves.curve = totals.curve and metrics.name = totals.name
+where whole.size = 'all';
+
+-- One row is a metric of the whole run, where label is null, or of a class with a counted object.
+create or replace macro evaluate_boxes(
+    annotations_table, detections_table, protocol, object_slice := true, detection_slice := true
+) as table
+with _de_settings as (select * from _deteval_settings(protocol, null)),
+
+_de_objects as (select * from _deteval_objects(annotations_table, detections_table, '_de_settings', object_slice)),
+
+_de_detections as (select * from _deteval_detections(detections_table, '_de_settings', detection_slice)),
+
+_de_ranked as (select * from _deteval_ranked('_de_detections', '_de_settings')),
+
+_de_pairs as (select * from _deteval_pairs('_de_objects', '_de_ranked', '_de_settings')),
+
+_de_assignments as (select * from _deteval_assignments('_de_objects', '_de_pairs', '_de_settings')),
+
+_de_metric_list as (select * from _deteval_metric_list('_de_settings')),
+
+-- Every image is in the slice that has a curve per class, and in the pooled one if the protocol asks for it.
+_de_slices as (
+    select images.image_id, kinds.slice, kinds.slice = 'macro' as per_class
+    from (select image_id from _de_objects union select image_id from _de_ranked) as images
+    cross join (select 'macro' as slice union select average from _de_settings) as kinds
+),
+
+_de_values as (
+    select *
+    from _deteval_metrics(
+        '_de_objects', '_de_ranked', '_de_assignments', '_de_slices', '_de_metric_list', '_de_settings'
+    )
+),
+
+_de_rows as (
+    select null as label, metrics.place, metrics.name as metric, favg(curves.value) as value
+    from _de_metric_list as metrics
+    left join _de_values as curves
+        on metrics.name = curves.metric and curves.slice = (select average from _de_settings)
+    group by all
+    union all
+    select curves.label, metrics.place, curves.metric, curves.value
+    from _de_values as curves
+    inner join _de_metric_list as metrics on curves.metric = metrics.name
+    where curves.slice = 'macro'
+)
+
+select label, metric, value from _de_rows order by label nulls first, place;
+
+comment on macro table evaluate_boxes is
+'The metrics of two tables under a protocol: a row per label and metric, with label null for the whole.';
