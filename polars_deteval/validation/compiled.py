@@ -1,153 +1,163 @@
-"""Expectations as Polars expressions that fail the rows that Great Expectations fails.
+"""Expectations as Polars operations that fail the rows that Great Expectations fails.
 
 Its conventions hold here: NaN is null, and a check of values skips nulls. An expectation whose type,
 keywords or column types leave any doubt of agreeing is not compiled, and goes to Great Expectations.
+Where an aggregate of the column can show that every row passes, no row is looked at.
 """
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import Any
 
 import polars as pl
 
 from polars_deteval.validation.suites import Expectation
 
 Verdict = pl.Series | str | None
-"""The numbers of the failing rows; or what was observed, where the table fails as a whole; None for a pass."""
+"""The failing rows' numbers; what was observed, where the table fails as a whole; or None for a pass."""
 
 _Keywords = Mapping[str, Any]
-_NUMBER_TYPES = {f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)}
 _BOUNDS = {"min_value", "max_value", "strict_min", "strict_max"}
+_NUMBER_TYPES = {f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)}
+_NATIVE: dict[pl.DataType, type] = {
+    pl.String(): str,
+    pl.Boolean(): bool,
+    pl.Int64(): int,
+    pl.Float64(): float,
+}
 
 
-class _Column(NamedTuple):
-    values: pl.Expr
-    dtype: pl.DataType
-
-    @property
-    def missing(self) -> pl.Expr:
-        return self.values.is_nan().fill_null(True) if self.dtype.is_float() else self.values.is_null()
+class NotCompiled(Exception):
+    """The expectation has to go to Great Expectations."""
 
 
-def _column(frame: pl.DataFrame, name: str) -> _Column:
-    # By position, since Polars reads a name such as `*` as a pattern.
-    index = frame.get_column_index(name)
-    return _Column(pl.nth(index), frame.to_series(index).dtype)
+def _require(condition: object) -> None:
+    if not condition:
+        raise NotCompiled
+
+
+def _may_have_nan(column: pl.Series) -> bool:
+    return column.dtype.is_float() and math.isnan(column.sum())
+
+
+def _missing(column: pl.Series) -> pl.Series:
+    return column.is_nan().fill_null(True) if column.dtype.is_float() else column.is_null()
+
+
+def _rows(failing: pl.Series) -> Verdict:
+    return failing.arg_true() if failing.any() else None
+
+
+def _present_rows(failing: pl.Series, column: pl.Series) -> Verdict:
+    return _rows(failing & ~_missing(column)) if failing.any() else None
 
 
 def _is_number(value: object) -> bool:
-    return type(value) is float or (type(value) is int and abs(value) < 2**63)
+    return (type(value) is float and not math.isnan(value)) or (type(value) is int and abs(value) < 2**63)
 
 
-def _is_plain(dtype: pl.DataType) -> bool:
-    return dtype.is_integer() or dtype in (pl.Float64, pl.String, pl.Boolean)
-
-
-def _outside(value: Any, kwargs: _Keywords) -> Any:
+def _outside(kwargs: _Keywords) -> Callable[[Any], Any]:
+    """A test of a number, or of a column, against the bounds."""
     low, high = kwargs.get("min_value"), kwargs.get("max_value")
-    below = low is not None and (value <= low if kwargs.get("strict_min") else value < low)
-    above = high is not None and (value >= high if kwargs.get("strict_max") else value > high)
-    return below | above
+    bounds = [bound for bound in (low, high) if bound is not None]
+    _require(bounds and all(map(_is_number, bounds)) and bounds == sorted(bounds))
+    tests = [
+        (operator.le if kwargs.get("strict_min") else operator.lt, low),
+        (operator.ge if kwargs.get("strict_max") else operator.gt, high),
+    ]
+    return lambda value: reduce(operator.or_, (test(value, at) for test, at in tests if at is not None))
 
 
-def _has_number_bounds(kwargs: _Keywords) -> bool:
-    bounds = [kwargs[key] for key in ("min_value", "max_value") if kwargs.get(key) is not None]
-    return bool(bounds) and all(map(_is_number, bounds)) and bounds == sorted(bounds)
+def _not_null(column: pl.Series, kwargs: _Keywords) -> Verdict:
+    return _rows(_missing(column)) if column.has_nulls() or _may_have_nan(column) else None
 
 
-def _between(column: _Column, kwargs: _Keywords) -> pl.Expr | None:
-    if not (column.dtype.is_numeric() and _has_number_bounds(kwargs)):
-        return None
-    outside: pl.Expr = _outside(column.values, kwargs)
-    return outside & ~column.missing
+def _null(column: pl.Series, kwargs: _Keywords) -> Verdict:
+    return _rows(~_missing(column))
 
 
-def _member(column: _Column, kwargs: _Keywords, *, expected: bool) -> pl.Expr | None:
-    members = kwargs.get("value_set")
-    if not isinstance(members, list | tuple):
-        return None
-    kinds = set(map(type, members))
-    native = {pl.String(): str, pl.Boolean(): bool, pl.Int64(): int, pl.Float64(): float}.get(column.dtype)
-    if native is None or kinds - {native} or (native is int and not all(map(_is_number, members))):
-        return None
-    if not members:
-        return ~column.missing if expected else pl.repeat(False, pl.len())
-    found = column.values.is_in(pl.Series(members, dtype=column.dtype).implode())
-    return (~found if expected else found) & ~column.missing
+def _between(column: pl.Series, kwargs: _Keywords) -> Verdict:
+    _require(column.dtype.is_numeric())
+    outside = _outside(kwargs)
+    # The least and the greatest value skip NaN, as the check does.
+    if any(end is not None and outside(end) for end in (column.min(), column.max())):
+        return _present_rows(outside(column), column)
+    return None
 
 
-def _repeated(frame: pl.DataFrame, names: Sequence[str]) -> pl.Expr:
-    """Whether a row shares its values with another. A row with no value at all shares nothing."""
-    columns = [_column(frame, name) for name in names]
-    keys = frame.select(column.values.alias(str(i)) for i, column in enumerate(columns))
+def _is_member(column: pl.Series, members: object) -> pl.Series:
+    if isinstance(members, list):
+        native = _NATIVE.get(column.dtype)
+        _require(native and all(type(member) is native for member in members))
+        _require(native in (str, bool) or all(map(_is_number, members)))
+        members = pl.Series(members, dtype=column.dtype)
+    if not (isinstance(members, pl.Series) and members.dtype == column.dtype):
+        raise NotCompiled
+    if len(members) <= 1:
+        return column == members[0] if len(members) else pl.repeat(False, len(column), eager=True)
+    return column.is_in(members.implode())
+
+
+def _in_set(column: pl.Series, kwargs: _Keywords) -> Verdict:
+    return _present_rows(~_is_member(column, kwargs.get("value_set")), column)
+
+
+def _not_in_set(column: pl.Series, kwargs: _Keywords) -> Verdict:
+    return _present_rows(_is_member(column, kwargs.get("value_set")), column)
+
+
+def _repeated(columns: Sequence[pl.Series]) -> Verdict:
+    """The rows that share their values with another. A row with no value at all shares nothing."""
+    columns = [column.fill_nan(None) if _may_have_nan(column) else column for column in columns]
     # Hash first: equal rows have equal hashes, so only rows with a repeated hash need comparing.
-    hashes = keys.hash_rows()
-    if hashes.n_unique() == len(hashes):
-        return pl.repeat(False, pl.len())
-    rows = hashes.is_duplicated().arg_true()
-    repeated = pl.repeat(False, len(hashes), eager=True).scatter(rows, keys[rows].is_duplicated())
-    return pl.lit(repeated) & ~pl.all_horizontal(column.missing for column in columns)
-
-
-_COLUMN_CHECKS: dict[str, tuple[set[str], Callable[[_Column, _Keywords], pl.Expr | None]]] = {
-    "expect_column_values_to_not_be_null": (set(), lambda column, _: column.missing),
-    "expect_column_values_to_be_null": (set(), lambda column, _: ~column.missing),
-    "expect_column_values_to_be_between": (_BOUNDS, _between),
-    "expect_column_values_to_be_in_set": ({"value_set"}, lambda c, k: _member(c, k, expected=True)),
-    "expect_column_values_to_not_be_in_set": ({"value_set"}, lambda c, k: _member(c, k, expected=False)),
-}
-_UNIQUE = {
-    "expect_column_values_to_be_unique": "column",
-    "expect_compound_columns_to_be_unique": "column_list",
-}
-
-
-def _failing(frame: pl.DataFrame, expectation: Expectation) -> pl.Expr | None:
-    """Whether each row fails; None where that is not compiled."""
-    kind, kwargs, names = expectation.type, expectation.kwargs, expectation.columns
-    if not names or not all(_is_plain(_column(frame, name).dtype) for name in names):
+    # Text hashes slowly, and beside floats it tells few more rows apart.
+    has_floats = any(column.dtype.is_float() for column in columns)
+    hashed = [column for column in columns if not (has_floats and column.dtype == pl.String)]
+    hashes = reduce(operator.xor, (column.hash(seed) for seed, column in enumerate(hashed)))
+    ordered = hashes.sort()
+    repeats = ordered.tail(-1).filter(ordered.tail(-1) == ordered.head(-1))
+    if repeats.is_empty():
         return None
-    if kind in _UNIQUE and set(kwargs) == {_UNIQUE[kind]}:
-        return _repeated(frame, names)
-    if kind in _COLUMN_CHECKS:
-        keywords, check = _COLUMN_CHECKS[kind]
-        if set(kwargs) - keywords == {"column"}:
-            return check(_column(frame, names[0]), kwargs)
-    return None
+    rows = hashes.is_in(repeats.implode()).arg_true()
+    keys = pl.DataFrame({str(place): column[rows] for place, column in enumerate(columns)})
+    rows = rows.filter(keys.is_duplicated() & ~reduce(operator.and_, (key.is_null() for key in keys)))
+    return None if rows.is_empty() else rows
 
 
-def _whole_table(frame: pl.DataFrame, expectation: Expectation) -> tuple[bool, str] | None:
-    """Whether the table passes, and what was observed; None where that is not compiled."""
+_COLUMN_CHECKS: dict[str, tuple[set[str], Callable[[pl.Series, _Keywords], Verdict]]] = {
+    "expect_column_values_to_not_be_null": (set(), _not_null),
+    "expect_column_values_to_be_null": (set(), _null),
+    "expect_column_values_to_be_between": (_BOUNDS, _between),
+    "expect_column_values_to_be_in_set": ({"value_set"}, _in_set),
+    "expect_column_values_to_not_be_in_set": ({"value_set"}, _not_in_set),
+    "expect_column_values_to_be_unique": (set(), lambda column, _: _repeated([column])),
+}
+
+
+def _number_type(column: pl.Series, allowed: Any) -> Verdict:
+    _require(isinstance(allowed, list) and allowed and set(map(str, allowed)) <= _NUMBER_TYPES)
+    _require(column.dtype.is_numeric() and not column.dtype.is_decimal())
+    # pandas holds integers with gaps as floats.
+    name = "float64" if column.dtype.is_integer() and column.has_nulls() else str(column.dtype).lower()
+    return None if name in allowed else f"observed {name}"
+
+
+def judge(frame: pl.DataFrame, expectation: Expectation) -> Verdict:
+    """The verdict of an expectation whose columns exist, unless that raises `NotCompiled`."""
     kind, kwargs = expectation.type, expectation.kwargs
+    columns = [frame.get_column(name) for name in expectation.columns]
     if kind == "expect_column_to_exist" and set(kwargs) == {"column"}:
-        return kwargs["column"] in frame.columns, "no such column"
-    if (
-        kind == "expect_table_row_count_to_be_between"
-        and set(kwargs) <= _BOUNDS
-        and _has_number_bounds(kwargs)
-    ):
-        return not _outside(frame.height, kwargs), str(frame.height)
+        return None
+    if kind == "expect_table_row_count_to_be_between" and set(kwargs) <= _BOUNDS:
+        return f"observed {frame.height}" if _outside(kwargs)(frame.height) else None
     if kind == "expect_column_values_to_be_in_type_list" and set(kwargs) == {"column", "type_list"}:
-        column, allowed = frame.get_column(kwargs["column"]), kwargs["type_list"]
-        if isinstance(allowed, list) and allowed and set(map(str, allowed)) <= _NUMBER_TYPES:
-            # pandas holds integers with gaps as floats.
-            name = (
-                "float64" if column.dtype.is_integer() and column.has_nulls() else str(column.dtype).lower()
-            )
-            return name in allowed, name
-    return None
-
-
-def judge(frame: pl.DataFrame, expectations: Sequence[Expectation]) -> dict[int, Verdict]:
-    """The verdicts of the expectations that compile, by their place in the list, from one pass over the rows."""
-    verdicts: dict[int, Verdict] = {}
-    masks: list[pl.Expr] = []
-    for place, expectation in enumerate(expectations):
-        if (failing := _failing(frame, expectation)) is not None:
-            masks.append(failing.alias(str(place)))
-        elif (outcome := _whole_table(frame, expectation)) is not None:
-            verdicts[place] = None if outcome[0] else outcome[1]
-    for mask in frame.select(masks):
-        verdicts[int(mask.name)] = mask.arg_true() if mask.any() else None
-    return verdicts
+        return _number_type(columns[0], kwargs["type_list"])
+    _require(all(column.dtype in _NATIVE or column.dtype.is_integer() for column in columns))
+    if kind == "expect_compound_columns_to_be_unique" and set(kwargs) == {"column_list"} and len(columns) > 1:
+        return None if frame.is_empty() else _repeated(columns)
+    _require(kind in _COLUMN_CHECKS and set(kwargs) - _COLUMN_CHECKS[kind][0] == {"column"})
+    return None if frame.is_empty() else _COLUMN_CHECKS[kind][1](columns[0], kwargs)

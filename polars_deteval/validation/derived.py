@@ -21,15 +21,14 @@ _X, _Y, _W, _H = map(pl.col, BOX)
 
 def parameters(tables: Tables, protocol: Protocol) -> dict[str, Any]:
     """The values of `{"$PARAMETER": name}` in a suite, and of `$name` in a message."""
-    per_class = protocol.name != "luna16" and not protocol.class_agnostic
     values = {
-        "image_ids": tables.images["image_id"].drop_nulls().to_list(),
+        "image_ids": tables.images["image_id"].drop_nulls(),
         "labels": None
         if protocol.class_agnostic
         else [*tables.categories["label"].drop_nulls(), *protocol.ignore_labels],
         "ignore_labels": list(protocol.ignore_labels),
         "max_detections": protocol.max_detections,
-        "cap_group": "image and class" if per_class else "image",
+        "cap_group": "image and class" if _caps_by_class(protocol) else "image",
         "box_format": tables._provenance.box_format,
         "truth_box_format": tables._provenance.truth_box_format,
     }
@@ -64,12 +63,19 @@ def _sizes(images: pl.DataFrame) -> pl.DataFrame:
     return known.drop_nulls().unique("image_id", keep="first", maintain_order=True)
 
 
+def _runs(frame: pl.DataFrame) -> pl.DataFrame:
+    """The `image_id` and `len` of each stretch of rows on one image."""
+    return frame["image_id"].rle().struct.unnest().rename({"value": "image_id"})
+
+
 def _overhang(boxes: pl.DataFrame, sizes: pl.DataFrame) -> _Columns:
     """How many pixels a box reaches outside its image."""
     if sizes.is_empty() or boxes.is_empty():
         return {}
-    size = boxes.select("image_id").join(sizes, on="image_id", how="left", maintain_order="left")
-    width, height = pl.lit(size["width"]), pl.lit(size["height"])
+    # Files list an image's boxes together, so one look-up serves each run of rows.
+    runs = _runs(boxes).join(sizes, on="image_id", how="left", maintain_order="left")
+    run = boxes["image_id"].rle_id()
+    width, height = pl.lit(runs["width"].gather(run)), pl.lit(runs["height"].gather(run))
     reach = pl.max_horizontal(-_X, -_Y, _X + _W - width, _Y + _H - height)
     return {"_overhang": pl.when(width.is_not_null() & reach.is_finite()).then(reach)}
 
@@ -97,18 +103,16 @@ def _detection_columns(detections: pl.DataFrame, protocol: Protocol) -> _Columns
     if detections.height > 1:
         columns["_score_range"] = score.max() - score.min()
     cap = protocol.max_detections
-    if cap is not None and detections.height > cap:
-        keys = ["image_id"] if protocol.class_agnostic or protocol.name == "luna16" else ["image_id", "label"]
-        # Ranking is slow and counting is not: rank only if some image, and then some group, is over the cap.
-        if all(_largest_group(detections, keys[:n]) > cap for n in range(1, len(keys) + 1)):
-            # LUNA16 drops every detection that ties with the first one over the cap.
-            place = score.rank("max" if protocol.name == "luna16" else "ordinal", descending=True)
-            columns["_place"] = place.over(keys)
+    # Ranking is slow and counting is not: rank only if some image is over the cap.
+    if cap is not None and (_runs(detections).group_by("image_id").sum()["len"] > cap).any():
+        # LUNA16 drops every detection that ties with the first one over the cap.
+        place = score.rank("max" if protocol.name == "luna16" else "ordinal", descending=True)
+        columns["_place"] = place.over(["image_id", "label"] if _caps_by_class(protocol) else "image_id")
     return columns
 
 
-def _largest_group(frame: pl.DataFrame, keys: list[str]) -> int:
-    return int(frame.group_by(keys).len().select(pl.col("len").max()).item())
+def _caps_by_class(protocol: Protocol) -> bool:
+    return protocol.name != "luna16" and not protocol.class_agnostic
 
 
 def _category_columns(tables: Tables, protocol: Protocol) -> _Columns:

@@ -11,8 +11,8 @@ from polars_deteval.protocols import Protocol
 from polars_deteval.tables import BOX, Tables
 from polars_deteval.validation import formats, numbering
 
-_SAMPLE = 2_000
-_PAIRS = 60_000
+_SAMPLE = 1_000
+_PAIRS = 30_000
 _SMALLEST_SAMPLE = 48
 """Taken however many pairs they make, so the pairs are at most this many times the objects."""
 
@@ -59,7 +59,7 @@ def _best_scored(detections: pl.DataFrame) -> pl.DataFrame:
 
 
 def _pairs(tables: Tables, protocol: Protocol, sizes: pl.DataFrame) -> pl.DataFrame:
-    """A row per sampled detection and object on its image, with their `iou`. `detection` is 0 for the best."""
+    """A row per sampled detection and object on its image, with their `iou`. `detection` 0 is the best."""
     given_id = pl.col("category_id") if "category_id" in tables.detections.columns else pl.lit(None)
     sample = _best_scored(
         tables.detections.select(

@@ -72,10 +72,13 @@ def _own_checks(table: str) -> Iterator[_Check]:
             case "be_unique":
                 failed = f"count(distinct {column}) < count({column})"
             case "be_between":
-                bounds = (("min", "<"), ("max", ">"))
+                signs = {
+                    "min": "<=" if kwargs.get("strict_min") else "<",
+                    "max": ">=" if kwargs.get("strict_max") else ">",
+                }
                 failed = " or ".join(
-                    f"{end}({number}) {sign}{'=' * bool(kwargs.get(f'strict_{end}'))} {kwargs[f'{end}_value']!r}"
-                    for end, sign in bounds
+                    f"{end}({number}) {sign} {kwargs[f'{end}_value']!r}"
+                    for end, sign in signs.items()
                     if f"{end}_value" in kwargs
                 )
             case _:

@@ -38,7 +38,7 @@ def _votes(pairs: pl.DataFrame) -> Counter[_Vote]:
 
 
 def better_labels(pairs: pl.DataFrame, tables: Tables) -> dict[str, pl.Expr]:
-    """A derived column that names the remedy on the detections that it would change; none without evidence."""
+    """On evidence, a derived column that names the remedy on the detections that it would change."""
     votes = _votes(pairs)
     if all(vote.label == vote.truth for vote in votes):
         return {}

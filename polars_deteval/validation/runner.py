@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
@@ -71,7 +72,7 @@ class Validation:
 
     @cached_property
     def failures(self) -> pl.DataFrame:
-        """A row per finding and failing row: `rule`, `severity`, `table_name`, `source_file`, then the row."""
+        """Each failing row of each finding, after `rule`, `severity`, `table_name` and `source_file`."""
         parts = [_FAILURES.to_frame()]
         for failure in self._failures:
             rows = self._frames[failure.suite.table][failure.rows]
@@ -213,10 +214,16 @@ def _judge(
     judged, waiting = [], []
     for suite in suites:
         frame = frames[suite.table]
-        runnable, verdicts = _runnable(suite, frame, parameters)
-        done = {} if gx else compiled.judge(frame, runnable)
-        judged.append([(runnable[place], done[place]) for place in sorted(done)] + verdicts)
-        waiting.append(replace(suite, expectations=tuple(e for i, e in enumerate(runnable) if i not in done)))
+        runnable, verdicts = _runnable(suite, frame.columns, parameters)
+        left = []
+        for expectation in runnable:
+            with suppress(compiled.NotCompiled):
+                if not gx:
+                    verdicts.append((expectation, compiled.judge(frame, expectation)))
+                    continue
+            left.append(expectation)
+        judged.append(verdicts)
+        waiting.append(replace(suite, expectations=tuple(left)))
     if any(suite.expectations for suite in waiting):
         from polars_deteval.validation.gx import judge
 
@@ -226,12 +233,11 @@ def _judge(
 
 
 def _runnable(
-    suite: Suite, frame: pl.DataFrame, parameters: Mapping[str, Any]
+    suite: Suite, columns: list[str], parameters: Mapping[str, Any]
 ) -> tuple[list[Expectation], list[tuple[Expectation, Verdict]]]:
     """The expectations that can run, and those that fail for want of a column."""
     runnable: list[Expectation] = []
     failed: list[tuple[Expectation, Verdict]] = []
-    columns = frame.columns
     for expectation in suite.expectations:
         unknown = [name for name in expectation.parameters.values() if name not in parameters]
         absent = [name for name in expectation.columns if name not in columns]

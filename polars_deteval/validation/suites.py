@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -32,12 +32,12 @@ class Expectation:
     leave_out: str | None
     """What can't be scored once the rule is allowed: the failing `rows`, their `repeats`, or None."""
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         named = [self.kwargs[key] for key in ("column", "column_A", "column_B") if key in self.kwargs]
         return [*named, *(self.kwargs.get("column_list") or ())]
 
-    @property
+    @cached_property
     def parameters(self) -> dict[str, str]:
         """The name of the parameter, for each keyword that takes one."""
         values = self.kwargs.items()
@@ -46,7 +46,7 @@ class Expectation:
     def bound(self, parameters: Mapping[str, Any]) -> Expectation:
         """The expectation with values in place of its parameters."""
         values = {key: parameters[name] for key, name in self.parameters.items()}
-        return replace(self, kwargs={**self.kwargs, **values})
+        return replace(self, kwargs={**self.kwargs, **values}) if values else self
 
 
 @dataclass(frozen=True)
