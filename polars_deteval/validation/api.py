@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, Unpack, cast
+from typing import Unpack, cast
 
 from polars_deteval.errors import require_choice
 from polars_deteval.protocols import Protocol, ProtocolOptions, resolve
-from polars_deteval.readers import ReadOptions, read
+from polars_deteval.readers import ReadOptions, Source, read
 from polars_deteval.validation.admission import check
 from polars_deteval.validation.runner import Validation
 from polars_deteval.validation.suites import SuitePath
@@ -23,12 +23,12 @@ def split_options(options: Options) -> tuple[ReadOptions, ProtocolOptions]:
         require_choice("option", name, Options.__annotations__)
     reading = {name: value for name, value in options.items() if name in ReadOptions.__annotations__}
     varying = {name: value for name, value in options.items() if name in ProtocolOptions.__annotations__}
-    return cast(ReadOptions, reading), cast(ProtocolOptions, varying)
+    return cast(ReadOptions, Source, reading), cast(ProtocolOptions, varying)
 
 
 def validate(
-    truth: Any,
-    detections: Any = None,
+    truth: Source,
+    detections: Source | None = None,
     *,
     protocol: str | Protocol = "coco",
     allow: Iterable[str] = (),
@@ -43,4 +43,5 @@ def validate(
     """
     reading, varying = split_options(options)
     settings = resolve(protocol, **varying)
-    return check(read(truth, detections, **reading), settings, allow=allow, suites=suites, gx=gx)
+    tables = read(truth, detections, protocol=settings, **reading)
+    return check(tables, settings, allow=allow, suites=suites, gx=gx)

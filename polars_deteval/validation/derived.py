@@ -82,9 +82,6 @@ def _overhang(boxes: pl.DataFrame, sizes: pl.DataFrame) -> _Columns:
 
 def _annotation_columns(annotations: pl.DataFrame, protocol: Protocol) -> _Columns:
     columns: _Columns = {}
-    if protocol.name == "luna16":
-        # An excluded finding may have a diameter of -1, which stands for a default.
-        columns["_counted_diameter"] = pl.when(~pl.col("ignore")).then("diameter")
     if protocol.name == "coco":
         area = pl.when(_W > 0, _H > 0, pl.col("area").is_finite(), pl.col("area") >= 0).then("area")
         columns["_area_over_box"] = area / (_W * _H)

@@ -92,7 +92,7 @@ def better_reading(
             rescaled = other.startswith("rel-") != str(read_as).startswith("rel-")
             convincing = found["object"].filter(wins).n_unique() >= (1 if rescaled else _FEWEST_WINS)
             needed = max(_WINS_PER_LOSS * losses.sum(), _SMALLEST_SHARE * len(given))
-            if convincing and wins.sum() >= needed and (agreement := iou.sum()) > most:
+            if convincing and wins.sum() >= needed and (agreement := float(iou.sum())) > most:
                 best, most = (truth, other, box), agreement
     return Reading(best[0], best[1], with_iou(pairs.with_columns(best[2]))) if best else None
 

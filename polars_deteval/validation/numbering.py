@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import NamedTuple
 
 import polars as pl
@@ -19,6 +20,22 @@ class _Vote(NamedTuple):
     given_id: int | None
     label: str
     truth: str
+
+
+class _Standing(NamedTuple):
+    """What the truth knows of the labels."""
+
+    with_objects: set[str]
+    declared: set[str]
+    """Without the bare numbers that are classes only because a detection has them."""
+
+    @classmethod
+    def of(cls, tables: Tables) -> _Standing:
+        with_objects = set(tables.annotations["label"].unique())
+        named = {
+            label for label in tables.categories["label"].drop_nulls() if not label.lstrip("-").isdigit()
+        }
+        return cls(with_objects, with_objects | named)
 
 
 def _votes(pairs: pl.DataFrame) -> Counter[_Vote]:
@@ -42,13 +59,13 @@ def better_labels(pairs: pl.DataFrame, tables: Tables) -> dict[str, pl.Expr]:
     votes = _votes(pairs)
     if all(vote.label == vote.truth for vote in votes):
         return {}
-    declared = set(tables.categories["label"])
+    standing = _Standing.of(tables)
     scored = [
         (gain, column, value, mapping)
         for column, value, mapping in _renumberings(votes, tables)
-        if (gain := _gain(votes, mapping, declared))
+        if (gain := _gain(votes, mapping, standing))
     ]
-    renamed = _renaming(votes, declared)
+    renamed = _renaming(votes, standing)
     if scored:
         gain, column, value, mapping = max(scored, key=lambda candidate: candidate[0])
         # A permutation can look like a shift in part; it must not get a remedy that mends only that part.
@@ -63,22 +80,29 @@ def better_labels(pairs: pl.DataFrame, tables: Tables) -> dict[str, pl.Expr]:
 
 def _renumberings(votes: Counter[_Vote], tables: Tables) -> Iterator[tuple[str, int, dict[int, str]]]:
     """The simple mappings from given id to label, each with the derived column and value that describe it."""
-    if tables._provenance.label_offset is None or "category_id" not in tables.categories.columns:
+    offset = tables._provenance.label_offset
+    if offset is None:
         return
-    classes = tables.categories.select("category_id", "label").drop_nulls()
-    ids = {label: number for number, label in classes.iter_rows()}
+    if any(source.role == "label_map" for source in tables._provenance.inputs):
+        # The map is in force, not the truth's ids, and the detections show what it says.
+        ids = {vote.label: vote.given_id + offset for vote in votes if vote.given_id is not None}
+        orders = []
+    elif "category_id" in tables.categories.columns:
+        ids = dict(tables.categories.select("label", "category_id").drop_nulls().iter_rows())
+        orders = [sorted(ids, key=ids.__getitem__), list(ids)]
+    else:
+        return
     shifts: Counter[int] = Counter()
     for vote, count in votes.items():
         if vote.given_id is not None and vote.truth in ids and vote.label != vote.truth:
             shifts[ids[vote.truth] - vote.given_id] += count
     for shift, _ in shifts.most_common(1):
         yield "_better_offset", shift, {number - shift: label for label, number in ids.items()}
-    for first in (0, 1):
-        for labels in (classes.sort("category_id")["label"], classes["label"]):
-            yield "_first_position", first, dict(enumerate(labels, first))
+    for labels, first in product(orders, (0, 1)):
+        yield "_first_position", first, dict(enumerate(labels, first))
 
 
-def _gain(votes: Counter[_Vote], mapping: Mapping[int, str], declared: set[str]) -> int:
+def _gain(votes: Counter[_Vote], mapping: Mapping[int, str], standing: _Standing) -> int:
     """How many more pairs agree under `mapping`; 0 unless that is beyond chance and honest confusion.
 
     Only the pairs that it changes count: COCO's first eleven ids are right by position too.
@@ -92,9 +116,9 @@ def _gain(votes: Counter[_Vote], mapping: Mapping[int, str], declared: set[str])
             lost += count * (vote.label == vote.truth)
             if label == vote.truth:
                 gained[vote.label] += count
-    if not gained.keys() <= declared:
+    if not gained.keys() <= standing.declared:
         fewest, per_loss = 3, 5  # it gives a class to ids that had none
-    elif len(gained) > 1:
+    elif len(gained) > 1 or not gained.keys() <= standing.with_objects:
         fewest, per_loss = 8, 5
     else:
         fewest, per_loss = 20, 20  # one class taken for its neighbour is an ordinary confusion
@@ -102,7 +126,7 @@ def _gain(votes: Counter[_Vote], mapping: Mapping[int, str], declared: set[str])
     return gained.total() - lost if convincing else 0
 
 
-def _renaming(votes: Counter[_Vote], declared: set[str]) -> dict[str, str]:
+def _renaming(votes: Counter[_Vote], standing: _Standing) -> dict[str, str]:
     """Detected labels that each belong to one other class of the truth, and it to them."""
     pairs: Counter[tuple[str, str]] = Counter()
     detected: Counter[str] = Counter()
@@ -122,7 +146,7 @@ def _renaming(votes: Counter[_Vote], declared: set[str]) -> dict[str, str]:
     # Either most of all pairs follow the mapping, or a few classes follow it almost without exception.
     most = moved(1, 0.7)
     following = sum(pairs[pair] for pair in most.items())
-    if following >= max(12, 0.6 * votes.total()) and (len(most) > 1 or not most.keys() <= declared):
+    if following >= max(12, 0.6 * votes.total()) and (len(most) > 1 or not most.keys() <= standing.declared):
         return most
     few = moved(15, 0.9)
     return few if len(few) > 1 else {}

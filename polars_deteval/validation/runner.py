@@ -88,7 +88,7 @@ class Validation:
             kinds.setdefault(column.name, set()).add(column.dtype)
         # A metadata column may have one name and two types in two tables.
         return pl.concat(
-            (pl.DataFrame([_as_text(c) if len(kinds[c.name]) > 1 else c for c in part]) for part in parts),
+            (pl.DataFrame([as_text(c) if len(kinds[c.name]) > 1 else c for c in part]) for part in parts),
             how="diagonal",
         )
 
@@ -127,9 +127,11 @@ def _shown(rows: pl.DataFrame, suite: Suite) -> Iterator[pl.Series]:
         yield column.alias(f"{suite.table}.{column.name}") if column.name in _FAILURES else column
 
 
-def _as_text(column: pl.Series) -> pl.Series:
+def as_text(column: pl.Series) -> pl.Series:
+    """The column as strings; a list or a struct as its JSON."""
     if column.dtype.is_nested():
-        return column.to_frame("value").to_struct().struct.json_encode().alias(column.name)
+        wrapped = column.to_frame("v").to_struct(column.name).struct.json_encode()
+        return wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None)
     return column.cast(pl.String)
 
 
