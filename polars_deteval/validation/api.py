@@ -23,7 +23,7 @@ def split_options(options: Options) -> tuple[ReadOptions, ProtocolOptions]:
         require_choice("option", name, Options.__annotations__)
     reading = {name: value for name, value in options.items() if name in ReadOptions.__annotations__}
     varying = {name: value for name, value in options.items() if name in ProtocolOptions.__annotations__}
-    return cast(ReadOptions, Source, reading), cast(ProtocolOptions, varying)
+    return cast(ReadOptions, reading), cast(ProtocolOptions, varying)
 
 
 def validate(
