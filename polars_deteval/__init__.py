@@ -1,1 +1,86 @@
-"""Evaluate object detection and segmentation in Polars and DuckDB tables."""
+"""Evaluate object detection and segmentation in Polars and DuckDB tables.
+
+Names are imported on first use, so importing the package costs almost nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from polars_deteval.version import __version__
+
+if TYPE_CHECKING:
+    from polars_deteval import heads
+    from polars_deteval.core.boxes import iou
+    from polars_deteval.core.curves import average_precision, pr_curve
+    from polars_deteval.core.nms import nms
+    from polars_deteval.core.records import match
+    from polars_deteval.engines.macros import install_macros
+    from polars_deteval.errors import DetevalError, InputError, ValidationError
+    from polars_deteval.evaluation.api import evaluate, load
+    from polars_deteval.evaluation.collector import Collector
+    from polars_deteval.evaluation.compare import compare
+    from polars_deteval.evaluation.detection import Evaluation
+    from polars_deteval.evaluation.segmentation import SegmentationEvaluation, evaluate_segmentation
+    from polars_deteval.protocols import Protocol
+    from polars_deteval.readers import read
+    from polars_deteval.tables import Tables
+    from polars_deteval.validation import Validation
+    from polars_deteval.validation.api import validate
+
+__all__ = [
+    "Collector",
+    "DetevalError",
+    "Evaluation",
+    "InputError",
+    "Protocol",
+    "SegmentationEvaluation",
+    "Tables",
+    "Validation",
+    "ValidationError",
+    "__version__",
+    "average_precision",
+    "compare",
+    "evaluate",
+    "evaluate_segmentation",
+    "heads",
+    "install_macros",
+    "iou",
+    "load",
+    "match",
+    "nms",
+    "pr_curve",
+    "read",
+    "validate",
+]
+
+_HOMES = {
+    "core.boxes": ("iou",),
+    "core.curves": ("average_precision", "pr_curve"),
+    "core.nms": ("nms",),
+    "core.records": ("match",),
+    "engines.macros": ("install_macros",),
+    "errors": ("DetevalError", "InputError", "ValidationError"),
+    "evaluation.api": ("evaluate", "load"),
+    "evaluation.collector": ("Collector",),
+    "evaluation.compare": ("compare",),
+    "evaluation.detection": ("Evaluation",),
+    "evaluation.segmentation": ("SegmentationEvaluation", "evaluate_segmentation"),
+    "protocols": ("Protocol",),
+    "readers": ("read",),
+    "tables": ("Tables",),
+    "validation": ("Validation",),
+    "validation.api": ("validate",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "heads":
+            return import_module(f"{__name__}.heads")
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

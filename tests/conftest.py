@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 settings.register_profile(
     "seeded",
@@ -11,6 +11,7 @@ settings.register_profile(
     deadline=None,
     max_examples=40,
     database=None,
+    phases=[Phase.explicit, Phase.generate],  # shrinking an evaluation takes minutes
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

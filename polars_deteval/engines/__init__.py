@@ -1,1 +1,20 @@
 """Engines take tables in and give assignments and metrics out."""
+
+from __future__ import annotations
+
+from polars_deteval.engines.base import Matcher
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import Tables
+
+ENGINES = ("polars", "duckdb")
+
+
+def matcher_for(engine: str, tables: Tables, protocol: Protocol) -> Matcher:
+    """The named engine's matcher. Only that engine is imported."""
+    if engine == "duckdb":
+        from polars_deteval.engines.duckdb import DuckDBMatcher
+
+        return DuckDBMatcher(tables, protocol)
+    from polars_deteval.engines.polars import PolarsMatcher
+
+    return PolarsMatcher(tables, protocol)

@@ -1,0 +1,1 @@
+"""The front objects: thin, immutable views of a run's tables."""
