@@ -26,7 +26,7 @@ list_reduce(
         'area': _deteval_samples(_hits, objects, interpolation) - _deteval_samples(_hits - 1, objects, interpolation)
     })),
     lambda _later, _hit: {
-        'precision': if(interpolation = 'raw', 0, greatest(_later.precision, _hit.precision)),
+        'precision': case when interpolation = 'raw' then 0 else greatest(_later.precision, _hit.precision) end,
         'area': _later.area + greatest(_later.precision, _hit.precision) * _hit.area
     },
     { 'precision': 0e0, 'area': 0e0 }
@@ -71,9 +71,9 @@ with _de_running as (
         score,
         rank,
         outcome,
-        count(*) filter (outcome = 'tp') over so_far as tp,
-        count(*) filter (outcome = 'fp') over so_far as fp,
-        count(*) filter (outcome in ('tp', 'fn')) over (partition by label, iou_threshold) as objects,
+        (sum((outcome = 'tp')::integer) over so_far)::bigint as tp,
+        (sum((outcome = 'fp')::integer) over so_far)::bigint as fp,
+        sum((outcome != 'fp')::integer) over (partition by label, iou_threshold) as objects,
         rank = lag(rank) over so_far as repeated
     from query_table(matches_table)
     where outcome != 'ignored'
@@ -88,7 +88,7 @@ select
         partition by label, iou_threshold order by rank desc rows unbounded preceding
     ) as envelope
 from _de_running
-where if(repeated, error('pr_curve: a curve holds the same rank twice; remove the repeated rows'), outcome != 'fn')
+where case when repeated then error('pr_curve: a curve holds the same rank twice; remove the repeated rows') else outcome != 'fn' end
 order by label, iou_threshold, rank;
 
 comment on macro table pr_curve is
@@ -103,11 +103,11 @@ with _de_marked as (
 
 select
     * exclude (_de_dropped) replace (
-        if(_de_dropped, null, detection_id) as detection_id,
-        if(_de_dropped, null, score) as score,
-        if(_de_dropped, null, rank) as rank,
-        if(_de_dropped, null, iou) as iou,
-        if(_de_dropped, 'fn', outcome) as outcome
+        case when _de_dropped then null else detection_id end as detection_id,
+        case when _de_dropped then null else score end as score,
+        case when _de_dropped then null else rank end as rank,
+        case when _de_dropped then null else iou end as iou,
+        case when _de_dropped then 'fn' else outcome end as outcome
     )
 from _de_marked
 where not _de_dropped or outcome = 'tp';

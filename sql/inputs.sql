@@ -17,14 +17,13 @@ _de_annotation_rows as (
 
 select
     given._de_row as object,
-    if(
-        (select count(distinct annotation_id) = count(*) from _de_annotation_rows),
-        given.annotation_id,
-        cast_to_type(given._de_row, coalesce(given.annotation_id, null::bigint))
-    ) as annotation_id,
+    case
+        when (select count(distinct annotation_id) = count(*) from _de_annotation_rows) then given.annotation_id
+        else cast_to_type(given._de_row, coalesce(given.annotation_id, null::bigint))
+    end as annotation_id,
     given.image_id,
     list_contains(settings.ignore_labels, given.label::varchar) as region,
-    if(settings.class_agnostic, 'object', given.label::varchar) as label,
+    case when settings.class_agnostic then 'object' else given.label::varchar end as label,
     given.x::double as x,
     given.y::double as y,
     given.w::double as w,
@@ -59,13 +58,12 @@ _de_detection_rows as (
 
 select
     given._de_row as position,
-    if(
-        (select count(distinct detection_id) = count(*) from _de_detection_rows),
-        given.detection_id,
-        cast_to_type(given._de_row, coalesce(given.detection_id, null::bigint))
-    ) as detection_id,
+    case
+        when (select count(distinct detection_id) = count(*) from _de_detection_rows) then given.detection_id
+        else cast_to_type(given._de_row, coalesce(given.detection_id, null::bigint))
+    end as detection_id,
     given.image_id,
-    if(settings.class_agnostic, 'object', given.label::varchar) as label,
+    case when settings.class_agnostic then 'object' else given.label::varchar end as label,
     given.x::double as x,
     given.y::double as y,
     given.w::double as w,

@@ -107,7 +107,7 @@ pairs as (
     select
         with_choice.*,
         roles.reusable,
-        if(roles.reusable, has_choice, bool_or(has_choice) over (partition by object)) as contested,
+        case when roles.reusable then has_choice else bool_or(has_choice) over (partition by object) end as contested,
         max(iou) over (
             partition by object order by rank rows between unbounded preceding and 1 preceding
         ) as best_earlier_iou
@@ -123,7 +123,7 @@ uncontested as (
     inner join thresholds
         on
             pairs.iou >= thresholds.cutoff
-            and if(pairs.reusable, 0, coalesce(pairs.best_earlier_iou, 0)) < thresholds.cutoff
+            and case when pairs.reusable then 0 else coalesce(pairs.best_earlier_iou, 0) end < thresholds.cutoff
     inner join roles using (object)
     where not pairs.contested
 ),
@@ -137,10 +137,10 @@ choices as (
         roles.size,
         pairs.rank,
         list_sort(list({
-            'last_resort': if(roles.voc, roles.iscrowd, not roles.counted),
+            'last_resort': case when roles.voc then roles.iscrowd else not roles.counted end,
             'negated_iou': -pairs.iou,
-            'tie_break': if(roles.voc, object, -object),
-            'object': if(roles.reusable, -object, object)::integer
+            'tie_break': case when roles.voc then object else -object end,
+            'object': case when roles.reusable then -object else object end::integer
         })) as candidates
     from pairs
     inner join roles using (object)
@@ -183,7 +183,8 @@ inner join roles using (object, size);
 -- One row is a detection, or a missed object, at one threshold: the columns of `matches`, and the box's centre.
 create or replace macro _deteval_matches(objects_table, detections_table, settings_table) as table
 with _de_all_sizes as (
-    select * replace (sizes[:1] as sizes), sizes[1].low, sizes[1].high from query_table(settings_table)
+    select * replace (sizes[:1] as sizes), sizes[1].low as low, sizes[1].high as high
+    from query_table(settings_table)
 ),
 
 _de_ranked as (select * from _deteval_ranked(detections_table, '_de_all_sizes')),

@@ -8,7 +8,7 @@ with _de_text as (
 ),
 
 _de_given as (
-    select if(starts_with(ltrim(given), '{'), given, json_object('name', given)::varchar)::json as given
+    select case when starts_with(ltrim(given), '{') then given else json_object('name', given)::varchar end::json as given
     from _de_text
 ),
 
@@ -24,7 +24,7 @@ _de_merged as (
         preset.name,
         preset.iou_thresholds as preset_thresholds,
         coalesce((given ->> 'iou_thresholds')::double[], preset.iou_thresholds) as iou_thresholds,
-        if(json_exists(given, 'max_detections'), (given ->> 'max_detections')::double, preset.max_detections)
+        case when json_exists(given, 'max_detections') then (given ->> 'max_detections')::double else preset.max_detections end
             as max_detections,
         coalesce(given ->> 'interpolation', preset.interpolation) as interpolation,
         coalesce(given ->> 'average', 'macro') as average,
@@ -67,7 +67,7 @@ select
     ignore_labels,
     count_ignored,
     -- A threshold reads as typed, and overlaps are compared with its cutoff.
-    list_transform(if(only_threshold is null, iou_thresholds, [only_threshold::double]), lambda _t: {
+    list_transform(case when only_threshold is null then iou_thresholds else [only_threshold::double] end, lambda _t: {
         'iou_threshold': _t,
         'cutoff': case
             when name != 'coco' then _t
@@ -76,16 +76,15 @@ select
             else least(_t, 1 - 1e-10)
         end
     }) as thresholds,
-    if(
-        name = 'coco',
-        [
+    case
+        when name = 'coco' then [
             { 'size': 'all', 'low': 0e0, 'high': 1e10 },
             { 'size': 's', 'low': 0, 'high': 32 * 32 },
             { 'size': 'm', 'low': 32 * 32, 'high': 96 * 96 },
             { 'size': 'l', 'low': 96 * 96, 'high': 1e10 }
-        ],
-        [{ 'size': 'all', 'low': '-inf'::double, 'high': 'inf'::double }]
-    ) as sizes
+        ]
+        else [{ 'size': 'all', 'low': '-inf'::double, 'high': 'inf'::double }]
+    end as sizes
 from _deteval_protocol(protocol);
 
 -- One row is a metric of the protocol. A null iou_threshold stands for the mean over all of them;

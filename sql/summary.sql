@@ -15,7 +15,7 @@ curves as (
     select
         row_number() over () as curve,
         slices.slice,
-        if(slices.per_class, objects.label, null) as label,
+        case when slices.per_class then objects.label end as label,
         sizes.size,
         sizes.low,
         sizes.high,
@@ -26,22 +26,34 @@ curves as (
     group by 2, 3, 4, 5, 6
 ),
 
+-- One row is a detection in a slice. Materializing it keeps the planner from joining slices to curves first.
+members as materialized (
+    select
+        slices.slice,
+        case when slices.per_class then found.label end as label,
+        found.rank,
+        found.place,
+        found.in_slice,
+        found.w * found.h as area,
+        found.rank in (select rank from query_table(assignments_table)) as assigned
+    from query_table(ranked_table) as found
+    inner join query_table(slices_table) as slices using (image_id)
+    where found.under_cap
+),
+
 -- One row is a detection on a curve. `seen` is its place there if no detection had taken an object.
 standing as (
     select
         curves.curve,
         curves.size,
-        found.rank,
-        found.place,
-        _deteval_is_charged(found.under_cap, found.in_slice, found.w * found.h, curves.low, curves.high)
-            as charged,
-        count(*) filter (charged) over (partition by curves.curve order by found.rank rows unbounded preceding)
+        members.rank,
+        members.place,
+        members.in_slice and members.area between curves.low and curves.high as charged,
+        sum(charged::integer) over (partition by curves.curve order by members.rank rows unbounded preceding)::bigint
             as seen
-    from query_table(ranked_table) as found
-    inner join query_table(slices_table) as slices using (image_id)
-    inner join curves
-        on slices.slice = curves.slice and if(slices.per_class, found.label, null) is not distinct from curves.label
-    where charged or found.rank in (select rank from query_table(assignments_table))
+    from members
+    inner join curves on members.slice = curves.slice and members.label is not distinct from curves.label
+    where charged or members.assigned
 ),
 
 -- One row is a true positive at a threshold. A detection that took any object is no false positive.
@@ -50,8 +62,8 @@ hits as (
         standing.curve,
         assignments.iou_threshold,
         standing.place,
-        count(*) filter (assignments.counted) over so_far as tp,
-        standing.seen - count(*) filter (standing.charged) over so_far as fp
+        sum(assignments.counted::integer) over so_far::bigint as tp,
+        standing.seen - sum(standing.charged::integer) over so_far::bigint as fp
     from standing
     inner join query_table(assignments_table) as assignments using (rank, size)
     where assignments.counted or standing.charged
@@ -65,11 +77,10 @@ sampled as (
         hits.iou_threshold,
         hits.place,
         curves.size,
-        if(
-            settings.interpolation = 'raw',
-            tp / (tp + fp),
-            max(tp / (tp + fp)) over (partition by hits.curve, hits.iou_threshold order by tp desc rows unbounded preceding)
-        ) * (
+        case
+            when settings.interpolation = 'raw' then tp / (tp + fp)
+            else max(tp / (tp + fp)) over (partition by hits.curve, hits.iou_threshold order by tp desc rows unbounded preceding)
+        end * (
             _deteval_samples(tp, curves.objects, settings.interpolation)
             - _deteval_samples(tp - 1, curves.objects, settings.interpolation)
         ) as area
@@ -79,7 +90,7 @@ sampled as (
 ),
 
 totals as (
-    select sampled.curve, metrics.name, fsum(if(metrics.kind = 'precision', sampled.area, 1)) as total
+    select sampled.curve, metrics.name, fsum(case when metrics.kind = 'precision' then sampled.area else 1 end) as total
     from sampled
     inner join query_table(metrics_table) as metrics using (size)
     where coalesce(sampled.iou_threshold = metrics.iou_threshold, true) and coalesce(sampled.place <= metrics.top, true)
@@ -91,12 +102,11 @@ select
     whole.label,
     whole.objects as annotations,
     metrics.name as metric,
-    if(curves.curve is null, null, coalesce(totals.total, 0)) / (
-        if(
-            metrics.kind = 'precision',
-            _deteval_samples(curves.objects, curves.objects, settings.interpolation),
-            curves.objects
-        ) * if(metrics.iou_threshold is null, len(settings.thresholds), 1)
+    case when curves.curve is null then null else coalesce(totals.total, 0) end / (
+        case
+            when metrics.kind = 'precision' then _deteval_samples(curves.objects, curves.objects, settings.interpolation)
+            else curves.objects
+        end * case when metrics.iou_threshold is null then len(settings.thresholds) else 1 end
     ) as value
 from curves as whole
 cross join query_table(metrics_table) as metrics

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from polars_deteval.engines.connection import registered, to_frame
-from polars_deteval.engines.macros import install_macros, literal, quoted
+from polars_deteval.engines.macros import literal, quoted
 from polars_deteval.resources import shipped
 from polars_deteval.store.comments import column_comment, table_comment
 from polars_deteval.store.dtypes import convert, stored_schema
 from polars_deteval.store.inputs import inputs_from_json, inputs_to_json
+from polars_deteval.store.linking import linked_macros_sql
 from polars_deteval.tables import Input
 from polars_deteval.version import __version__
 
@@ -79,7 +80,7 @@ def write_run(connection: DuckDBPyConnection, run: Run) -> None:
         _write_table(connection, name, rows)
     if run.task == "detection":
         connection.execute(_script("matches.sql"))
-    install_macros(connection)
+    connection.execute(linked_macros_sql())
     _write_comments(connection)
 
 

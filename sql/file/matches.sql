@@ -26,7 +26,7 @@ select
     detections.score,
     ranking.rank,
     assignments.iou,
-    coalesce(assignments.outcome, if(ranking.counted, 'fp', 'ignored')) as outcome
+    coalesce(assignments.outcome, case when ranking.counted then 'fp' else 'ignored' end) as outcome
 from detections
 inner join ranking on detections.detection_id = ranking.detection_id
 cross join thresholds

@@ -1,0 +1,76 @@
+-- Where in the frame an outcome happens.
+
+-- One row is a cell of the grid, counted from 0 at the top left, with the number of box centres in it.
+-- A centre is relative to its own image's size; one on or past the edge goes in the edge cell.
+-- A miss is placed by its object's box, every other outcome by its detection's.
+create or replace macro heatmap(
+    annotations_table,
+    detections_table,
+    images_table,
+    protocol,
+    iou_threshold := 0.5,
+    grid := [32, 32],
+    outcome := 'fp',
+    min_score := null,
+    image_slice := true,
+    object_slice := true,
+    detection_slice := true
+) as table
+with _de_settings as (select * from _deteval_settings(protocol, iou_threshold)),
+
+_de_objects as (
+    select * from _deteval_objects(annotations_table, detections_table, '_de_settings', object_slice)
+),
+
+-- Detections under the cut-off come last in their turn, so dropping them first changes no other match.
+_de_detections as (
+    select * from _deteval_detections(detections_table, '_de_settings', detection_slice)
+    where coalesce(score >= min_score::double, true)
+),
+
+_de_images as (
+    select * from query_table(images_table) where image_slice
+    union all by name
+    select null as width, null as height where false
+),
+
+_de_grid as (
+    select grid[1]::bigint as n_rows, grid[2]::bigint as n_cols
+    where
+        case
+            when not coalesce(iou_threshold > 0 and iou_threshold <= 1, false)
+                then error('heatmap: iou_threshold must be a fraction in (0, 1], such as 0.5')
+            when len(grid) is distinct from 2
+                or not list_has_all(range(1, 129), [coalesce(grid[1], 0), coalesce(grid[2], 0)])
+                then error('heatmap: grid must be [rows, columns], each a whole number from 1 to 128')
+            when coalesce(outcome, '') not in ('tp', 'fp', 'fn', 'ignored')
+                then error('heatmap: unknown outcome; use one of: tp, fp, fn, ignored')
+            when (select bool_or(not coalesce(width::double > 0 and height::double > 0, false)) from _de_images)
+                then error('heatmap: an image has no size; give the images table a width and a height')
+            else (select ok from checked_inputs(annotations_table, detections_table, images_table := images_table))
+        end
+),
+
+-- Multiplying first keeps a centre that sits on a cell's border exact.
+_de_centres as (
+    select
+        least(greatest(floor(boxes.centre_y * n_rows / images.height::double), 0), n_rows - 1)::bigint as "row",
+        least(greatest(floor(boxes.centre_x * n_cols / images.width::double), 0), n_cols - 1)::bigint as col
+    from _deteval_matches('_de_objects', '_de_detections', '_de_settings') as boxes
+    inner join _de_images as images on boxes.image_id = images.image_id
+    cross join _de_grid
+    where boxes.outcome = outcome
+),
+
+_de_cells as (
+    select cell // n_cols as "row", cell % n_cols as col
+    from (select n_cols, unnest(range(n_rows * n_cols)) as cell from _de_grid)
+)
+
+select "row", col, coalesce(counts.centres, 0) as "count"
+from _de_cells
+left join (select "row", col, count(*) as centres from _de_centres group by all) as counts using ("row", col)
+order by "row", col;
+
+comment on macro table heatmap is
+'A row per cell of a grid over the frame, with the count of box centres that have an outcome at a threshold.';
