@@ -1,0 +1,224 @@
+"""Reads the two sides, joins their images and classes, and ends in the four tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Unpack
+
+import polars as pl
+
+from polars_deteval.errors import InputError, require_choice
+from polars_deteval.protocols import Protocol, resolve
+from polars_deteval.readers.base import (
+    BOX_FORMATS,
+    SOURCE,
+    Reading,
+    ReadOptions,
+    Side,
+    Source,
+    gather_notes,
+    some,
+)
+from polars_deteval.readers.columns import meaning
+from polars_deteval.readers.formats import read_side
+from polars_deteval.readers.image_pool import ImagePool
+from polars_deteval.readers.images import read_images
+from polars_deteval.readers.label_map import read_label_map
+from polars_deteval.readers.labels import join_classes
+from polars_deteval.readers.metadata import with_metadata
+from polars_deteval.readers.objects import shape_side
+from polars_deteval.tables import ANNOTATIONS, DETECTIONS, POINT, Provenance, Tables
+
+_UNKNOWN_DIAMETER = 10.0
+"""What LUNA16's script takes for an excluded finding whose diameter is -1."""
+
+
+def read(
+    truth: Source,
+    detections: Source | None = None,
+    *,
+    protocol: str | Protocol = "coco",
+    **options: Unpack[ReadOptions],
+) -> Tables:
+    """Read the truth and the detections into the tables `images`, `categories`, `annotations`, `detections`.
+
+    Each is a file or folder in any supported format, a Polars, Arrow, pandas or DuckDB table, or parsed COCO
+    JSON. Faults in the data are kept for `validate` to find; what can't be read at all raises `InputError`.
+    `protocol` only says whether LUNA16's points are read in place of boxes.
+
+    >>> truth = pl.DataFrame({"image_id": [7], "class": ["cat"], "x1": [5], "y1": [5], "x2": [20], "y2": [25]})
+    >>> read(truth).annotations.select("image_id", "label", "x", "y", "w", "h", "area").row(0)
+    (7, 'cat', 5.0, 5.0, 15.0, 20.0, 300.0)
+    """
+    return Assembly(protocol, options).tables(truth, detections)
+
+
+class Assembly:
+    """One call of `read`: its checked options, and the readings that it has made."""
+
+    def __init__(self, protocol: str | Protocol, options: ReadOptions) -> None:
+        for option in options:
+            require_choice("option", option, ReadOptions.__annotations__)
+        for option in ("box_format", "truth_box_format"):
+            if (value := options.get(option)) is not None:
+                require_choice(option, value, BOX_FORMATS)
+        offset = options.get("label_offset")
+        if offset is not None and not (isinstance(offset, Integral) and abs(offset) < 2**31):
+            raise InputError(f"label_offset is {offset!r}; give a whole number, such as 1 or -1")
+        self.options = options
+        self.points = resolve(protocol).name == "luna16"
+        if options.get("excluded_findings") is not None and not self.points:
+            raise InputError("excluded findings belong to LUNA16; add --protocol luna16")
+        self.renames = _renames(options.get("columns"))
+        self.readings: list[Reading] = []
+
+    def reading(self, role: str, source: object) -> Reading:
+        split = self.options.get("split") if role == "truth" else None
+        self.readings.append(Reading.of(role, source, renames=self.renames, split=split, points=self.points))
+        return self.readings[-1]
+
+    def side(self, role: str, source: Source) -> tuple[Side, Reading]:
+        """The truth or the detections, shaped but not yet joined."""
+        reading, options = self.reading(role, source), self.options
+        if role == "truth":
+            name, box_format = options.get("truth_format"), options.get("truth_box_format")
+        else:
+            name, box_format = options.get("detections_format"), options.get("box_format")
+        return shape_side(read_side(source, reading, name), reading, box_format), reading
+
+    def tables(self, truth: Source, detections: Source | None) -> Tables:
+        if isinstance(truth, Tables) and detections is None and all(v is None for v in self.options.values()):
+            return truth
+        return self.join(*self.side("truth", truth), detections, truth if isinstance(truth, Tables) else None)
+
+    def join(
+        self, truth: Side, truth_reading: Reading, source: Source | None, earlier: Tables | None = None
+    ) -> Tables:
+        options = self.options
+        if source is not None:
+            found, found_reading = self.side("detections", source)
+        else:
+            found_reading = replace(truth_reading, role="detections")
+            bundled = truth.detections or Side(pl.DataFrame())
+            found = shape_side(bundled, found_reading, options.get("box_format"))
+        has_detections = source is not None or truth.detections is not None
+
+        pool = ImagePool(truth, truth_reading)
+        if (images := options.get("images")) is not None:
+            pool.restrict(read_images(images, reading := self.reading("images", images)), reading)
+        annotations = pool.annotations
+        if (excluded := options.get("excluded_findings")) is not None:
+            annotations = self._with_excluded(annotations, excluded, pool)
+        objects = pool.attach(found, found_reading)
+        truth = replace(truth, objects=pool.keep_listed(annotations, truth_reading))
+        found = replace(found, objects=pool.keep_listed(objects, found_reading))
+        image_table = pool.evaluated()
+        if (metadata := options.get("metadata")) is not None:
+            image_table = with_metadata(image_table, metadata, self.reading("metadata", metadata))
+
+        names = options.get("label_map")
+        label_map = None if names is None else read_label_map(names, self.reading("label_map", names))
+        offset = options.get("label_offset")
+        classes = join_classes(
+            truth, found, (truth_reading, found_reading), label_map, None if offset is None else int(offset)
+        )
+        self.refuse_unused_renames()
+        annotations = _in_pixels(classes.annotations, truth, image_table, truth_reading)
+        objects = _in_pixels(classes.detections, found, image_table, found_reading)
+        if not self.points:
+            area = pl.col("w") * pl.col("h")
+            if "area" not in annotations.columns:
+                annotations = annotations.with_columns(area=area)
+            elif annotations["area"].has_nulls():
+                annotations = annotations.with_columns(pl.col("area").fill_null(area))
+
+        inputs = [reading.input for reading in self.readings]
+        if earlier is not None:
+            kept = [i for i in earlier._provenance.inputs if source is None or i.role != "detections"]
+            inputs = kept + inputs[1:] if kept else inputs
+        sources = (("annotations", "annotation_id", annotations), ("detections", "detection_id", objects))
+        provenance = Provenance(
+            inputs=tuple(inputs),
+            notes=gather_notes(*self.readings),
+            source_files={
+                table: frame.select(key, source=SOURCE)
+                for table, key, frame in sources
+                if SOURCE in frame.columns
+            },
+            box_format=None if found.fixed else found.box_format,
+            truth_box_format=None if truth.fixed else truth.box_format,
+            label_offset=classes.label_offset,
+            has_detections=has_detections,
+        )
+        return Tables(
+            image_table,
+            classes.categories,
+            in_contract_order(annotations, ANNOTATIONS),
+            in_contract_order(objects, DETECTIONS),
+            provenance,
+        )
+
+    def refuse_unused_renames(self) -> None:
+        used = {name for reading in self.readings for name in reading.renamed}
+        if unused := [name for name in self.renames if name not in used]:
+            raise InputError(f"no input has a column {unused[0]!r} to rename; check --column YOURS=OURS")
+
+    def _with_excluded(self, annotations: pl.DataFrame, source: Source, pool: ImagePool) -> pl.DataFrame:
+        reading = self.reading("excluded_findings", source)
+        side = shape_side(read_side(source, reading, None), reading, None)
+        last = annotations["annotation_id"].sort()[-1] if annotations.height else 0
+        excluded = pool.attach(side, reading, extend=True).with_columns(
+            annotation_id=pl.int_range(pl.len()) + 1 + last,
+            diameter=pl.col("diameter").replace(-1.0, _UNKNOWN_DIAMETER),
+            ignore=True,
+        )
+        return pl.concat([annotations, excluded], how="diagonal_relaxed")
+
+
+def _renames(columns: Mapping[str, str] | None) -> dict[str, str]:
+    """The user's name first. A pair in which only the first name is one of ours was written the other way."""
+    if columns is None:
+        return {}
+    if not isinstance(columns, Mapping) or not all(
+        isinstance(n, str) for pair in columns.items() for n in pair
+    ):
+        raise InputError(f'columns is {columns!r}; give a mapping such as {{"certainty": "score"}}')
+    contract = {"image_id", "label", "score", "category_id", "bbox", "x", "y", "w", "h"}
+    return dict(
+        (new, old) if old in contract and not meaning(new) else (old, new) for old, new in columns.items()
+    )
+
+
+def _in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    """Scale boxes that are fractions of their image. Those on unknown images stay, for validation to find."""
+    if not side.relative or not objects.height:
+        return objects
+    sizes = images.select(
+        "image_id",
+        *(pl.col(n) if n in images.columns else pl.lit(None, pl.Int64).alias(n) for n in ("width", "height")),
+    ).unique("image_id", keep="first", maintain_order=True)
+    needed = sizes.filter(pl.col("image_id").is_in(objects["image_id"].unique().implode()))
+    unsized = needed.filter(~((pl.col("width") > 0) & (pl.col("height") > 0)).fill_null(False))
+    if unsized.height:
+        raise reading.error(
+            f"its boxes are fractions of the image, but {unsized.height:,} images have no size "
+            f"({some(unsized['image_id'], 3)}); give --images with the pictures' folder, "
+            "or with a table of file_name, width and height"
+        )
+    scales = (
+        objects.select("image_id").join(needed, on="image_id", how="left", maintain_order="left").fill_null(1)
+    )
+    across, down = scales["width"], scales["height"]
+    return objects.with_columns(
+        x=objects["x"] * across, y=objects["y"] * down, w=objects["w"] * across, h=objects["h"] * down
+    )
+
+
+def in_contract_order(objects: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    key, *rest = schema
+    point = [*POINT, "diameter"] if "x" not in objects.columns else []
+    first = [name for name in (key, "image_id", rest[0], *point, *rest[1:]) if name in objects.columns]
+    others = [name for name in objects.columns if name not in first and name != SOURCE]
+    return pl.DataFrame([objects.get_column(name) for name in first + others])

@@ -1,0 +1,151 @@
+"""What all readers share: their options, the record of a reading, and one side of an evaluation."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias, TypedDict
+
+import polars as pl
+
+from polars_deteval.errors import InputError
+from polars_deteval.tables import NOTES, Input, Tables
+
+BOX_FORMATS = ("xywh", "xyxy", "cxcywh", "rel-xywh", "rel-xyxy", "rel-cxcywh")
+
+SOURCE = "__source__"
+"""The column that holds each row's file while a table is read from many files."""
+
+
+class ArrowStream(Protocol):
+    """An Arrow table, a pandas frame or a DuckDB relation."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+Source: TypeAlias = (
+    str
+    | os.PathLike[str]
+    | pl.DataFrame
+    | pl.LazyFrame
+    | ArrowStream
+    | Mapping[str, Any]
+    | Sequence[Any]
+    | Tables
+)
+"""A path, a table, a parsed COCO document or list of results, or the tables of an earlier reading."""
+
+LabelMap: TypeAlias = str | os.PathLike[str] | Mapping[str, int] | Mapping[int, str] | Sequence[str]
+
+
+class ReadOptions(TypedDict, total=False):
+    """The ways to say how inputs are read. None is the same as leaving an option out."""
+
+    images: Source | None
+    metadata: Source | None
+    columns: Mapping[str, str] | None
+    box_format: str | None
+    truth_box_format: str | None
+    truth_format: str | None
+    detections_format: str | None
+    label_offset: int | None
+    label_map: LabelMap | None
+    split: str | None
+    excluded_findings: Source | None
+
+
+@dataclass
+class Reading:
+    """One argument being read: its name for messages, and the files and notes that it gathers."""
+
+    role: str
+    name: str
+    renames: Mapping[str, str] = field(default_factory=dict)
+    split: str | None = None
+    points: bool = False
+    """Whether objects are LUNA16's points rather than boxes."""
+    files: list[tuple[Path, int, int]] = field(default_factory=list)
+    notes: list[pl.DataFrame] = field(default_factory=list)
+    renamed: set[str] = field(default_factory=set)
+    """The keys of `renames` that named a column."""
+
+    @classmethod
+    def of(cls, role: str, source: object, **settings: Any) -> Reading:
+        path = as_path(source)
+        return cls(role, str(path) if path else type(source).__name__, **settings)
+
+    @property
+    def table(self) -> str:
+        """The table that the argument's objects go to."""
+        return "detections" if self.role == "detections" else "annotations"
+
+    @property
+    def input(self) -> Input:
+        return Input(self.role, self.name, tuple(dict.fromkeys(self.files)))
+
+    def flag(self, option: str) -> str:
+        """This side's spelling of `format` or `box-format`."""
+        if self.role != "detections":
+            return f"--truth-{option}"
+        return "--detections-format" if option == "format" else f"--{option}"
+
+    def error(self, message: str, file: object = None) -> InputError:
+        where = file or (
+            self.name if self.files or Path(self.name).exists() else f"{self.role} ({self.name})"
+        )
+        return InputError(" ".join(f"{where}: {message}".splitlines()))
+
+    def note(
+        self, rule: str, details: str | Sequence[str] | pl.Series, table: str | None = None, file: Any = None
+    ) -> None:
+        """Record one occurrence for each detail. `file` is one file, or a Series with one for each."""
+        if len(details):
+            self.notes.append(
+                pl.DataFrame({"detail": [details] if isinstance(details, str) else details}).select(
+                    rule=pl.lit(rule),
+                    table_name=pl.lit(table or self.table),
+                    source=file if isinstance(file, pl.Series) else pl.lit(str(file or self.name)),
+                    detail="detail",
+                )
+            )
+
+
+@dataclass(frozen=True)
+class Side:
+    """What the truth or the detections hold before they are joined."""
+
+    objects: pl.DataFrame
+    images: pl.DataFrame | None = None
+    categories: pl.DataFrame | None = None
+    """The declared classes."""
+    listed: bool = True
+    """Whether `images` lists every image, rather than those that the objects happen to name."""
+    named: bool = False
+    """Whether image ids are only file names without their suffix."""
+    box_format: str | None = None
+    """The format's own way of writing a box; None to go by the columns' names."""
+    fixed: bool = False
+    """Whether the format allows no other `box_format`."""
+    shaped: bool = False
+    """Whether the tables already have the contract's names and types, and boxes are corner and size."""
+    relative: bool = False
+    """Whether shaped boxes are fractions of the image."""
+    detections: Side | None = None
+    """Detections that came in the same source as this truth."""
+
+
+def as_path(source: object) -> Path | None:
+    return Path(source) if isinstance(source, str | os.PathLike) else None
+
+
+def gather_notes(*readings: Reading) -> pl.DataFrame:
+    notes = [frame for reading in readings for frame in reading.notes]
+    return pl.concat(notes) if notes else NOTES.to_frame()
+
+
+def some(names: Sequence[object] | pl.Series, most: int = 12) -> str:
+    """The first few names, for a message."""
+    shown = ", ".join(str(name)[:60] for name in names[:most])
+    return f"{shown}, ..." if len(names) > most else shown

@@ -1,0 +1,162 @@
+"""CSV and TSV as programs and spreadsheets save them."""
+
+from __future__ import annotations
+
+import csv
+import io
+from pathlib import Path
+
+import polars as pl
+
+from polars_deteval.readers.base import Reading
+from polars_deteval.readers.cells import as_flag, as_whole, spells_integers
+from polars_deteval.readers.columns import free_name, meaning, simplify
+from polars_deteval.readers.files import read_text
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 30
+_IDS = ("image_id", "image", "id", "annotation_id", "detection_id", "category_id")
+_NAMES = ("file_name", "label")
+_ABSENT = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"]
+
+_NUMBER = r"^[-+]?[0-9.,]*[0-9][.,]?([eE][-+]?[0-9]+)?$"
+_DECIMAL_COMMA = r"^[-+]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)?$"
+_COMMA_GROUPS = r"^[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?$"
+_POINT_GROUPS = r"^[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?$"
+
+
+def _find_header(lines: list[str], reading: Reading) -> tuple[int, str, list[str]]:
+    """The line and separator that give the most known column names: titles may stand above it."""
+    best, found = (-1, 0), (0, ",", [""])
+    for number, line in enumerate(lines):
+        for separator in _SEPARATORS:
+            names = [name.strip() for name in next(csv.reader([line[:100_000]], delimiter=separator), [])]
+            known = len({meaning(name, reading) for name in names} - {None})
+            filled = sum(map(bool, names))
+            if filled and (known > best[0] or (known == best[0] and number == found[0] and filled > best[1])):
+                best, found = (known, filled), (number, separator, names)
+    return found
+
+
+def read_delimited(path: Path, reading: Reading, text: str | None = None) -> pl.DataFrame:
+    text = read_text(path, reading) if text is None else text
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if not text.strip():
+        raise reading.error("is empty; a table with no rows still needs its header")
+    lines = text.split("\n", _HEADER_WITHIN)
+    start, separator, header = _find_header(lines[:_HEADER_WITHIN], reading)
+    body = "\n".join(lines[start + 1 :])
+    cells = _cells(body, separator, len(header), start + 1, reading)
+    # Joined exports repeat the header.
+    repeats = pl.all_horizontal(pl.nth(i).eq_missing(name or None) for i, name in enumerate(header))
+    cells = cells.filter(~pl.all_horizontal(pl.all().is_null()) & ~repeats)
+    columns: dict[str, pl.Series] = {}
+    for name, values in zip(header, cells, strict=True):
+        if name in columns and meaning(name, reading):
+            raise reading.error(f"has two columns named {name!r}; remove or rename one")
+        if name or values.null_count() < len(values):
+            columns[name if name and name not in columns else free_name(name, columns)] = values
+    columns = _with_decimal_points(columns, separator, reading)
+    return pl.DataFrame(
+        [_typed(values, meaning(name, reading)).alias(name) for name, values in columns.items()]
+    )
+
+
+def _cells(body: str, separator: str, width: int, above: int, reading: Reading) -> pl.DataFrame:
+    """Every cell as stripped text, or null."""
+    schema = {str(position): pl.String() for position in range(width)}
+    try:
+        top = separator.join(schema)
+        cells = pl.read_csv(f"{top}\n{body}".encode(), separator=separator, schema=schema)
+        # Polars is strict about long rows but pads short ones, which show as nulls in the last column.
+        suspect = cells.to_series(-1).has_nulls() or f'{separator} "' in body
+    except pl.exceptions.PolarsError:
+        suspect = True
+    if suspect:
+        cells = pl.DataFrame(_rows(body, separator, width, above, reading), schema=schema, orient="row")
+    return cells.select(pl.all().str.strip_chars().replace("", None))
+
+
+def _rows(body: str, separator: str, width: int, above: int, reading: Reading) -> list[list[str]]:
+    """The slower parser, which takes spaces before quotes and can name the line at fault."""
+    rows = []
+    parser = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for row in parser:
+            if any(cell.strip() for cell in row[width:]):
+                raise reading.error(
+                    f"line {above + parser.line_num} has {len(row)} cells under a header of {width}; "
+                    f"put quotes around values that hold {separator!r}"
+                )
+            rows.append(row[:width] + [""] * (width - len(row)))
+    except csv.Error as error:
+        raise reading.error(
+            f"line {above + parser.line_num} is not valid CSV ({error}); check its quotes"
+        ) from None
+    return rows
+
+
+def _with_decimal_points(
+    columns: dict[str, pl.Series], separator: str, reading: Reading
+) -> dict[str, pl.Series]:
+    """Rewrite numbers that use commas. The whole file decides whether 1,234 is a fraction or a thousand."""
+    numeric = {
+        name: values
+        for name, values in columns.items()
+        if meaning(name, reading) not in _NAMES and (values.head(100).str.contains(_NUMBER).mean() or 0) > 0.5  # type: ignore[operator]
+    }
+    if not any(values.str.contains(",", literal=True).any() for values in numeric.values()):
+        return columns
+    # Metadata such as "1,2" may be a list, so only the columns that we know have a say, where there are any.
+    known = [values for name, values in numeric.items() if meaning(name, reading) not in (None, *_IDS)]
+    numbers = pl.concat([values.alias("") for values in known or numeric.values()]).drop_nulls()
+    numbers = numbers.filter(numbers.str.contains(_NUMBER))
+    grouped = numbers.str.contains(_COMMA_GROUPS)
+    commas = (numbers.str.contains(_DECIMAL_COMMA) & ~grouped).any()
+    points = (numbers.str.contains(r"\.") & ~numbers.str.contains(f"{_POINT_GROUPS}|{_DECIMAL_COMMA}")).any()
+    if not commas and not points and grouped.any() and separator != ";":
+        raise reading.error(
+            f"{numbers.filter(grouped)[0]!r} could be a fraction or thousands; "
+            "save numbers with a decimal point and no thousands separator"
+        )
+    decimal_comma = commas or (not points and separator == ";")
+    if (
+        commas
+        and points
+        and (doubtful := numbers.filter(grouped | numbers.str.contains(_POINT_GROUPS))).len()
+    ):
+        raise reading.error(
+            f"mixes decimal commas and points, so {doubtful[0]!r} is ambiguous; use one throughout"
+        )
+    cell = pl.first()
+    if decimal_comma:
+        mended = pl.when(cell.str.contains(f"{_DECIMAL_COMMA}|{_POINT_GROUPS}")).then(
+            cell.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
+        )
+    else:
+        mended = pl.when(cell.str.contains(_COMMA_GROUPS)).then(cell.str.replace_all(",", "", literal=True))
+    return columns | {
+        name: values.to_frame().select(mended.otherwise(cell)).to_series() for name, values in numeric.items()
+    }
+
+
+def _typed(values: pl.Series, column: str | None) -> pl.Series:
+    """Integers, numbers or flags where every cell is one. Names stay text, and so does `010`."""
+    if column in _NAMES:
+        return values
+    if column in _IDS:
+        return as_whole(values) if spells_integers(values) else values
+    present = values.replace(_ABSENT, None)
+    if present.null_count() == len(values):
+        return values
+    numbers = present.cast(pl.Float64, strict=False)
+    if numbers.null_count() == present.null_count():
+        if column is not None:
+            return numbers
+        if present.str.contains(r"^-?0[0-9]|^-?[0-9]{19}").any():
+            return values
+        integers = present.cast(pl.Int64, strict=False)
+        return integers if integers.null_count() == present.null_count() else numbers
+    is_flag = simplify(present.drop_nulls()[0]) in ("true", "false")
+    return as_flag(present) if is_flag and as_flag(present).null_count() == present.null_count() else values

@@ -1,0 +1,127 @@
+"""Opens files within the limits, and turns their parsers' failures into one-line errors."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from polars_deteval.readers.base import Reading
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
+
+MAX_TEXT_BYTES = 4 << 30
+MAX_XML_BYTES = 1 << 30
+MAX_YAML_BYTES = 4 << 20
+
+
+def record(path: Path, reading: Reading) -> int:
+    """Note that a file is read, and give its size."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise reading.error(f"{error.strerror}; check the path", path) from None
+    reading.files.append((path, status.st_size, status.st_mtime_ns))
+    return status.st_size
+
+
+def read_bytes(path: Path, reading: Reading, limit: int = MAX_TEXT_BYTES) -> bytes:
+    """A file's content without its byte-order mark."""
+    if record(path, reading) > limit:
+        raise reading.error(
+            f"is over the limit of {limit >> 20:,} MiB for its format; split it, or save it as Parquet", path
+        )
+    try:
+        return path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    except OSError as error:
+        raise reading.error(f"{error.strerror}; give a file that can be read", path) from None
+
+
+def decode(data: bytes, reading: Reading, path: Path | None = None) -> str:
+    try:
+        text = data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise reading.error(f"is not UTF-8 text (line {line}); save it as UTF-8", path) from None
+    if "\0" in text:
+        raise reading.error("is not UTF-8 text (it holds NUL bytes); save it as UTF-8", path)
+    return text
+
+
+def read_text(path: Path, reading: Reading, limit: int = MAX_TEXT_BYTES) -> str:
+    return decode(read_bytes(path, reading, limit), reading, path)
+
+
+def parse_json(data: bytes, reading: Reading, path: Path | None = None, shape: Any = Any) -> Any:
+    """Parse JSON. `shape` may leave parts as `msgspec.Raw`; data of another shape comes back wholly parsed."""
+    try:
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            # Python writes NaN and Infinity, which only its own parser reads back.
+            return json.loads(decode(data, reading, path))
+    except RecursionError:
+        raise reading.error(
+            "nests too deeply for annotations; check that it is the right file", path
+        ) from None
+    except json.JSONDecodeError as error:
+        if not data.strip():
+            raise reading.error("is empty; a JSON file with no objects holds []", path) from None
+        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+        if error.msg == "Extra data":
+            remedy = "if it has one record a line, name it .jsonl"
+        elif not data.rstrip().endswith((b"]", b"}")) or error.pos >= len(error.doc.rstrip()):
+            remedy = "it looks truncated, so export or copy it again"
+        else:
+            remedy = "mend that place, or export it again"
+        raise reading.error(f"is not valid JSON ({cause}); {remedy}", path) from None
+    except ValueError as error:
+        if type(error) is not ValueError:
+            raise
+        raise reading.error("holds a number of thousands of digits; export it again", path) from None
+
+
+def read_xml(path: Path, reading: Reading) -> Element:
+    from defusedxml import DefusedXmlException, ElementTree
+
+    data = read_bytes(path, reading, MAX_XML_BYTES)
+    try:
+        return ElementTree.fromstring(data.lstrip(b" \t\r\n"))
+    except DefusedXmlException:
+        raise reading.error("declares XML entities, which are refused; remove its DOCTYPE", path) from None
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise reading.error(
+            f"is not valid XML ({error}); if it is truncated, export it again", path
+        ) from None
+
+
+def read_yaml(path: Path, reading: Reading) -> Any:
+    """Parse YAML with every scalar as text, so that a class named `no` or `010` keeps its name."""
+    import yaml
+
+    try:
+        return yaml.load(read_text(path, reading, MAX_YAML_BYTES), Loader=yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise reading.error(f"is not valid YAML ({' '.join(str(error).split())}); mend it", path) from None
+
+
+def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """The files with these suffixes, at any depth, sorted. Hidden files and folders are passed over."""
+    depth = len(folder.parts)
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in suffixes
+        and not any(part.startswith(".") for part in path.parts[depth:])
+        and not path.is_dir()
+    )
+
+
+def relative_stem(path: Path, root: Path) -> str:
+    """The id of the image that a file describes: its path below `root`, without the suffix."""
+    return path.stem if path == root else "/".join((*path.parts[len(root.parts) : -1], path.stem))

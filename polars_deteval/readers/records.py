@@ -1,0 +1,137 @@
+"""Turns JSON records into a frame, whatever mix of keys and types they hold, without changing a value."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from polars_deteval.progress import track
+from polars_deteval.readers.base import Reading
+from polars_deteval.readers.columns import free_name
+from polars_deteval.readers.files import parse_json
+from polars_deteval.readers.uniform import read_uniform
+
+MAX_KEYS = 1000
+_MAX_DEPTH = 4
+"""Values that nest deeper than this are kept as JSON text."""
+_SKIPPED = ("segmentation", "keypoints")
+_PLAIN = {bool, int, float, str, list, dict}
+
+
+def parse_records(data: bytes, reading: Reading, what: str) -> pl.DataFrame:
+    """The frame of a JSON array of objects. The text of skipped keys is never parsed."""
+    frame = read_uniform(data, _SKIPPED)
+    if frame is not None:
+        return frame
+    return records_frame(parse_json(data, reading, shape=list[dict[str, msgspec.Raw]]), reading, what)
+
+
+def records_frame(records: Any, reading: Reading, what: str) -> pl.DataFrame:
+    """A column for each key. The keys of an `attributes` object become columns too."""
+    if isinstance(records, msgspec.Raw):
+        return parse_records(bytes(records), reading, what)
+    if not isinstance(records, list | tuple) or not all(
+        issubclass(kind, Mapping) for kind in set(map(type, records))
+    ):
+        raise reading.error(f"{what} is not a list of objects; check the export's format")
+    keys = [key for key in dict.fromkeys(chain.from_iterable(records)) if key not in _SKIPPED]
+    if len(keys) > MAX_KEYS:
+        raise reading.error(
+            f"{what} has {len(keys):,} different keys, over the limit of {MAX_KEYS:,}; drop some"
+        )
+    columns: dict[str, pl.Series] = {}
+    for key in track(keys, f"Reading {reading.name}"):
+        values = [record.get(key) for record in records]
+        if isinstance(next((value for value in values if value is not None), None), msgspec.Raw):
+            values = parse_json(b"[%b]" % b",".join([value or b"null" for value in values]), reading)
+        columns[str(key)] = to_series(values)
+    if "attributes" in columns and columns["attributes"].dtype in (pl.Struct, pl.Null):
+        attributes = columns.pop("attributes")
+        for values_of_one in attributes.struct.unnest() if attributes.dtype == pl.Struct else ():
+            name = attribute_name(values_of_one.name, columns, reading)
+            columns[name] = values_of_one
+    return pl.DataFrame([series.alias(name) for name, series in columns.items()], height=len(records))
+
+
+def attribute_name(name: str, taken: Any, reading: Reading) -> str:
+    """The column for an attribute, which must not replace one of the format's own fields."""
+    free = free_name(name, taken)
+    if free != name:
+        reading.note("renamed_column", f"{name!r} is now {free!r}")
+    return free
+
+
+def to_series(values: Sequence[Any], depth: int = 0) -> pl.Series:
+    """The narrowest Series that loses nothing. Mixed types become text, which `cells` converts one by one."""
+    kinds = set(map(type, values)) - {type(None)}
+    if not kinds <= _PLAIN:
+        values = [_plain(value) for value in values]
+        kinds = set(map(type, values)) - {type(None)}
+    if not kinds:
+        return pl.Series(values, dtype=pl.Null)
+    if kinds == {bool}:
+        return pl.Series(values, dtype=pl.Boolean)
+    if kinds <= {int, float}:
+        integers = [value for value in values if type(value) is int] if int in kinds else [0]
+        if max(max(integers), -min(integers)) < (2**63 if kinds == {int} else 2**53):
+            return pl.Series(values, dtype=pl.Int64 if kinds == {int} else pl.Float64)
+    if kinds == {list} and depth < _MAX_DEPTH:
+        return _lists(values, depth)
+    if kinds == {dict} and depth < _MAX_DEPTH:
+        keys = dict.fromkeys(chain.from_iterable(filter(None, values)))
+        if not keys:
+            return to_series([None] * len(values))
+        if len(keys) <= MAX_KEYS:
+            fields = [
+                to_series([value.get(key) if value else None for value in values], depth + 1).alias(str(key))
+                for key in keys
+            ]
+            return pl.DataFrame(fields).to_struct("")
+    texts = values if kinds == {str} else [_text(value) for value in values]
+    try:
+        return pl.Series(texts, dtype=pl.String)
+    except UnicodeEncodeError:  # JSON can spell half of a surrogate pair, which UTF-8 can't.
+        return pl.Series([text and text.encode(errors="backslashreplace").decode() for text in texts])
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and torch's values, tuples and the like as JSON's own types."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is None or type(value) in _PLAIN:
+        return value
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, list | tuple) else str(value)
+
+
+def _text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _lists(values: Sequence[list[Any] | None], depth: int) -> pl.Series:
+    """Lists built from one flat Series: Polars would make a Series for each."""
+    items = to_series(list(chain.from_iterable(filter(None, values))), depth + 1)
+    items = items.cast(pl.String) if items.dtype == pl.Null else items
+    lengths = pl.Series([None if value is None else len(value) for value in values], dtype=pl.Int64)
+    if len(items) and not lengths.has_nulls() and lengths.n_unique() == 1:
+        if not items.dtype.is_nested():
+            return items.reshape((len(values), lengths[0])).arr.to_list()
+    ends = lengths.fill_null(0).cum_sum()
+    rows = pl.select(row=pl.int_ranges(ends - lengths, ends)).to_series()
+    grouped = pl.DataFrame({"row": rows}).with_row_index().explode("row").drop_nulls()
+    filled = grouped.with_columns(item=items).group_by("index", maintain_order=True).agg("item")
+    every = pl.DataFrame({"length": lengths}).with_row_index()
+    return (
+        every.join(filled, on="index", how="left", maintain_order="left")
+        .select(pl.when(pl.col("length") == 0).then(pl.lit([], dtype=pl.List(items.dtype))).otherwise("item"))
+        .to_series()
+    )

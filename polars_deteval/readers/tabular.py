@@ -1,0 +1,104 @@
+"""Reads any plain table: a file, or a frame of Polars, Arrow, pandas or DuckDB."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.readers.base import Reading, as_path
+from polars_deteval.readers.delimited import read_delimited
+from polars_deteval.readers.files import files_under, parse_json, read_bytes, record
+from polars_deteval.readers.records import parse_records, records_frame, to_series
+
+PARQUET = (".parquet", ".pq")
+ARROW = (".arrow", ".arrows", ".feather", ".ipc")
+JSON_LINES = (".jsonl", ".ndjson")
+DELIMITED = (".csv", ".tsv", ".tab")
+
+
+def read_table(source: object, reading: Reading) -> pl.DataFrame:
+    """The table as it is, under its own column names."""
+    path = as_path(source)
+    if path is None:
+        return _in_memory(source, reading)
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix in PARQUET + ARROW:
+        return _columnar(path, reading)
+    if suffix == ".json":
+        return parse_records(read_bytes(path, reading), reading, "the file")
+    if suffix in JSON_LINES:
+        # Each line keeps its break, so that an error names the right one.
+        lines = read_bytes(path, reading).rstrip().split(b"\n")
+        array = b"\n".join([line + b"," if line.strip() else line for line in lines])
+        return parse_records(b"[%b]" % array.removesuffix(b","), reading, "the file")
+    if suffix in (".xlsx", ".xls", ".ods", ".zip", ".gz"):
+        remedy = "unpack it" if suffix in (".zip", ".gz") else "save it as CSV"
+        raise reading.error(f"{suffix} files are not read; {remedy} first")
+    return read_delimited(path, reading)
+
+
+def read_document(source: object, reading: Reading) -> Any:
+    """A JSON file's content, or the source itself where it is already parsed."""
+    path = as_path(source)
+    return source if path is None else parse_json(read_bytes(path, reading), reading, path)
+
+
+def _columnar(path: Path, reading: Reading) -> pl.DataFrame:
+    paths = files_under(path, PARQUET) if path.is_dir() else [path]
+    if not paths:
+        raise reading.error("is a folder with no Parquet files; give the table's file")
+    for file in paths:
+        record(file, reading)
+    try:
+        if path.suffix.lower() not in ARROW:
+            return pl.scan_parquet(paths, glob=False, hive_partitioning=path.is_dir()).collect()
+        with path.open("rb") as handle:
+            is_file = handle.read(6) == b"ARROW1"
+            handle.seek(0)
+            return pl.read_ipc(handle) if is_file else pl.read_ipc_stream(handle)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        cause = str(error).partition("\n")[0]
+        raise reading.error(
+            f"can't be read as a table ({cause}); if it is truncated, write it again"
+        ) from None
+
+
+def _in_memory(source: Any, reading: Reading) -> pl.DataFrame:
+    if isinstance(source, pl.DataFrame):
+        return source
+    if isinstance(source, pl.LazyFrame):
+        return source.collect()
+    if isinstance(source, list | tuple):
+        return records_frame(source, reading, "the list")
+    if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
+        return _from_pandas(source, reading)
+    if hasattr(source, "__arrow_c_stream__"):
+        return pl.DataFrame(source)
+    if isinstance(source, Mapping):
+        try:
+            return pl.DataFrame([to_series(list(values)).alias(str(key)) for key, values in source.items()])
+        except (TypeError, pl.exceptions.ShapeError):
+            raise reading.error("is neither a COCO document nor columns of one length; check it") from None
+    raise reading.error("is not a table; give a path, or a Polars, Arrow, pandas or DuckDB table")
+
+
+def _from_pandas(frame: Any, reading: Reading) -> pl.DataFrame:
+    """Columns of Python objects may mix types, which Arrow refuses, so they go the way of JSON values."""
+    named_levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(level=named_levels) if named_levels else frame
+    if not frame.columns.is_unique:
+        raise reading.error("has two columns of one name; rename one")
+    return pl.DataFrame(
+        [
+            (
+                to_series(values.where(values.notna(), None).tolist())
+                if values.dtype == object
+                else pl.from_pandas(values)
+            ).alias(str(name))
+            for name, values in frame.items()
+        ]
+    )
