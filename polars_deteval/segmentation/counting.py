@@ -1,0 +1,59 @@
+"""Counts one image's confusion matrix."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_DENSE_CELLS = 1 << 18
+_SHORTEST_MEAN_RUN = 4
+
+
+def runs(*values: NDArray[Any]) -> tuple[list[NDArray[Any]], NDArray[np.intp] | None]:
+    """Flat arrays cut into stretches over which all are constant: the values of each stretch, and its length.
+
+    Label maps are made of regions, so this leaves a small fraction of the pixels for the slower steps.
+    Noise would gain nothing: it comes back as it is, with no lengths.
+    """
+    size = len(values[0])
+    starts = np.zeros(size, dtype=bool)
+    starts[:1] = True
+    for array in values:
+        starts[1:] |= array[1:] != array[:-1]
+    if np.count_nonzero(starts) * _SHORTEST_MEAN_RUN > size:
+        return list(values), None
+    first = np.flatnonzero(starts)
+    return [array[first] for array in values], np.diff(first, append=size)
+
+
+def _numbered(labels: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """A short table of values, and each label's place in it."""
+    low, high = int(labels.min()), int(labels.max())
+    if (high - low + 1) ** 2 <= _DENSE_CELLS:
+        places = labels.astype(np.int64)
+        places -= low
+        return np.arange(high - low + 1) + low, places
+    values = np.unique(labels)
+    return values.astype(np.int64), np.searchsorted(values, labels)
+
+
+def count_cells(truth: NDArray[Any], predicted: NDArray[Any]) -> NDArray[np.int64]:
+    """A row of truth, prediction and count for each pair of labels that occurs, however large they are."""
+    if not truth.size:
+        return np.empty((0, 3), dtype=np.int64)
+    (truth, predicted), lengths = runs(truth.ravel(), predicted.ravel())
+    (rows, cell), (columns, column) = _numbered(truth), _numbered(predicted)
+    cell *= len(columns)
+    cell += column
+    if len(rows) * len(columns) <= _DENSE_CELLS:
+        counts = np.bincount(cell, lengths)
+        seen = np.flatnonzero(counts > 0)
+        counts = counts[seen]
+    else:
+        seen, cell = np.unique(cell, return_inverse=True)
+        counts = np.bincount(cell, lengths)
+    return np.column_stack(
+        [rows[seen // len(columns)], columns[seen % len(columns)], counts.astype(np.int64)]
+    )
