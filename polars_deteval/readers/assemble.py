@@ -83,10 +83,10 @@ class Assembly:
         """The truth or the detections, shaped but not yet joined."""
         reading, options = self.reading(role, source), self.options
         if role == "truth":
-            name, box_format = options.get("truth_format"), options.get("truth_box_format")
+            name, reading.box_format = options.get("truth_format"), options.get("truth_box_format")
         else:
-            name, box_format = options.get("detections_format"), options.get("box_format")
-        return shape_side(read_side(source, reading, name), reading, box_format), reading
+            name, reading.box_format = options.get("detections_format"), options.get("box_format")
+        return shape_side(read_side(source, reading, name), reading), reading
 
     def tables(self, truth: Source, detections: Source | None) -> Tables:
         if isinstance(truth, Tables) and detections is None and all(v is None for v in self.options.values()):
@@ -100,9 +100,9 @@ class Assembly:
         if source is not None:
             found, found_reading = self.side("detections", source)
         else:
-            found_reading = replace(truth_reading, role="detections")
+            found_reading = replace(truth_reading, role="detections", box_format=options.get("box_format"))
             bundled = truth.detections or Side(pl.DataFrame())
-            found = shape_side(bundled, found_reading, options.get("box_format"))
+            found = shape_side(bundled, found_reading)
         has_detections = source is not None or truth.detections is not None
 
         pool = ImagePool(truth, truth_reading)
@@ -118,8 +118,7 @@ class Assembly:
         if (metadata := options.get("metadata")) is not None:
             image_table = with_metadata(image_table, metadata, self.reading("metadata", metadata))
 
-        names = options.get("label_map")
-        label_map = None if names is None else read_label_map(names, self.reading("label_map", names))
+        label_map = self.label_map()
         offset = options.get("label_offset")
         classes = join_classes(
             truth, found, (truth_reading, found_reading), label_map, None if offset is None else int(offset)
@@ -155,10 +154,14 @@ class Assembly:
         return Tables(
             image_table,
             classes.categories,
-            in_contract_order(annotations, ANNOTATIONS),
-            in_contract_order(objects, DETECTIONS),
+            _in_contract_order(annotations, ANNOTATIONS),
+            _in_contract_order(objects, DETECTIONS),
             provenance,
         )
+
+    def label_map(self) -> dict[int, str] | None:
+        names = self.options.get("label_map")
+        return None if names is None else read_label_map(names, self.reading("label_map", names))
 
     def refuse_unused_renames(self) -> None:
         used = {name for reading in self.readings for name in reading.renamed}
@@ -167,7 +170,7 @@ class Assembly:
 
     def _with_excluded(self, annotations: pl.DataFrame, source: Source, pool: ImagePool) -> pl.DataFrame:
         reading = self.reading("excluded_findings", source)
-        side = shape_side(read_side(source, reading, None), reading, None)
+        side = shape_side(read_side(source, reading, None), reading)
         last = annotations["annotation_id"].sort()[-1] if annotations.height else 0
         excluded = pool.attach(side, reading, extend=True).with_columns(
             annotation_id=pl.int_range(pl.len()) + 1 + last,
@@ -216,7 +219,7 @@ def _in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading:
     )
 
 
-def in_contract_order(objects: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+def _in_contract_order(objects: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     key, *rest = schema
     point = [*POINT, "diameter"] if "x" not in objects.columns else []
     first = [name for name in (key, "image_id", rest[0], *point, *rest[1:]) if name in objects.columns]

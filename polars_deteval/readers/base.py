@@ -64,6 +64,8 @@ class Reading:
     name: str
     renames: Mapping[str, str] = field(default_factory=dict)
     split: str | None = None
+    box_format: str | None = None
+    """As the user declared it."""
     points: bool = False
     """Whether objects are LUNA16's points rather than boxes."""
     files: list[tuple[Path, int, int]] = field(default_factory=list)

@@ -80,20 +80,21 @@ class Columns:
     They are held as Series under a neutral name, since Polars would read a name such as `*` as a pattern.
     """
 
-    def __init__(self, frame: pl.DataFrame, reading: Reading, table: str) -> None:
+    def __init__(self, frame: pl.DataFrame, reading: Reading, table: str, *, keep_own: bool = True) -> None:
+        """With `keep_own`, a rename meant for another input never displaces a column of this one."""
         self.reading, self.table, self.height = reading, table, frame.height
         self.left = {series.name: series.alias("value") for series in frame.get_columns()}
         self.files = self.left.pop(SOURCE, None)
         self.names = list(self.left)
         self.cells = Cells(reading, table, self.files)
         self._chosen: list[str] = []
-        self._rename()
+        self._rename(keep_own)
 
-    def _rename(self) -> None:
+    def _rename(self, keep_own: bool) -> None:
         moved = {}
         for old, new in self.reading.renames.items():
             found = [old] if old in self.left else [n for n in self.left if simplify(n) == simplify(old)]
-            if found:
+            if found and not (keep_own and (new in self.left or self.table == "categories")):
                 moved[new] = self.left.pop(found[0])
                 self.reading.renamed.add(old)
         for new, values in moved.items():

@@ -31,7 +31,7 @@ class _Manifest(msgspec.Struct):
     relative: bool
 
 
-def _with_sources(objects: pl.DataFrame, sources: pl.DataFrame | None, table: str) -> pl.DataFrame:
+def with_sources(objects: pl.DataFrame, sources: pl.DataFrame | None, table: str) -> pl.DataFrame:
     if sources is None:
         return objects
     key = _KEYS[table]
@@ -51,7 +51,7 @@ def tables_side(tables: Tables, reading: Reading) -> Side:
     provenance = tables._provenance
 
     def side(table: str, box_format: str | None) -> Side:
-        objects = _with_sources(getattr(tables, table), provenance.source_files.get(table), table)
+        objects = with_sources(getattr(tables, table), provenance.source_files.get(table), table)
         _require_geometry(objects, reading)
         return Side(objects, listed=False, box_format=box_format, fixed=box_format is None, shaped=True)
 
@@ -72,8 +72,8 @@ def tables_side(tables: Tables, reading: Reading) -> Side:
 
 def write_converted(
     folder: Path, side: Side, table: str, notes: pl.DataFrame, *, declared: bool
-) -> list[Path]:
-    """Write a shaped side, in place of any that the folder held. The manifest goes last, and marks it whole."""
+) -> dict[Path, int]:
+    """Write a shaped side, in place of any that the folder held. The manifest goes last."""
     has_sources = SOURCE in side.objects.columns
     tables = {
         "images": side.images,
@@ -84,13 +84,13 @@ def write_converted(
     }
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MANIFEST).write_bytes(b"")
-    written = []
+    written = {}
     for name in _TABLES:
         path = folder / f"{name}.parquet"
         path.unlink(missing_ok=True)
         if (frame := tables.get(name)) is not None:
             frame.write_parquet(path)
-            written.append(path)
+            written[path] = frame.height
     manifest = _Manifest(
         1, table, side.listed, side.named, declared, side.box_format, side.fixed, side.relative
     )
@@ -130,7 +130,7 @@ def read_converted(folder: Path, reading: Reading) -> Side:
             objects = objects.with_columns(category_id=ids).drop(["label"] if unnamed else [])
         categories = None
     return Side(
-        _with_sources(objects, tables.get("sources"), reading.table),
+        with_sources(objects, tables.get("sources"), reading.table),
         tables.get("images"),
         categories,
         listed=manifest.listed,

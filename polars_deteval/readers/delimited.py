@@ -59,7 +59,7 @@ def read_delimited(path: Path, reading: Reading, text: str | None = None) -> pl.
             columns[name if name and name not in columns else free_name(name, columns)] = values
     columns = _with_decimal_points(columns, separator, reading)
     return pl.DataFrame(
-        [_typed(values, meaning(name, reading)).alias(name) for name, values in columns.items()]
+        [typed(values, meaning(name, reading)).alias(name) for name, values in columns.items()]
     )
 
 
@@ -141,7 +141,7 @@ def _with_decimal_points(
     }
 
 
-def _typed(values: pl.Series, column: str | None) -> pl.Series:
+def typed(values: pl.Series, column: str | None) -> pl.Series:
     """Integers, numbers or flags where every cell is one. Names stay text, and so does `010`."""
     if column in _NAMES:
         return values

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import json
 from collections.abc import Collection
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -122,6 +123,12 @@ def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
     )
 
 
+def common_folder(files: Collection[Path]) -> Path:
+    """The deepest folder that holds them all."""
+    levels = zip(*{file.parts[:-1] for file in files}, strict=False)
+    return Path(*(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)))
+
+
 def relative_stem(path: Path, root: Path) -> str:
     """The id of the image that a file describes: its path below `root`, without the suffix."""
-    return path.stem if path == root else "/".join((*path.parts[len(root.parts) : -1], path.stem))
+    return "/".join((*path.parts[len(root.parts) : -1], path.stem))

@@ -69,10 +69,8 @@ class ImagePool:
             ids, found = self._place(own, self.named, self.reading, "annotations")
             self.annotations = _with_ids(self.annotations, own["image_id"], ids)
             kept, other = listed["image_id"], own.with_columns(image_id=ids)
-            comparable = (
-                own["image_id"].dtype == kept.dtype == pl.Int64
-                or not self.closed
-                and own["image_id"].dtype == kept.dtype
+            comparable = own["image_id"].dtype == kept.dtype == pl.Int64 or (
+                not self.closed and own["image_id"].dtype == kept.dtype
             )
         else:
             own, other = self.images, _distinct(listed)

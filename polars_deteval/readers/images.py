@@ -14,7 +14,7 @@ from polars_deteval.readers.base import Reading, as_path
 from polars_deteval.readers.cells import as_id, as_text, as_whole, spells_integers
 from polars_deteval.readers.columns import Columns, free_name, meaning
 from polars_deteval.readers.delimited import read_delimited
-from polars_deteval.readers.files import files_under, parse_json, read_bytes, read_text, relative_stem
+from polars_deteval.readers.files import files_under, parse_json, read_bytes, read_text
 from polars_deteval.readers.locate import PICTURE_SUFFIXES, SUFFIX
 from polars_deteval.readers.records import records_frame, to_series
 from polars_deteval.readers.tabular import DELIMITED, read_table
@@ -62,14 +62,10 @@ def read_images(source: object, reading: Reading) -> pl.DataFrame:
     if path is not None and path.is_dir() and (pictures := files_under(path, PICTURE_SUFFIXES)):
         names = [picture.relative_to(path).as_posix() for picture in pictures]
         return shape_images(
-            picture_sizes(pictures, path, reading)
-            .drop("image_id", "file_name")
-            .insert_column(0, pl.Series("file_name", names)),
-            reading,
+            picture_sizes(pictures, reading).with_columns(file_name=pl.Series(names)), reading
         )
-    if path is not None and path.suffix.lower() in (*DELIMITED, ".txt", ".lst", ""):
-        if not path.is_dir():
-            return shape_images(_text_list(path, reading), reading)
+    if path is not None and path.suffix.lower() in (*DELIMITED, ".txt", ".lst", "") and not path.is_dir():
+        return shape_images(_text_list(path, reading), reading)
     if path is not None and path.suffix.lower() == ".json":
         source = parse_json(read_bytes(path, reading), reading, shape=dict[str, msgspec.Raw])
     if isinstance(source, Mapping) and "images" in source:
@@ -94,8 +90,8 @@ def _text_list(path: Path, reading: Reading) -> pl.DataFrame:
     return (as_whole(names) if spells_integers(names) else names).to_frame()
 
 
-def picture_sizes(paths: list[Path], root: Path, reading: Reading) -> pl.DataFrame:
-    """Each picture's id, name and size, from its header alone. A quarter turn in its EXIF data is applied."""
+def picture_sizes(paths: list[Path], reading: Reading) -> pl.DataFrame:
+    """Each picture's name and size, from its header alone. A quarter turn in its EXIF data is applied."""
     from PIL import Image
 
     rows = []
@@ -109,8 +105,8 @@ def picture_sizes(paths: list[Path], root: Path, reading: Reading) -> pl.DataFra
             raise reading.error(
                 "its size can't be read; replace it, or give sizes with --images", path
             ) from None
-        rows.append((relative_stem(path, root), path.name, *size))
-    return pl.DataFrame(rows, schema={"image_id": pl.String(), **IMAGES}, orient="row")
+        rows.append((path.name, *size))
+    return pl.DataFrame(rows, schema=IMAGES, orient="row")
 
 
 def add_columns(images: pl.DataFrame, other: pl.DataFrame, reading: Reading) -> pl.DataFrame:

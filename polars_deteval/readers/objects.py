@@ -27,17 +27,18 @@ _SPELLINGS = (
 )
 
 
-def shape_side(side: Side, reading: Reading, box_format: str | None) -> Side:
+def shape_side(side: Side, reading: Reading) -> Side:
     """The side with known columns under known names. Classes are left as `label`, `category_id` or both."""
     if side.shaped:
-        return _reinterpreted(side, reading, box_format)
+        return _reinterpreted(side, reading, reading.box_format)
     is_truth = reading.table == "annotations"
-    columns = Columns(side.objects if side.objects.width else _no_objects(reading), reading, reading.table)
+    objects = side.objects if side.objects.width else _no_objects(reading)
+    columns = Columns(objects, reading, reading.table, keep_own=side.images is not None)
     if side.objects.height and not side.objects.width:
         raise columns.missing("image_id column", "image_id")
     image_id, file_name = _take_image(columns, side)
     geometry, box_format = (
-        (_take_point(columns), None) if reading.points else _take_box(columns, side, box_format)
+        (_take_point(columns), None) if reading.points else _take_box(columns, side, reading.box_format)
     )
     known = {"image_id": image_id, **_take_class(columns, side), **geometry}
     if is_truth:
@@ -124,7 +125,8 @@ def _take_class(columns: Columns, side: Side) -> dict[str, pl.Series]:
     found = {}
     if (name := columns.find("category_id")) is not None:
         given = columns.left[name]
-        if given.dtype == pl.String and not columns.has("label") and as_whole(given).is_null().all():
+        are_names = given.dtype == pl.String and given.count() and not as_number(given).count()
+        if are_names and not columns.has("label") and not side.fixed:
             return {"label": columns.require("category_id")}
         found["category_id"] = columns.require("category_id", as_whole)
         if side.categories is not None and not columns.chosen("label"):
@@ -177,8 +179,8 @@ def _split_bbox(columns: Columns) -> tuple[str, list[pl.Series]]:
     given = boxes = columns.require("bbox")
     if boxes.dtype == pl.Struct:
         fields = {meaning(field.name) or field.name: field.alias("") for field in boxes.struct.unnest()}
-        for implied, names in (*_SPELLINGS, ("xywh", tuple(fields))):
-            if len(names) == 4 and set(names) <= set(fields) and (implied, names) in _SPELLINGS:
+        for implied, names in _SPELLINGS:
+            if len(names) == 4 and set(names) <= set(fields):
                 return implied, [columns.cells.convert(fields[name], as_number, "bbox") for name in names]
         if len(fields) == 4 and all(name.isdigit() for name in fields):
             return "xywh", [columns.cells.convert(field, as_number, "bbox") for field in fields.values()]

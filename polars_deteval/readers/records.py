@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -55,14 +55,14 @@ def records_frame(records: Any, reading: Reading, what: str) -> pl.DataFrame:
         for values_of_one in attributes.struct.unnest() if attributes.dtype == pl.Struct else ():
             name = attribute_name(values_of_one.name, columns, reading)
             columns[name] = values_of_one
-    return pl.DataFrame([series.alias(name) for name, series in columns.items()], height=len(records))
+    return pl.DataFrame([series.alias(name) for name, series in columns.items()] or None, height=len(records))
 
 
-def attribute_name(name: str, taken: Any, reading: Reading) -> str:
+def attribute_name(name: str, taken: Iterable[str], reading: Reading, table: str | None = None) -> str:
     """The column for an attribute, which must not replace one of the format's own fields."""
     free = free_name(name, taken)
     if free != name:
-        reading.note("renamed_column", f"{name!r} is now {free!r}")
+        reading.note("renamed_column", f"{name!r} is now {free!r}", table)
     return free
 
 
@@ -122,9 +122,8 @@ def _lists(values: Sequence[list[Any] | None], depth: int) -> pl.Series:
     items = to_series(list(chain.from_iterable(filter(None, values))), depth + 1)
     items = items.cast(pl.String) if items.dtype == pl.Null else items
     lengths = pl.Series([None if value is None else len(value) for value in values], dtype=pl.Int64)
-    if len(items) and not lengths.has_nulls() and lengths.n_unique() == 1:
-        if not items.dtype.is_nested():
-            return items.reshape((len(values), lengths[0])).arr.to_list()
+    if len(items) and not items.dtype.is_nested() and lengths.n_unique() == 1:
+        return items.reshape((len(values), lengths[0])).arr.to_list()
     ends = lengths.fill_null(0).cum_sum()
     rows = pl.select(row=pl.int_ranges(ends - lengths, ends)).to_series()
     grouped = pl.DataFrame({"row": rows}).with_row_index().explode("row").drop_nulls()

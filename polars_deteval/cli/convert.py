@@ -1,0 +1,39 @@
+"""`deteval convert`: parse an input once, into Parquet tables."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from polars_deteval.cli.options import json_option
+from polars_deteval.cli.output import plain, print_json
+from polars_deteval.cli.reading import read_options, take_read_options
+from polars_deteval.protocols import PROTOCOL_NAMES
+from polars_deteval.readers.convert import convert
+
+
+@click.command()
+@click.argument("source", metavar="INPUT")
+@click.argument("out_dir", type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--as",
+    "role",
+    type=click.Choice(["truth", "detections"]),
+    help="What INPUT holds.  [default: detections if it has scores]",
+)
+@click.option("--protocol", type=click.Choice(PROTOCOL_NAMES), default="coco", help="luna16 reads points.")
+@read_options
+@json_option
+def command(source: str, out_dir: Path, role: str | None, protocol: str, as_json: bool, **flags: Any) -> None:
+    """Write any readable input as Parquet tables, so that it is parsed once.
+
+    OUT_DIR is then a valid TRUTH or DETECTIONS. Faults are kept as they are, for validation to find.
+    """
+    rows = convert(source, out_dir, role, protocol, take_read_options(flags))
+    if as_json:
+        print_json({"tables": {str(path): count for path, count in rows.items()}})
+        return
+    for path, count in rows.items():
+        click.echo(f"{plain(str(path))}: {count:,} rows")

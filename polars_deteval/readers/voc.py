@@ -1,0 +1,55 @@
+"""PASCAL VOC: an XML file for each image."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from polars_deteval.progress import track
+from polars_deteval.readers.base import SOURCE, Reading, Side
+from polars_deteval.readers.files import common_folder, files_under, read_xml, relative_stem
+from polars_deteval.readers.shapes import CORNERS, Occurrences, Rows
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
+
+
+def read_path(path: Path, reading: Reading) -> Side:
+    files = files_under(path, (".xml",)) if path.is_dir() else [path]
+    if not files:
+        raise reading.error("holds no .xml files; give the Annotations folder")
+    root = common_folder(files)
+    images, objects = Rows(reading, "images", text=True), Rows(reading, reading.table, text=True)
+    met = Occurrences()
+    for file in track(files, f"Reading {reading.name}"):
+        document = read_xml(file, reading)
+        if document.tag != "annotation":
+            raise reading.error(f"starts with <{document.tag}>, not VOC's <annotation>; move it away", file)
+        # The file's own name is the id: <filename> often outlives a renaming.
+        image_id = relative_stem(file, root)
+        size = {side: _text(document, f"size/{side}") for side in ("width", "height")}
+        images.add({"image_id": image_id, "file_name": _text(document, "filename"), **size})
+        for element in document.findall("object"):
+            label, box = _text(element, "name"), element.find("bndbox")
+            if box is None:
+                met.add("unsupported_shape", f"{label} on {image_id} has no <bndbox>", file)
+                continue
+            corners = {corner: _text(box, corner) for corner in CORNERS}
+            objects.add(
+                {"image_id": image_id, "label": label, **corners, SOURCE: str(file)}, _attributes(element)
+            )
+    met.record(reading)
+    return Side(objects.frame(), images.frame(), named=True, box_format="xyxy", fixed=True)
+
+
+def _text(element: Element, path: str) -> str | None:
+    return (element.findtext(path) or "").strip() or None
+
+
+def _attributes(element: Element) -> dict[str, str | None]:
+    """An object's plain fields, its actions, and the attributes that CVAT adds. A <part> is not among them."""
+    plain = [child for child in (*element, *element.findall("actions/*")) if not len(child)]
+    found = {child.tag: child.text for child in plain if child.tag not in ("name", "attributes", "actions")}
+    for attribute in element.findall("attributes/attribute"):
+        found[_text(attribute, "name") or "attribute"] = _text(attribute, "value")
+    return found
