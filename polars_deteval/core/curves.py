@@ -70,13 +70,16 @@ def average_precision(
         scored &= pl.col("score") >= min_score
     objects = outcome.is_in(["tp", "fn"]).sum()
     # Where the k-th true positive stands among the counted detections gives its precision.
-    seen = (outcome == "tp").filter(scored).sort_by(rank.filter(scored)).arg_true() + 1
+    standing = (outcome == "tp").filter(scored).sort_by(rank.filter(scored)).arg_true() + 1
+    seen, total = pl.element().struct.field("seen"), pl.element().struct.field("objects")
     hits = seen.cum_count()
     precision = divide(hits, seen)
     if interpolation != "raw":
         precision = precision.cum_max(reverse=True)
-    samples = samples_upto(hits, objects, interpolation)
-    area = (precision * (samples - samples.shift(1, fill_value=0))).sum()
+    samples = samples_upto(hits, total, interpolation)
+    # An aggregate computes a term again wherever it is used, so the costly ones go into a list first.
+    true_positives = pl.struct(seen=standing, objects=objects).implode()
+    area = true_positives.list.eval(precision * (samples - samples.shift(1, fill_value=0))).list.sum()
     distinct = refuse(rank.drop_nulls().n_unique() < rank.count(), _MIXED)
     return (
         pl.when(distinct & (objects > 0)).then(divide(area, sample_count(objects, interpolation))).alias("AP")

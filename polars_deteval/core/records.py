@@ -135,12 +135,12 @@ def match(
     truth = _conformed(annotations.lazy(), "annotations", ANNOTATIONS, defaults)
     found = _conformed(detections.lazy(), "detections", DETECTIONS, {})
     truth, found = _with_like_keys(truth, found)
-    truth, found = annotations_under(truth, protocol), detections_under(found, protocol)
+    truth, found = annotations_under(truth, protocol).cache(), detections_under(found, protocol).cache()
 
     images, classes = numbering("image_id", "image", truth, found), numbering("label", "class", truth, found)
     objects, scored = numbered_tables(truth, found, images, classes, protocol)
-    in_order = placed(ranked(scored))
-    pairs = candidate_pairs(objects, in_order.filter(under_cap(protocol)), protocol)
+    objects, in_order = objects.cache(), placed(ranked(scored)).cache()
+    pairs = candidate_pairs(objects, in_order.filter(under_cap(protocol)), protocol).cache()
     ranking = in_order.join(found.select("detection_id").with_row_index("row"), on="row").select(
         "detection_id", "rank", counted=under_cap(protocol) & in_size(protocol, "all")
     )
@@ -148,7 +148,7 @@ def match(
         assignments_of(claims(pairs, objects, lanes, protocol), lanes, ranking, truth)
         for lanes in lanes_of(protocol)
     )
-    return expand(truth, found, ranking.cast({"rank": pl.Int64}), assignments, protocol)
+    return expand(truth, found, ranking.cast({"rank": pl.Int64}), assignments.cache(), protocol)
 
 
 def _with_like_keys(truth: pl.LazyFrame, found: pl.LazyFrame) -> tuple[pl.LazyFrame, pl.LazyFrame]:
