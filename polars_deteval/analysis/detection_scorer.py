@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from copy import copy
+
 import polars as pl
 
 from polars_deteval.analysis.scorer import Scorer, Weigher
 from polars_deteval.core.settings import is_counted
 from polars_deteval.engines.base import Matcher
 from polars_deteval.protocols import box_metrics
+from polars_deteval.tables import Tables
 
 
 class DetectionScorer(Scorer):
@@ -51,3 +54,11 @@ class DetectionScorer(Scorer):
         self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
     ) -> Weigher:
         raise NotImplementedError
+
+    def object_tables(self) -> Tables:
+        return self.matcher.tables
+
+    def within(self, objects: pl.Series, detections: pl.Series | None = None) -> DetectionScorer:
+        sliced = copy(self)
+        sliced.matcher, sliced._whole = self.matcher.within(objects, detections), None
+        return sliced

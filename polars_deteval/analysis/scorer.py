@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from polars_deteval.errors import InputError
+from polars_deteval.tables import Tables
+
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
@@ -49,8 +52,41 @@ class Scorer(ABC):
     def support(self) -> pl.DataFrame:
         """A row per `image_id` and `label` that has something true to find, counted in `annotations`."""
 
-    @abstractmethod
     def weigher(
         self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
     ) -> Weigher:
         """`scores` as it would be if each row of `images` were repeated a given number of times."""
+        raise InputError("this run can't be resampled, so it has no intervals; leave out ci")
+
+    def object_tables(self) -> Tables | None:
+        """The tables of a run whose objects can be sliced; None for any other."""
+        return None
+
+    def within(self, objects: pl.Series, detections: pl.Series | None = None) -> Scorer:
+        """The scorer of an object slice, given a Boolean for each row of two of the `object_tables`."""
+        raise InputError("this run has no objects to slice; use a column of images or categories")
+
+    def cut_at(self, min_score: float) -> Scorer:
+        """This scorer with further metrics, of the detections that score at least `min_score`."""
+        raise InputError("this run has no scored detections to cut off; leave out min_score")
+
+    def headline(self) -> Scorer:
+        """A scorer with the same first metric. It may lack the others, where that is quicker."""
+        return self
+
+    def sweep(self) -> Weigher | None:
+        """The first metric alone, in a row per `iou_threshold`; None for a run without thresholds."""
+        return None
+
+    def image_credits(self) -> tuple[str, pl.DataFrame]:
+        """A metric's name, and its parts: rows of `image_id`, `label`, `credit` and `weight`.
+
+        For any images, a class's summed credit over its summed weight estimates how the model does there.
+        """
+        name, numbered = self.metric_names[0], self.images.select("image_id").with_row_index("slice")
+        scores = self.scores(per_class=True, image_slices=numbered).join(numbered, on="slice")
+        return name, scores.select("image_id", "label", credit=name, weight=1.0).drop_nulls("credit")
+
+    def object_recall(self, min_score: float | None = None) -> pl.Series:
+        """For each annotation, the share of thresholds at which it is found; null unless it counts."""
+        raise InputError("this run has no objects to find")

@@ -25,6 +25,13 @@ result_options = together(
         "--out", type=click.Path(path_type=Path), metavar="FILE", help="Save the run as a DuckDB file."
     ),
     click.option("--force", is_flag=True, help="Let --out replace a file that is not a saved run."),
+    click.option("--report", type=click.Path(path_type=Path), metavar="FILE", help="Write an HTML report."),
+    click.option(
+        "--image-dir",
+        type=click.Path(exists=True, file_okay=False),
+        metavar="DIR",
+        help="The pictures, to draw the report's worst errors on.",
+    ),
     json_option,
 )
 
@@ -36,6 +43,8 @@ class Request:
     by: tuple[str, ...]
     out: Path | None
     force: bool
+    report: Path | None
+    image_dir: str | None
     as_json: bool
 
 
@@ -63,6 +72,8 @@ def present(evaluate: Callable[[], Result[Any]], protocol: Any, request: Request
     slices = {by: result.summary(by) for by in request.by}
     if request.out:
         result.save(request.out, force=request.force)
+    if request.report:
+        result.report(request.report, by=request.by, image_dir=request.image_dir)
     if request.as_json:
         print_json(
             {

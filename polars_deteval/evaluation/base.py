@@ -5,16 +5,17 @@ from __future__ import annotations
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import polars as pl
 
+from polars_deteval.analysis.dimensions import By
 from polars_deteval.analysis.scorer import Scorer
+from polars_deteval.analysis.slices import Slices
 from polars_deteval.analysis.summary import COUNTS, summary_table
-from polars_deteval.errors import require_choice
 from polars_deteval.tables import Input
 
 if TYPE_CHECKING:
@@ -83,13 +84,37 @@ class Result(ABC, Generic[P]):
         """The metrics of the whole run, by name. An undefined one is None."""
         return self.summary().drop(COUNTS).row(0, named=True)
 
-    def summary(self, by: str | None = None) -> pl.DataFrame:
-        """The metrics of the whole run, or with `by="label"` of each class."""
-        rows, whole = self._table("summary").collect(), pl.col("label").is_null()
-        if by is None:
-            return rows.filter(whole).drop("label")
-        require_choice("column", by, ["label"])
-        return rows.remove(whole)
+    def summary(self, by: By | None = None, **options: Any) -> pl.DataFrame:
+        """The metrics of the whole run, or of each slice."""
+        if by is None or (isinstance(by, str) and by == "label"):
+            rows, whole = self._table("summary").collect(), pl.col("label").is_null()
+            return rows.filter(whole).drop("label") if by is None else rows.remove(whole)
+        slices = Slices(self._scorer, by)
+        table = slices.scores()
+        return pl.DataFrame([*slices.keys(table.columns), *table])
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        by: By | Sequence[By] = (),
+        ci: float | None = 0.95,
+        cluster: str | None = None,
+        image_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Write one HTML file that works offline, with a table for each item of `by`; none lets it choose.
+
+        `ci` and `cluster` are those of `summary`. With `image_dir`, the worst errors are drawn on the pictures.
+        """
+        from polars_deteval.report import write_report
+
+        tables = [by] if isinstance(by, str | pl.Expr) else list(by)
+        write_report(self, path, by=tables, ci=ci, cluster=cluster, image_dir=image_dir)
+
+    def _repr_html_(self) -> str:
+        from polars_deteval.report import notebook_html
+
+        return notebook_html(self)
 
     def _run(self) -> store.Run:
         from polars_deteval import store
