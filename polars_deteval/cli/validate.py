@@ -18,6 +18,7 @@ from polars_deteval.readers import read
 from polars_deteval.store.atomic import atomic_write
 from polars_deteval.tables import Tables
 from polars_deteval.validation.admission import TABLES, check
+from polars_deteval.validation.compiled import unnamed
 from polars_deteval.validation.runner import as_text
 from polars_deteval.validation.suites import SEVERITIES
 
@@ -26,7 +27,7 @@ def _write_csv(failures: pl.DataFrame, file: Any) -> None:
     """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe."""
 
     def inert(text: pl.Series) -> pl.Series:
-        return text.str.replace(r"^[=+\-@\t\r]", "'$0")
+        return unnamed(text).str.replace(r"^[=+\-@\t\r]", "'$0")
 
     names = inert(pl.Series(failures.columns))
     columns = (as_text(column) if column.dtype.is_nested() else column for column in failures)

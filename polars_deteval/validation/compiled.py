@@ -35,6 +35,11 @@ class NotCompiled(Exception):
     """The expectation has to go to Great Expectations."""
 
 
+def unnamed(column: pl.Series) -> pl.Series:
+    """A Series named `^a.*$` takes its own name for a pattern in most operations."""
+    return column.alias("")
+
+
 def _require(condition: object) -> None:
     if not condition:
         raise NotCompiled
@@ -149,7 +154,7 @@ def _number_type(column: pl.Series, allowed: Any) -> Verdict:
 def judge(frame: pl.DataFrame, expectation: Expectation) -> Verdict:
     """The verdict of an expectation whose columns exist, unless that raises `NotCompiled`."""
     kind, kwargs = expectation.type, expectation.kwargs
-    columns = [frame.get_column(name) for name in expectation.columns]
+    columns = [unnamed(frame.get_column(name)) for name in expectation.columns]
     if kind == "expect_column_to_exist" and set(kwargs) == {"column"}:
         return None
     if kind == "expect_table_row_count_to_be_between" and set(kwargs) <= _BOUNDS:

@@ -15,6 +15,7 @@ _SAMPLE = 1_000
 _PAIRS = 30_000
 _SMALLEST_SAMPLE = 48
 """Taken however many pairs they make, so the pairs are at most this many times the objects."""
+_FEWEST_TO_TELL = 20
 
 _FINITE = pl.all_horizontal(pl.col(side).is_finite() for side in BOX)
 
@@ -38,9 +39,18 @@ def evidence(tables: Tables, protocol: Protocol, sizes: pl.DataFrame) -> tuple[_
             on_truth["_fractions"] = pl.lit(True)
         elif not misread and not tables.annotations.is_empty() and formats.are_fractions(tables.detections):
             on_detections["_fractions"] = pl.lit(True)
+    if not misread and not on_detections:
+        on_detections |= _hit_share(pairs)
     if not protocol.class_agnostic:
         on_detections |= numbering.better_labels(pairs, tables)
     return on_truth, on_detections
+
+
+def _hit_share(pairs: pl.DataFrame) -> _Columns:
+    """How many objects the sample hits, over how many it could; nothing where those are too few to tell."""
+    possible = min(pairs["object"].n_unique(), pairs["detection"].n_unique())
+    hit = pairs["object"].filter(pairs["iou"] >= formats.HIT).n_unique()
+    return {"_hit_share": pl.lit(hit / possible)} if possible >= _FEWEST_TO_TELL else {}
 
 
 def _best_scored(detections: pl.DataFrame) -> pl.DataFrame:

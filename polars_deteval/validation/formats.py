@@ -8,13 +8,12 @@ from typing import NamedTuple
 import polars as pl
 
 from polars_deteval.core.boxes import overlap
+from polars_deteval.readers.base import BOX_FORMATS
 from polars_deteval.tables import BOX
 
-_LAYOUTS = ("xywh", "xyxy", "cxcywh")
-_FORMATS = (*_LAYOUTS, *(f"rel-{layout}" for layout in _LAYOUTS))
 _TRUTH_BOX = tuple(f"{side}_truth" for side in BOX)
 
-_HIT = 0.5
+HIT = 0.5
 _MARGIN = 0.15
 """A reading wins a detection when it makes it a hit, with an IoU this much above the other reading's."""
 _WINS_PER_LOSS = 5
@@ -52,7 +51,7 @@ def _reread(names: Sequence[str], given: str, other: str) -> list[pl.Expr]:
 
 
 def _other_formats(given: str | None) -> list[str]:
-    return [other for other in _FORMATS if other != given] if given in _FORMATS else []
+    return [other for other in BOX_FORMATS if other != given] if given in BOX_FORMATS else []
 
 
 def with_iou(pairs: pl.DataFrame) -> pl.DataFrame:
@@ -80,21 +79,37 @@ def better_reading(
     # Where a third agree closely, no other reading can win five for each that it loses.
     if given.is_empty() or (given >= 0.8).sum() * 3 >= len(given):
         return None
-    best, most = None, 0.0
+    candidates = []
     for truth, names, read_as in ((False, BOX, box_format), (True, _TRUTH_BOX, truth_box_format)):
         for other in _other_formats(read_as):
             box = _reread(names, str(read_as), other)
-            found = _best(with_iou(tried.with_columns(box)))
-            iou = found["iou"]
-            wins = (iou >= _HIT) & (iou > given + _MARGIN)
-            losses = (given >= _HIT) & (given > iou + _MARGIN)
+            reread = with_iou(tried.with_columns(box))
+            found = _best(reread)
             # Fractions never pass for pixels by chance, so one object is proof.
             rescaled = other.startswith("rel-") != str(read_as).startswith("rel-")
-            convincing = found["object"].filter(wins).n_unique() >= (1 if rescaled else _FEWEST_WINS)
-            needed = max(_WINS_PER_LOSS * losses.sum(), _SMALLEST_SHARE * len(given))
-            if convincing and wins.sum() >= needed and (agreement := float(iou.sum())) > most:
-                best, most = (truth, other, box), agreement
-    return Reading(best[0], best[1], with_iou(pairs.with_columns(best[2]))) if best else None
+            if _is_far_better(found, given, 1 if rescaled else _FEWEST_WINS):
+                # Misreading one side as the other was misread makes them agree too, but outside the image.
+                merit = (-_misfits(reread, _TRUTH_BOX), float(found["iou"].sum()) * (0.8 if truth else 1.0))
+                candidates.append((merit, truth, other, box))
+    if not candidates:
+        return None
+    _, truth, other, box = max(candidates, key=lambda candidate: candidate[0])
+    return Reading(truth, other, with_iou(pairs.with_columns(box)))
+
+
+def _is_far_better(found: pl.DataFrame, given: pl.Series, fewest_objects: int) -> bool:
+    iou = found["iou"]
+    wins = (iou >= HIT) & (iou > given + _MARGIN)
+    losses = (given >= HIT) & (given > iou + _MARGIN)
+    needed = max(_WINS_PER_LOSS * losses.sum(), _SMALLEST_SHARE * len(given))
+    return wins.sum() >= needed and found["object"].filter(wins).n_unique() >= fewest_objects
+
+
+def _misfits(boxes: pl.DataFrame, names: Sequence[str] = BOX) -> int:
+    """How many boxes are inside out, or over a pixel outside their image."""
+    x, y, w, h = map(pl.col, names)
+    beyond = (x + w > pl.col("width") + 1) | (y + h > pl.col("height") + 1)
+    return int(boxes.select((beyond | (x < -1) | (y < -1) | (w < 0) | (h < 0)).sum()).item())
 
 
 def fitting_format(annotations: pl.DataFrame, sizes: pl.DataFrame, given: str | None) -> str | None:
@@ -103,21 +118,15 @@ def fitting_format(annotations: pl.DataFrame, sizes: pl.DataFrame, given: str | 
     It needs no detections, and so catches both sides misread alike, which agree with each other.
     """
     step = max(1, annotations.height // 2_000)
-    boxes = annotations.select("image_id", *BOX).gather_every(step).join(sizes, on="image_id").drop_nulls()
-    x, y, w, h = map(pl.col, BOX)
-    inside = (x >= -1) & (y >= -1) & (x + w <= pl.col("width") + 1) & (y + h <= pl.col("height") + 1)
-    misfits = (~(inside & (w >= 0) & (h >= 0))).sum()
-    count = boxes.select(misfits).item()
+    boxes = annotations.select("image_id", *BOX).gather_every(step).join(sizes, on="image_id")
+    count = _misfits(boxes)
     if count < max(8, 0.05 * boxes.height):
         return None
-    fitting = [
-        other
-        for other in _other_formats(given)
-        if not other.startswith("rel-")
-        and boxes.with_columns(_reread(BOX, str(given), other)).select(misfits).item() * 20 <= count
-    ]
-    # Corners also fit when read as a centre and a size, given room; the reverse is far rarer.
-    return fitting[0] if fitting else None
+    # Corners may also fit when read as a centre and a size; the reverse is far rarer, so they come first.
+    for other in _other_formats(given):
+        if _misfits(boxes.with_columns(_reread(BOX, str(given), other))) * 20 <= count:
+            return other
+    return None
 
 
 def are_fractions(boxes: pl.DataFrame) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,8 +34,17 @@ def judge(
             name = f"{number}-{suite.table}"
             verdicts.append(_run(context, source, name, suite, frame) if suite.expectations else [])
         if data_docs is not None:
+            _disarm_markup(context)
             context.build_data_docs(site_names=[_SITE])
     return verdicts
+
+
+def _disarm_markup(context: Any) -> None:
+    """Data Docs writes values into its pages unescaped. After a zero-width space, `<` opens no tag."""
+    for store in (context.expectations_store, context.validation_results_store):
+        backend = store.store_backend
+        for key in map(store.key_to_tuple, store.list_keys()):
+            backend.set(key, re.sub("<(?=[A-Za-z/!?])", "<\u200b", backend.get(key)))
 
 
 @contextmanager
@@ -80,9 +90,14 @@ def _context(data_docs: Path | None) -> Any:
 
 def _run(context: Any, source: Any, name: str, suite: Suite, frame: pl.DataFrame) -> list[Verdict]:
     import great_expectations as gx
+    from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
     try:
-        entries = [_entry(place, expectation) for place, expectation in enumerate(suite.expectations)]
+        # Given plain dictionaries, a suite would skip a faulty one without a word.
+        entries = [
+            ExpectationConfiguration(**_entry(place, expectation)).to_domain_obj()
+            for place, expectation in enumerate(suite.expectations)
+        ]
         saved = context.suites.add(gx.ExpectationSuite(name=name, expectations=entries))
     except Exception as error:  # it raises many kinds for an unknown type or a wrong keyword
         raise InputError(f"suite {suite.name!r}: Great Expectations refuses it: {_line(error)}") from error

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import polars as pl
 
 from polars_deteval.tables import Tables
+from polars_deteval.validation.formats import HIT
 
-_WELL_OVERLAPPING = 0.5
+_AS_GOOD = 0.05
 
 
 class _Vote(NamedTuple):
@@ -41,10 +42,12 @@ class _Standing(NamedTuple):
 def _votes(pairs: pl.DataFrame) -> Counter[_Vote]:
     """One vote from each object, by its best-scored detection.
 
-    A detection on several objects, such as a rider and a person, sides with one of its own class.
+    A detection that fits several objects as well, such as a rider and a person,
+    sides with one of its own class.
     """
     counts = (
-        pairs.filter(pl.col("iou") >= _WELL_OVERLAPPING, pl.col("label").is_not_null())
+        pairs.filter(pl.col("iou") >= HIT, pl.col("label").is_not_null())
+        .filter(pl.col("iou") >= pl.col("iou").max().over("detection") - _AS_GOOD)
         .sort("detection", pl.col("label") != pl.col("label_truth"), -pl.col("iou"), "object")
         .filter(pl.col("detection").is_first_distinct())
         .filter(pl.col("object").is_first_distinct())
@@ -69,7 +72,10 @@ def better_labels(pairs: pl.DataFrame, tables: Tables) -> dict[str, pl.Expr]:
     if scored:
         gain, column, value, mapping = max(scored, key=lambda candidate: candidate[0])
         # A permutation can look like a shift in part; it must not get a remedy that mends only that part.
-        if gain >= 0.8 * sum(n for vote, n in votes.items() if renamed.get(vote.label) == vote.truth):
+        reached = set(mapping.values())
+        if gain >= 0.8 * sum(
+            n for v, n in votes.items() if v.truth in reached and renamed.get(v.label) == v.truth
+        ):
             better = pl.col("category_id").replace_strict(mapping, default=None, return_dtype=pl.String)
             return {column: pl.when(better.ne_missing(pl.col("label"))).then(pl.lit(value))}
     if renamed:
@@ -116,14 +122,17 @@ def _gain(votes: Counter[_Vote], mapping: Mapping[int, str], standing: _Standing
             lost += count * (vote.label == vote.truth)
             if label == vote.truth:
                 gained[vote.label] += count
+    # A few pairs must be all but unanimous; of many, a clear majority will do.
+    clear = min(5 * lost, 2 * lost + 30)
     if not gained.keys() <= standing.declared:
-        fewest, per_loss = 3, 5  # it gives a class to ids that had none
-    elif len(gained) > 1 or not gained.keys() <= standing.with_objects:
-        fewest, per_loss = 8, 5
+        needed = max(3, clear)  # it gives a class to ids that had none
+    elif len(gained) > 2:
+        needed = max(6, clear)
+    elif len(gained) == 2 or not gained.keys() <= standing.with_objects:
+        needed = max(8, clear)
     else:
-        fewest, per_loss = 20, 20  # one class taken for its neighbour is an ordinary confusion
-    convincing = gained.total() >= max(fewest, per_loss * lost, 0.25 * changed)
-    return gained.total() - lost if convincing else 0
+        needed = max(20, 20 * lost)  # one class taken for its neighbour is an ordinary confusion
+    return gained.total() - lost if gained.total() >= max(needed, 0.25 * changed) else 0
 
 
 def _renaming(votes: Counter[_Vote], standing: _Standing) -> dict[str, str]:

@@ -16,7 +16,7 @@ import polars as pl
 from polars_deteval.errors import InputError, ValidationError, require_choice
 from polars_deteval.tables import FINDINGS
 from polars_deteval.validation import compiled
-from polars_deteval.validation.compiled import Verdict
+from polars_deteval.validation.compiled import Verdict, unnamed
 from polars_deteval.validation.suites import (
     SEVERITIES,
     Expectation,
@@ -130,8 +130,10 @@ def _shown(rows: pl.DataFrame, suite: Suite) -> Iterator[pl.Series]:
 def as_text(column: pl.Series) -> pl.Series:
     """The column as strings; a list or a struct as its JSON."""
     if column.dtype.is_nested():
-        wrapped = column.to_frame("v").to_struct(column.name).struct.json_encode()
-        return wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None)
+        wrapped = column.to_frame("v").to_struct().struct.json_encode()
+        return (
+            wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None).alias(column.name)
+        )
     return column.cast(pl.String)
 
 
@@ -142,7 +144,7 @@ def _short(value: object) -> str:
 
 def _listed(column: pl.Series) -> str:
     """The first few distinct values."""
-    values = column.drop_nulls().unique(maintain_order=True)
+    values = unnamed(column).drop_nulls().unique(maintain_order=True)
     more = f"; and {len(values) - _EXAMPLES:,} more" if len(values) > _EXAMPLES else ""
     return "; ".join(map(_short, values.head(_EXAMPLES))) + more
 
@@ -292,6 +294,8 @@ def _union(rows: list[pl.Series]) -> pl.Series:
 
 def _unscorable(frame: pl.DataFrame, expectation: Expectation, rows: pl.Series) -> pl.Series:
     if expectation.leave_out == "repeats":
-        keys = pl.DataFrame([frame.get_column(name)[rows] for name in expectation.columns])
+        keys = pl.DataFrame({str(i): frame.get_column(name) for i, name in enumerate(expectation.columns)})[
+            rows
+        ]
         return rows.filter(~keys.to_struct().is_first_distinct())
     return rows if expectation.leave_out == "rows" else _NO_ROWS
