@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import Any
 
 import click
@@ -25,6 +26,8 @@ def _remap(context: click.Context, option: click.Parameter, given: tuple[str, ..
     remap: dict[int, int] = {}
     for text in given:
         found = re.fullmatch(r"\s*(-?[0-9]+)\s*=\s*(-?[0-9]+)\s*", text)
+        if not (found or Path(text).exists()):
+            raise click.BadParameter(f"{text!r} is neither FROM=TO nor a file.")
         source = {int(found[1]): int(found[2])} if found else text
         for old, new in read_remap(source, Reading.of("--remap", source)).items():
             if remap.setdefault(old, new) != new:

@@ -28,13 +28,13 @@ def runs(*values: NDArray[Any]) -> tuple[list[NDArray[Any]], NDArray[np.intp] | 
     return [array[first] for array in values], np.diff(first, append=size)
 
 
-def _numbered(labels: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _numbered(labels: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[Any]]:
     """A short table of values, and each label's place in it."""
+    if labels.dtype == np.uint8:
+        return np.arange(int(labels.max()) + 1), labels
     low, high = int(labels.min()), int(labels.max())
     if (high - low + 1) ** 2 <= _DENSE_CELLS:
-        places = labels.astype(np.int64)
-        places -= low
-        return np.arange(high - low + 1) + low, places
+        return np.arange(high - low + 1) + low, np.subtract(labels, low, dtype=np.int64, casting="unsafe")
     values = np.unique(labels)
     return values.astype(np.int64), np.searchsorted(values, labels)
 
@@ -44,8 +44,8 @@ def count_cells(truth: NDArray[Any], predicted: NDArray[Any]) -> NDArray[np.int6
     if not truth.size:
         return np.empty((0, 3), dtype=np.int64)
     (truth, predicted), lengths = runs(truth.ravel(), predicted.ravel())
-    (rows, cell), (columns, column) = _numbered(truth), _numbered(predicted)
-    cell *= len(columns)
+    (rows, row), (columns, column) = _numbered(truth), _numbered(predicted)
+    cell = np.multiply(row, len(columns), dtype=np.int64)
     cell += column
     if len(rows) * len(columns) <= _DENSE_CELLS:
         counts = np.bincount(cell, lengths)

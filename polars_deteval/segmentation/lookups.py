@@ -50,11 +50,12 @@ def _columns(source: object, reading: Reading, *required: str) -> dict[str, pl.S
     return dict(zip(names, table, strict=True))
 
 
-def _whole(values: Iterable[Any], reading: Reading) -> list[int]:
-    text = pl.Series(["" if value is None else str(value) for value in values], dtype=pl.String)
+def _whole(values: Iterable[Any], what: str, reading: Reading) -> list[int]:
+    text = pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
     numbers = as_whole(text)
     if numbers.has_nulls():
-        raise reading.error(f"{text.filter(numbers.is_null())[0]!r} is not a whole number; give integers")
+        wrong = text.filter(numbers.is_null())[0]
+        raise reading.error(f"{what} has {repr(wrong) if wrong else 'a gap'}; give a whole number there")
     return numbers.to_list()
 
 
@@ -74,6 +75,8 @@ def read_palette(source: PaletteSource, reading: Reading) -> Palette:
     """
     if isinstance(source, str) and source.lower() == "voc":
         return voc_palette()
+    if (path := as_path(source)) and not path.exists():
+        raise reading.error("is neither voc nor a file; give the colours as JSON or CSV")
     values: Iterable[Any] | None = None
     if _is_table(source):
         columns = _columns(source, reading, *"rgb")
@@ -87,21 +90,29 @@ def read_palette(source: PaletteSource, reading: Reading) -> Palette:
     elif isinstance(content := read_document(source, reading), Mapping):
         values, content = content.keys(), content.values()
     try:
-        colours = [() if isinstance(colour, str) else tuple(_whole(colour, reading)) for colour in content]
+        colours = [
+            () if isinstance(colour, str) else tuple(_whole(colour, f"colour {number}", reading))
+            for number, colour in enumerate(content, 1)
+        ]
     except TypeError:
         colours = []
     if not colours or not all(
         len(colour) == 3 and 0 <= min(colour) <= max(colour) <= 255 for colour in colours
     ):
         raise reading.error("is not a palette; give each colour as red, green and blue from 0 to 255")
-    return _lookup(colours, range(len(colours)) if values is None else _whole(values, reading), reading)
+    labels = range(len(colours)) if values is None else _whole(values, "the list of values", reading)
+    return _lookup(colours, labels, reading)
 
 
 def read_remap(source: RemapSource, reading: Reading) -> dict[int, int]:
     """The value to read for each stored one: from a mapping, a JSON object, or a table of `from` and `to`."""
     if _is_table(source):
         columns = _columns(source, reading, "from", "to")
-        return _lookup(_whole(columns["from"], reading), _whole(columns["to"], reading), reading)
-    if not isinstance(content := read_document(source, reading), Mapping):
+        old, new = columns["from"].to_list(), columns["to"].to_list()
+        if not old:
+            raise reading.error("has no rows; add one for each value that changes")
+    elif isinstance(content := read_document(source, reading), Mapping):
+        old, new = list(content), list(content.values())
+    else:
         raise reading.error('is not a remapping; give each stored value its new one, as in {"255": 1}')
-    return _lookup(_whole(content.keys(), reading), _whole(content.values(), reading), reading)
+    return _lookup(_whole(old, "'from'", reading), _whole(new, "'to'", reading), reading)

@@ -20,6 +20,15 @@ def _ratio(numerator: pl.Expr, denominator: pl.Expr) -> pl.Expr:
     return pl.when(denominator > 0).then(divide(numerator.cast(pl.Float64), denominator))
 
 
+def _exact_sum(values: pl.Expr) -> pl.Expr:
+    """A sum in fixed point. Integers add alike in any order, so the last digit is the same on every run."""
+    return (values * 2.0**64).cast(pl.Int128).sum().cast(pl.Float64) * 2.0**-64
+
+
+def _mean(values: pl.Expr) -> pl.Expr:
+    return _ratio(_exact_sum(values), values.count())
+
+
 def confusion(pixels: pl.LazyFrame, by: Sequence[str] = ()) -> pl.LazyFrame:
     """A row per non-empty cell of each group's confusion matrix."""
     return pixels.group_by(*by, "truth", "predicted").agg(pl.col("pixels").sum())
@@ -51,16 +60,17 @@ def class_metrics(counts: pl.LazyFrame, categories: pl.LazyFrame) -> pl.LazyFram
 
 def overall_metrics(classes: pl.LazyFrame, by: Sequence[str] = ()) -> pl.LazyFrame:
     """From `class_metrics`, a row per group: `pixels`, `classes` (those in mIoU) and `METRICS`."""
-    included, truth = ~pl.col("excluded"), pl.col("truth_pixels")
+    counted = pl.col("truth_pixels").sum()
+    truth, iou, accuracy, dice = (
+        pl.when(~pl.col("excluded")).then(name) for name in ("truth_pixels", "IoU", "accuracy", "Dice")
+    )
     aggregates = {
-        "pixels": truth.sum(),
-        "classes": included.sum().cast(pl.Int64),
-        "mIoU": pl.col("IoU").filter(included).mean(),
-        "PA": _ratio(pl.col("correct_pixels").sum(), truth.sum()),
-        "MPA": pl.col("accuracy").filter(included).mean(),
-        "FWIoU": _ratio((truth * pl.col("IoU")).filter(included).sum(), truth.filter(included).sum()),
-        "Dice": pl.col("Dice").filter(included).mean(),
+        "pixels": counted,
+        "classes": iou.count().cast(pl.Int64),
+        "mIoU": _mean(iou),
+        "PA": _ratio(pl.col("correct_pixels").sum(), counted),
+        "MPA": _mean(accuracy),
+        "FWIoU": _ratio(_exact_sum(truth * iou), truth.sum()),
+        "Dice": _mean(dice),
     }
-    # A fixed order of addition gives the same last digit on every run.
-    ordered = classes.sort("category_id")
-    return ordered.group_by(*by).agg(**aggregates) if by else ordered.select(**aggregates)
+    return classes.group_by(*by).agg(**aggregates) if by else classes.select(**aggregates)

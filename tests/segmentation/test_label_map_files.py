@@ -152,10 +152,11 @@ def test_remap_files_change_each_truth_value_once(tmp_path, name, text):
         ("palette", "p.json", "[[0, 0, 256]]", "0 to 255"),
         ("palette", "p.json", '["123"]', "not a palette"),
         ("palette", "p.json", "[0, 0, 0]", "not a palette"),
-        ("palette", "p.json", "[[0, 0, 0.5]]", "'0.5' is not a whole number"),
+        ("palette", "p.json", "[[0, 0, 0.5]]", "colour 1 has '0.5'"),
         ("palette", "p.json", "[[1, 2, 3], [1, 2, 3]]", "both 0 and 1"),
         ("remap", "r.csv", "from,to\n1,2\n1,3\n", "both 2 and 3"),
-        ("remap", "r.csv", "from,to\n1,\n", "not a whole number"),
+        ("remap", "r.csv", "from,to\n1,\n", "'to' has a gap"),
+        ("remap", "r.csv", "from,to\n", "no rows"),
         ("remap", "r.json", "[1, 2]", "not a remapping"),
     ],
 )
