@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from PIL import Image, UnidentifiedImageError
 
 from polars_deteval.errors import InputError
 
-# Pillow stretches 2- and 4-bit grey to 0..255, and inverts a TIFF whose zero means white.
+# Pillow stretches 2- and 4-bit grey to 0..255, inverts a TIFF whose zero is white, and drops a byte's sign.
 _STRETCH = {"L;2": 85, "L;4": 17}
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
+_SAMPLE_FORMAT, _SIGNED = 339, (2,)
+_SUBFILE_TYPE, _OVERVIEW = 254, 1
 
 
 def read_map(path: Path) -> NDArray[Any]:
@@ -26,7 +29,7 @@ def read_map(path: Path) -> NDArray[Any]:
         cause = f"it has over {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels; cut it into tiles"
     except InputError as error:
         cause = str(error)
-    except (OSError, ValueError, SyntaxError, EOFError, OverflowError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, OverflowError, TypeError, TokenError) as error:
         cause = f"{error}; save it again"
     raise InputError(f"{path} can't be read as a label map: {cause}")
 
@@ -39,9 +42,21 @@ def _read_array(path: Path) -> NDArray[Any]:
         raise InputError(f"it is cut short, pickled or not .npy ({error}); save a plain array") from None
 
 
+def _pages(image: Image.Image) -> int:
+    """The number of pictures in a file. A GeoTIFF's smaller copies of the first don't count."""
+    pages = 1
+    for page in range(1, getattr(image, "n_frames", 1)):
+        image.seek(page)
+        pages += not getattr(image, "tag_v2", {}).get(_SUBFILE_TYPE, 0) & _OVERVIEW
+    image.seek(0)
+    return pages
+
+
 def _read_image(path: Path) -> NDArray[Any]:
     with Image.open(path, formats=["PNG", "TIFF"]) as image:
-        if (pages := getattr(image, "n_frames", 1)) > 1:
+        image.verify()  # decoding alone skips a PNG's checksums
+    with Image.open(path, formats=["PNG", "TIFF"]) as image:
+        if (pages := _pages(image)) > 1:
             raise InputError(f"it has {pages} pages; save each as a file of its own")
         arguments = image.tile[0].args if image.tile else ""
         layout = str(arguments[0] if isinstance(arguments, tuple) else arguments)
@@ -53,6 +68,8 @@ def _read_image(path: Path) -> NDArray[Any]:
         values = np.asarray(image)
         if image.mode in ("1", "L") and tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
             values = ~values
+        if image.mode == "L" and tags.get(_SAMPLE_FORMAT) == _SIGNED:
+            values = values.view(np.int8)
         if layout[:3] in _STRETCH:
             values = values // _STRETCH[layout[:3]]
         return _without_alpha(values) if image.mode.endswith("A") else values

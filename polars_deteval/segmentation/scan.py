@@ -35,6 +35,8 @@ class Scan(NamedTuple):
 
 
 def _array(source: Any, name: str, palette: Palette | None, faults: dict[str, Any]) -> NDArray[Any]:
+    if isinstance(source, np.ma.MaskedArray):
+        return np.where(source.mask, np.int8(-1), source.data)
     if not isinstance(source, str | os.PathLike):
         try:
             return np.asarray(source)

@@ -75,6 +75,17 @@ def test_a_palette_file_gives_indices_never_colours(tmp_path, name):
     assert_reads(tmp_path / name, LABELS, palette="voc")
 
 
+def test_a_signed_byte_keeps_its_sign(tmp_path):
+    path = write(tmp_path / "a.tif", np.array([[1, 254]], np.uint8), tiffinfo={339: 2})
+    assert evaluate_segmentation(path, path).confusion().rows() == [("1", "1", 1)]
+
+
+def test_overviews_are_not_pages(tmp_path):
+    overview = Image.fromarray(LABELS[::2, ::2])
+    overview.encoderinfo = {"tiffinfo": {254: 1}}
+    assert_reads(write(tmp_path / "a.tif", LABELS, save_all=True, append_images=[overview]), LABELS)
+
+
 @pytest.mark.parametrize(("depth", "row"), [(2, b"\x1b"), (4, b"\x01\x23")])
 def test_shallow_grey_is_not_stretched(tmp_path, depth, row):
     assert_reads(raw_png(tmp_path / "a.png", 4, 1, depth, 0, [row]), [[0, 1, 2, 3]])
@@ -93,6 +104,13 @@ def cut_short(path):
     return path
 
 
+def damaged(path):
+    data = bytearray(path.read_bytes())
+    data[500] ^= 1
+    path.write_bytes(data)
+    return path
+
+
 NOISE = np.random.default_rng(0).integers(0, 255, (50, 50), dtype=np.uint8)
 PAGES = {"save_all": True, "append_images": [Image.fromarray(LABELS)]}
 
@@ -106,7 +124,8 @@ PAGES = {"save_all": True, "append_images": [Image.fromarray(LABELS)]}
         (lambda d: write(d / "a.png", np.dstack([LABELS * 0] * 3 + [LABELS])), "transparency"),
         (lambda d: raw_png(d / "a.png", 1, 1, 16, 2, [b"\0\1" * 3]), "RGB;16"),
         (lambda d: raw_png(d / "a.png", 10**6, 10**6, 8, 0, []), "over 178,956,970 pixels"),
-        (lambda d: cut_short(write(d / "a.png", NOISE)), "truncated"),
+        (lambda d: cut_short(write(d / "a.png", NOISE)), "[Tt]runcated"),
+        (lambda d: damaged(write(d / "a.png", NOISE)), "checksum"),
         (lambda d: cut_short(write(d / "a.tif", NOISE)), "save it again"),
         (lambda d: cut_short(write(d / "a.npy", NOISE)), "cut short"),
         (lambda d: cut_short(write(d / "a.npy", LABELS)), "cut short"),
@@ -230,6 +249,11 @@ def test_tensors_pictures_and_a_lone_array_are_maps():
     assert evaluate_segmentation(LABELS, LABELS).images.collect().height == 1
     with pytest.raises(InputError, match=r"truth 0 is not an array.*cpu"):
         evaluate_segmentation([Tensor("cuda")], [LABELS])
+
+
+def test_a_masked_pixel_has_no_class():
+    ev = evaluate_segmentation([np.ma.masked_equal(LABELS, 3)], [np.ma.masked_equal(LABELS, 2)])
+    assert ev.confusion().rows() == [("0", "0", 2), ("1", "1", 2), ("2", None, 1)]
 
 
 def test_mappings_pair_by_key():
