@@ -7,7 +7,9 @@ greatest(least(a_start + a_size, b_start + b_size) - greatest(a_start, b_start) 
 
 -- The overlap, given the three areas. With a crowd as b, only a's own area counts.
 create or replace macro _deteval_ratio(shared_area, a_area, b_area, crowd) as
-coalesce(nullif(shared_area / nullif(case when crowd then a_area else a_area + b_area - shared_area end, 0), 'nan'::double), 0);
+coalesce(nullif(
+    shared_area / nullif(case when crowd then a_area else a_area + b_area - shared_area end, 0), 'nan'::double
+), 0);
 
 -- The overlap of two boxes whose sides are finite doubles.
 create or replace macro _deteval_overlap(a_x, a_y, a_w, a_h, b_x, b_y, b_w, b_h, crowd, pad) as
@@ -29,5 +31,5 @@ case
         )
 end;
 
-comment on macro box_iou is
+comment on macro box_iou is  -- noqa: PRS
 'Intersection over union of two boxes, each [left, top, width, height]; null unless all are finite.';

@@ -1,48 +1,16 @@
 -- Precision-recall curves and their area, over the rows of `matches`. core/curves.py does the same in Polars.
---
--- Every interpolation is a mean of samples of the curve. The grids sample it at fixed recalls, the others at
--- each counted object. A sample beyond the last true positive is 0.
-
--- How many points of the grid 0, step, ..., 1 lie at or below a recall. The references compute a point as
--- i * 0.01, which is not always i / 100, so the nearest one is computed likewise and compared.
-create or replace macro _deteval_grid_points(reached, step) as
-round(reached / step) + (round(reached / step) * step <= reached)::integer;
-
--- How many samples are taken at the first `found` true positives of a curve with `wanted` counted objects.
-create or replace macro _deteval_samples(found, wanted, method) as
-case
-    when found = 0 then 0
-    when method = '101-point' then _deteval_grid_points(found / wanted, 1e-2)
-    when method = '11-point' then _deteval_grid_points(found / wanted, 1e-1)
-    else found
-end;
-
--- The AP of one curve, given the place of each true positive among its counted detections.
--- The fold runs from the last true positive back to the first, so the best precision so far is the envelope.
-create or replace macro _deteval_area(places, objects, interpolation) as
-list_reduce(
-    list_reverse(list_transform(places, lambda _place, _hits: {  -- noqa: PRS
-        'precision': _hits / _place,
-        'area': _deteval_samples(_hits, objects, interpolation) - _deteval_samples(_hits - 1, objects, interpolation)
-    })),
-    lambda _later, _hit: {
-        'precision': case when interpolation = 'raw' then 0 else greatest(_later.precision, _hit.precision) end,
-        'area': _later.area + greatest(_later.precision, _hit.precision) * _hit.area
-    },
-    { 'precision': 0e0, 'area': 0e0 }
-).area / _deteval_samples(objects, objects, interpolation);
 
 create or replace macro average_precision(outcome, rank, interpolation := '101-point') as
 case
     when coalesce(interpolation, '') not in ('101-point', '11-point', 'all-points', 'raw')
         then error('unknown interpolation; use one of: 101-point, 11-point, all-points, raw')
-    when count(*) filter (outcome = 'fn' or outcome = 'ignored' or (outcome in ('tp', 'fp') and rank is not null))
+    when count(*) filter (outcome in ('fn', 'ignored')) + count(rank) filter (outcome in ('tp', 'fp'))
         < count(*)
-        then error('average_precision: an outcome must be tp, fp, fn or ignored, and each tp and fp needs a rank')
+        then error('average_precision: each outcome must be fn, ignored, or a tp or fp that has a rank')
     when list_unique(list(rank) filter (outcome in ('tp', 'fp'))) < count(*) filter (outcome in ('tp', 'fp'))
         then error(
-            'average_precision: a group holds the same rank twice, so it mixes IoU thresholds or repeats rows; '
-            || 'group by iou_threshold as well, or filter on one'
+            'average_precision: a group holds the same rank twice, so it mixes IoU thresholds or '
+            || 'repeats rows; group by iou_threshold as well, or filter on one'
         )
     when count(*) filter (outcome in ('tp', 'fn')) > 0
         then _deteval_area(
@@ -58,9 +26,6 @@ case
         )
 end;
 
-comment on macro average_precision is
-'Aggregate: the AP of rows of matches at one threshold. To drop low scores use score_cutoff, never a filter.';
-
 -- One row is a counted detection on the curve of its class and threshold.
 create or replace macro pr_curve(matches_table) as table
 with _de_running as (
@@ -71,8 +36,8 @@ with _de_running as (
         score,
         rank,
         outcome,
-        (sum((outcome = 'tp')::integer) over so_far)::bigint as tp,
-        (sum((outcome = 'fp')::integer) over so_far)::bigint as fp,
+        (sum((outcome = 'tp')::double) over so_far)::bigint as tp,
+        (sum((outcome = 'fp')::double) over so_far)::bigint as fp,
         sum((outcome != 'fp')::integer) over (partition by label, iou_threshold) as objects,
         rank = lag(rank) over so_far as repeated
     from query_table(matches_table)
@@ -88,11 +53,12 @@ select
         partition by label, iou_threshold order by rank desc rows unbounded preceding
     ) as envelope
 from _de_running
-where case when repeated then error('pr_curve: a curve holds the same rank twice; remove the repeated rows') else outcome != 'fn' end
+where
+    case
+        when repeated then error('pr_curve: a curve holds the same rank twice; remove the repeated rows')
+        else outcome != 'fn'
+    end
 order by label, iou_threshold, rank;
-
-comment on macro table pr_curve is
-'A row per counted detection of a matches table, with cumulative tp, fp, precision, recall and envelope.';
 
 -- The rows of `matches` as they would be without the detections under a score. Those came last in their turn,
 -- so no other match changes: their hits become misses, and their other rows go.
@@ -111,6 +77,12 @@ select
     )
 from _de_marked
 where not _de_dropped or outcome = 'tp';
+
+comment on macro average_precision is  -- noqa: PRS
+'Aggregate: the AP of rows of matches at one threshold. To drop low scores use score_cutoff, never a filter.';
+
+comment on macro table pr_curve is
+'A row per counted detection of a matches table, with cumulative tp, fp, precision, recall and envelope.';
 
 comment on macro table score_cutoff is
 'A matches table without the detections that score under min_score. Their hits become misses.';

@@ -29,9 +29,16 @@ _de_detections as (
 ),
 
 _de_images as (
-    select * from query_table(images_table) where image_slice
-    union all by name
-    select null as width, null as height where false
+    select
+        image_id,
+        width::double as across,
+        height::double as down,
+        coalesce(across > 0 and down > 0 and isfinite(across * down), false) as sized
+    from (
+        select * from query_table(images_table) where image_slice
+        union all by name
+        select null as width, null as height where false
+    ) as given
 ),
 
 _de_grid as (
@@ -45,17 +52,17 @@ _de_grid as (
                 then error('heatmap: grid must be [rows, columns], each a whole number from 1 to 128')
             when coalesce(outcome, '') not in ('tp', 'fp', 'fn', 'ignored')
                 then error('heatmap: unknown outcome; use one of: tp, fp, fn, ignored')
-            when (select bool_or(not coalesce(width::double > 0 and height::double > 0, false)) from _de_images)
+            when (select bool_or(not sized) from _de_images)
                 then error('heatmap: an image has no size; give the images table a width and a height')
-            else (select ok from checked_inputs(annotations_table, detections_table, images_table := images_table))
+            else (select ok from checked_inputs(annotations_table, detections_table, images_table))
         end
 ),
 
 -- Multiplying first keeps a centre that sits on a cell's border exact.
 _de_centres as (
     select
-        least(greatest(floor(boxes.centre_y * n_rows / images.height::double), 0), n_rows - 1)::bigint as "row",
-        least(greatest(floor(boxes.centre_x * n_cols / images.width::double), 0), n_cols - 1)::bigint as col
+        least(greatest(floor(boxes.centre_y * n_rows / images.down), 0), n_rows - 1)::bigint as "row",
+        least(greatest(floor(boxes.centre_x * n_cols / images.across), 0), n_cols - 1)::bigint as col
     from _deteval_matches('_de_objects', '_de_detections', '_de_settings') as boxes
     inner join _de_images as images on boxes.image_id = images.image_id
     cross join _de_grid
@@ -64,7 +71,7 @@ _de_centres as (
 
 _de_cells as (
     select cell // n_cols as "row", cell % n_cols as col
-    from (select n_cols, unnest(range(n_rows * n_cols)) as cell from _de_grid)
+    from (select n_cols, unnest(range(n_rows * n_cols)) as cell from _de_grid) as cells
 )
 
 select "row", col, coalesce(counts.centres, 0) as "count"
@@ -72,5 +79,5 @@ from _de_cells
 left join (select "row", col, count(*) as centres from _de_centres group by all) as counts using ("row", col)
 order by "row", col;
 
-comment on macro table heatmap is
+comment on macro table heatmap is  -- noqa: PRS
 'A row per cell of a grid over the frame, with the count of box centres that have an outcome at a threshold.';

@@ -1,5 +1,5 @@
 -- A user's own tables, checked and brought into the form that the steps of matching.sql read.
--- Only these steps read a user's tables, so their CTEs carry a prefix: a CTE hides a table of its name.
+-- A CTE hides a table of its name, so those in scope where a user's table is read carry a prefix.
 -- A slice is a condition on the table's own columns.
 
 -- One row is a true object or an ignore region. `object` is its place in the table, which breaks ties.
@@ -12,14 +12,15 @@ _de_annotation_rows as (
     select *, coalesce(slice, false) as _de_in_slice from checked_annotations('_de_numbered_annotations')
     -- A union by name adds the optional columns where the table lacks them.
     union all by name
-    select null as annotation_id, null as area, null as iscrowd, null as "ignore" where false
+    select null::bigint as annotation_id, null as area, null as iscrowd, null as "ignore" where false
 )
 
 select
     given._de_row as object,
     case
-        when (select count(distinct annotation_id) = count(*) from _de_annotation_rows) then given.annotation_id
-        else cast_to_type(given._de_row, coalesce(given.annotation_id, null::bigint))
+        when (select count(distinct annotation_id) = count(*) from _de_annotation_rows)
+            then given.annotation_id
+        else cast_to_type(given._de_row, given.annotation_id)
     end as annotation_id,
     given.image_id,
     list_contains(settings.ignore_labels, given.label::varchar) as region,
@@ -53,14 +54,15 @@ with _de_numbered_detections as (
 _de_detection_rows as (
     select *, coalesce(slice, false) as _de_in_slice from checked_detections('_de_numbered_detections')
     union all by name
-    select null as detection_id where false
+    select null::bigint as detection_id where false
 )
 
 select
     given._de_row as position,
     case
-        when (select count(distinct detection_id) = count(*) from _de_detection_rows) then given.detection_id
-        else cast_to_type(given._de_row, coalesce(given.detection_id, null::bigint))
+        when (select count(distinct detection_id) = count(*) from _de_detection_rows)
+            then given.detection_id
+        else cast_to_type(given._de_row, given.detection_id)
     end as detection_id,
     given.image_id,
     case when settings.class_agnostic then 'object' else given.label::varchar end as label,

@@ -2,12 +2,12 @@
 -- Each step takes the names of the tables that the earlier steps gave.
 
 -- Whether an object belongs in the recall denominator of a size range.
-create or replace macro _deteval_is_counted(object_iscrowd, object_ignore, object_area, low, high) as
-not object_iscrowd and not object_ignore and object_area between low and high;
+create or replace macro _deteval_is_counted(iscrowd, ignored, area, low, high) as
+not iscrowd and not ignored and area between low and high;
 
 -- Whether a detection, left unmatched, is a false positive in a size range.
-create or replace macro _deteval_is_charged(detection_under_cap, detection_in_slice, detection_area, low, high) as
-detection_under_cap and detection_in_slice and detection_area between low and high;
+create or replace macro _deteval_is_charged(under_cap, in_slice, area, low, high) as
+under_cap and in_slice and area between low and high;
 
 -- One row is a detection, with its `rank` in the one total order and its `place` within its image and class.
 create or replace macro _deteval_ranked(detections_table, settings_table) as table
@@ -28,7 +28,7 @@ with targets as (
     select object, image_id, label, x, y, w, h, iscrowd from query_table(objects_table) where not region
     union all
     -- An ignore region is a crowd for every class detected in its image.
-    select regions.object, image_id, classes.label, regions.x, regions.y, regions.w, regions.h, regions.iscrowd
+    select object, image_id, classes.label, x, y, w, h, iscrowd
     from query_table(objects_table) as regions
     inner join (select distinct image_id, label from query_table(ranked_table)) as classes using (image_id)
     where regions.region
@@ -50,7 +50,7 @@ near as (
         on
             found.image_id = targets.image_id
             and found.label = targets.label
-            -- Boxes over a pixel apart share nothing, even as inclusive pixels. This spares most of the arithmetic.
+            -- Boxes over a pixel apart share nothing, even as inclusive pixels: no need for the arithmetic.
             and found.x <= targets.x + targets.w + 1 and found.x + found.w + 1 >= targets.x
             and found.y <= targets.y + targets.h + 1 and found.y + found.h + 1 >= targets.y
     where found.under_cap
@@ -62,22 +62,11 @@ reaching as (
 
 select * exclude (iscrowd) from reaching where iscrowd or not (select voc from query_table(settings_table))
 union all
--- Under VOC rules a detection looks only at its best object, the first on a tie. Crowds take what is left over.
+-- Under VOC rules a detection looks only at its best object, the first on a tie. Crowds take the rest.
 select * exclude (iscrowd)
 from reaching
 where not iscrowd and (select voc from query_table(settings_table))
 qualify row_number() over (partition by rank order by iou desc, object asc) = 1;
-
--- The greedy rule itself. `wishes` has a list for each detection in rank order: the objects that it would take,
--- best first. Each takes the first that is still free, or null. An object that is never used up is negative.
-create or replace macro _deteval_greedy(wishes) as
-list_reduce(
-    wishes,
-    lambda _taken, _wish: list_append(  -- noqa: PRS
-        _taken, list_filter(_wish, lambda _object: _object < 0 or not list_contains(_taken, _object))[1]
-    ),
-    []::integer[]
-);
 
 -- One row is a detection and the object that it takes, for one size range and threshold.
 create or replace macro _deteval_assignments(objects_table, pairs_table, settings_table) as table
@@ -91,14 +80,16 @@ roles as (
         objects.object,
         objects.iscrowd,
         sizes.size,
-        sizes.voc,
-        _deteval_is_counted(objects.iscrowd, objects."ignore", objects.area, sizes.low, sizes.high) as counted,
-        objects.iscrowd or (sizes.voc and objects."ignore") as reusable
+        settings.voc,
+        _deteval_is_counted(objects.iscrowd, objects."ignore", objects.area, sizes.low, sizes.high)
+            as counted,
+        objects.iscrowd or (settings.voc and objects."ignore") as reusable
     from query_table(objects_table) as objects
-    cross join (select voc, unnest(sizes, recursive := true) from query_table(settings_table)) as sizes
+    cross join (select unnest(sizes, recursive := true) from query_table(settings_table)) as sizes
+    cross join query_table(settings_table) as settings
 ),
 
--- A detection with several candidates may fall back, so it and all the suitors of its objects must take turns.
+-- A detection with several candidates may fall back, so it and all the suitors of its objects take turns.
 with_choice as (
     select *, count(*) over (partition by rank) > 1 as has_choice from query_table(pairs_table)
 ),
@@ -107,10 +98,11 @@ pairs as (
     select
         with_choice.*,
         roles.reusable,
-        case when roles.reusable then has_choice else bool_or(has_choice) over (partition by object) end as contested,
-        max(iou) over (
+        case when roles.reusable then has_choice else bool_or(has_choice) over (partition by object) end
+            as contested,
+        coalesce(max(case when not roles.reusable then iou end) over (
             partition by object order by rank rows between unbounded preceding and 1 preceding
-        ) as best_earlier_iou
+        ), 0) as earlier_iou
     from with_choice
     inner join roles using (object)
     where roles.size = 'all'
@@ -120,15 +112,12 @@ pairs as (
 uncontested as (
     select roles.size, thresholds.iou_threshold, pairs.rank, object, pairs.iou, roles.counted
     from pairs
-    inner join thresholds
-        on
-            pairs.iou >= thresholds.cutoff
-            and case when pairs.reusable then 0 else coalesce(pairs.best_earlier_iou, 0) end < thresholds.cutoff
+    inner join thresholds on pairs.iou >= thresholds.cutoff and pairs.earlier_iou < thresholds.cutoff
     inner join roles using (object)
     where not pairs.contested
 ),
 
--- Under COCO rules any counted object comes before any ignored one, and on equal overlap the later object wins.
+-- Under COCO rules any counted object comes before any ignored one, and on equal overlap the later wins.
 -- Under VOC rules the one object comes before the crowds, and the earlier crowd wins.
 choices as (
     select
@@ -180,7 +169,7 @@ from taken
 inner join pairs using (rank, object)
 inner join roles using (object, size);
 
--- One row is a detection, or a missed object, at one threshold: the columns of `matches`, and the box's centre.
+-- One row is a detection, or a missed object, at one threshold: `matches`, with the centre of the box.
 create or replace macro _deteval_matches(objects_table, detections_table, settings_table) as table
 with _de_all_sizes as (
     select * replace (sizes[:1] as sizes), sizes[1].low as low, sizes[1].high as high
@@ -240,11 +229,13 @@ create or replace macro match_boxes(
 ) as table
 with _de_settings as (select * from _deteval_settings(protocol, null)),
 
-_de_objects as (select * from _deteval_objects(annotations_table, detections_table, '_de_settings', object_slice)),
+_de_objects as (
+    select * from _deteval_objects(annotations_table, detections_table, '_de_settings', object_slice)
+),
 
 _de_detections as (select * from _deteval_detections(detections_table, '_de_settings', detection_slice))
 
 select * exclude (centre_x, centre_y) from _deteval_matches('_de_objects', '_de_detections', '_de_settings');
 
-comment on macro table match_boxes is
+comment on macro table match_boxes is  -- noqa: PRS
 'The matches of two tables under a protocol. Objects outside object_slice, a condition, are ignored.';

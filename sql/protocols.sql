@@ -8,7 +8,7 @@ with _de_text as (
 ),
 
 _de_given as (
-    select case when starts_with(ltrim(given), '{') then given else json_object('name', given)::varchar end::json as given
+    select case when ltrim(given) like '{%' then given::json else json_object('name', given) end as given
     from _de_text
 ),
 
@@ -24,8 +24,10 @@ _de_merged as (
         preset.name,
         preset.iou_thresholds as preset_thresholds,
         coalesce((given ->> 'iou_thresholds')::double[], preset.iou_thresholds) as iou_thresholds,
-        case when json_exists(given, 'max_detections') then (given ->> 'max_detections')::double else preset.max_detections end
-            as max_detections,
+        case
+            when json_exists(given, 'max_detections') then (given ->> 'max_detections')::double
+            else preset.max_detections
+        end as max_detections,
         coalesce(given ->> 'interpolation', preset.interpolation) as interpolation,
         coalesce(given ->> 'average', 'macro') as average,
         coalesce((given ->> 'class_agnostic')::boolean, false) as class_agnostic,
@@ -67,11 +69,11 @@ select
     ignore_labels,
     count_ignored,
     -- A threshold reads as typed, and overlaps are compared with its cutoff.
-    list_transform(case when only_threshold is null then iou_thresholds else [only_threshold::double] end, lambda _t: {
+    list_transform(coalesce(nullif([only_threshold::double], [null]), iou_thresholds), lambda _t: {
         'iou_threshold': _t,
         'cutoff': case
             when name != 'coco' then _t
-            -- pycocotools takes its thresholds from numpy.linspace, whose ninth value falls just short of 0.9.
+            -- pycocotools takes its thresholds from numpy.linspace, whose ninth falls just short of 0.9.
             when _t = 0.9 and iou_thresholds = preset_thresholds then 0.8999999999999999e0
             else least(_t, 1 - 1e-10)
         end

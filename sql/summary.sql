@@ -1,8 +1,9 @@
 -- From assignments to metrics, for many curves at once, without building `matches`.
 -- AP needs only the true positives, and how many counted detections are ranked before each.
+-- Running counts are doubles, which are exact for whole numbers and quicker to sum in a window.
 
 -- One row is a metric of a curve that has a counted object; `value` is null where its size range has none.
--- `slices_table` has a row per image_id and slice, and says whether the slice has a curve `per_class` or one in all.
+-- `slices_table` has a row per image_id and slice, and says whether that has a curve `per_class` or pooled.
 create or replace macro _deteval_metrics(
     objects_table, ranked_table, assignments_table, slices_table, metrics_table, settings_table
 ) as table
@@ -22,7 +23,8 @@ curves as (
         count(*) as objects
     from query_table(objects_table) as objects
     inner join query_table(slices_table) as slices using (image_id)
-    inner join sizes on _deteval_is_counted(objects.iscrowd, objects."ignore", objects.area, sizes.low, sizes.high)
+    inner join sizes
+        on _deteval_is_counted(objects.iscrowd, objects."ignore", objects.area, sizes.low, sizes.high)
     group by 2, 3, 4, 5, 6
 ),
 
@@ -49,8 +51,7 @@ standing as (
         members.rank,
         members.place,
         members.in_slice and members.area between curves.low and curves.high as charged,
-        sum(charged::integer) over (partition by curves.curve order by members.rank rows unbounded preceding)::bigint
-            as seen
+        sum(charged::double) over (partition by curves.curve order by members.rank) as seen
     from members
     inner join curves on members.slice = curves.slice and members.label is not distinct from curves.label
     where charged or members.assigned
@@ -62,12 +63,12 @@ hits as (
         standing.curve,
         assignments.iou_threshold,
         standing.place,
-        sum(assignments.counted::integer) over so_far::bigint as tp,
-        standing.seen - sum(standing.charged::integer) over so_far::bigint as fp
+        sum(assignments.counted::double) over so_far as tp,
+        standing.seen - sum(standing.charged::double) over so_far as fp
     from standing
     inner join query_table(assignments_table) as assignments using (rank, size)
     where assignments.counted or standing.charged
-    window so_far as (partition by standing.curve, assignments.iou_threshold order by rank rows unbounded preceding)
+    window so_far as (partition by standing.curve, assignments.iou_threshold order by rank)
     qualify assignments.counted
 ),
 
@@ -79,7 +80,7 @@ sampled as (
         curves.size,
         case
             when settings.interpolation = 'raw' then tp / (tp + fp)
-            else max(tp / (tp + fp)) over (partition by hits.curve, hits.iou_threshold order by tp desc rows unbounded preceding)
+            else max(tp / (tp + fp)) over (partition by hits.curve, hits.iou_threshold order by tp desc)
         end * (
             _deteval_samples(tp, curves.objects, settings.interpolation)
             - _deteval_samples(tp - 1, curves.objects, settings.interpolation)
@@ -90,10 +91,15 @@ sampled as (
 ),
 
 totals as (
-    select sampled.curve, metrics.name, fsum(case when metrics.kind = 'precision' then sampled.area else 1 end) as total
+    select
+        sampled.curve,
+        metrics.name,
+        fsum(case when metrics.kind = 'precision' then sampled.area else 1 end) as total
     from sampled
     inner join query_table(metrics_table) as metrics using (size)
-    where coalesce(sampled.iou_threshold = metrics.iou_threshold, true) and coalesce(sampled.place <= metrics.top, true)
+    where
+        coalesce(sampled.iou_threshold = metrics.iou_threshold, true)
+        and coalesce(sampled.place <= metrics.top, true)
     group by all
 )
 
@@ -104,7 +110,8 @@ select
     metrics.name as metric,
     case when curves.curve is null then null else coalesce(totals.total, 0) end / (
         case
-            when metrics.kind = 'precision' then _deteval_samples(curves.objects, curves.objects, settings.interpolation)
+            when metrics.kind = 'precision'
+                then _deteval_samples(curves.objects, curves.objects, settings.interpolation)
             else curves.objects
         end * case when metrics.iou_threshold is null then len(settings.thresholds) else 1 end
     ) as value
@@ -112,7 +119,10 @@ from curves as whole
 cross join query_table(metrics_table) as metrics
 cross join query_table(settings_table) as settings
 left join curves
-    on whole.slice = curves.slice and whole.label is not distinct from curves.label and metrics.size = curves.size
+    on
+        whole.slice = curves.slice
+        and whole.label is not distinct from curves.label
+        and metrics.size = curves.size
 left join totals on curves.curve = totals.curve and metrics.name = totals.name
 where whole.size = 'all';
 
@@ -122,7 +132,9 @@ create or replace macro evaluate_boxes(
 ) as table
 with _de_settings as (select * from _deteval_settings(protocol, null)),
 
-_de_objects as (select * from _deteval_objects(annotations_table, detections_table, '_de_settings', object_slice)),
+_de_objects as (
+    select * from _deteval_objects(annotations_table, detections_table, '_de_settings', object_slice)
+),
 
 _de_detections as (select * from _deteval_detections(detections_table, '_de_settings', detection_slice)),
 
@@ -163,5 +175,5 @@ _de_rows as (
 
 select label, metric, value from _de_rows order by label nulls first, place;
 
-comment on macro table evaluate_boxes is
+comment on macro table evaluate_boxes is  -- noqa: PRS
 'The metrics of two tables under a protocol: a row per label and metric, with label null for the whole.';

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import sys
 
@@ -13,19 +12,34 @@ from polars_deteval.cli.options import json_option
 from polars_deteval.cli.output import print_json, print_table
 from polars_deteval.store import query_file
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_TABLE_ROWS = 1000
 
 
-def _csv_cell(value: object) -> object:
-    if isinstance(value, list | dict | bool):
-        return json.dumps(value, default=str, ensure_ascii=False)
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+def _csv_column(values: pl.Series) -> pl.Series:
+    """Nested values become JSON, and text that a spreadsheet would run gets a leading apostrophe."""
+    if values.dtype.is_nested() or values.dtype == pl.Binary:
+        texts = (v if v is None else json.dumps(v, default=str, ensure_ascii=False) for v in values.to_list())
+        return pl.Series(texts, dtype=pl.String)
+    if not isinstance(values.dtype, pl.String | pl.Enum | pl.Categorical):
+        return values
+    text = values.cast(pl.String)
+    is_formula = text.str.contains(r"^[=+\-@\t\r]") & text.cast(pl.Float64, strict=False).is_null()
+    return ("'" + text).zip_with(is_formula, text)
 
 
 def _print_csv(rows: pl.DataFrame) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(_csv_cell, rows.columns))
-    writer.writerows(map(_csv_cell, row) for row in rows.iter_rows())
+    header = pl.DataFrame([rows.columns], orient="row")
+    for part in (header, *rows.iter_slices()):
+        cells = {str(i): _csv_column(values) for i, values in enumerate(part.iter_columns())}
+        sys.stdout.write(pl.DataFrame(cells).write_csv(include_header=False))
+
+
+def _print_table(rows: pl.DataFrame) -> None:
+    print_table(rows.head(_TABLE_ROWS))
+    if rows.height > _TABLE_ROWS:
+        click.echo(
+            f"The first {_TABLE_ROWS:,} of {rows.height:,} rows; --csv and --json print all.", err=True
+        )
 
 
 @click.command("sql")
@@ -52,4 +66,4 @@ def command(run: str, query: str, as_csv: bool, as_json: bool) -> None:
         # A literal such as 0.5 is a DECIMAL, which JSON should show as a number.
         print_json({"rows": rows.cast({pl.Decimal: pl.Float64})})
     elif rows.width:
-        (_print_csv if as_csv else print_table)(rows)
+        (_print_csv if as_csv else _print_table)(rows)

@@ -82,7 +82,7 @@ class DuckDBMatcher(Matcher):
 
     def __init__(self, tables: Tables, protocol: Protocol) -> None:
         super().__init__(tables, protocol)
-        self._whole = self
+        self._whole: DuckDBMatcher | None = None
         self._in_slice: pl.Series | None = None
         self._lock = Lock()
 
@@ -118,7 +118,7 @@ class DuckDBMatcher(Matcher):
     @cached_property
     def _assigned(self) -> DuckDBPyConnection:
         inside = pl.Series(dtype=pl.Boolean) if self._in_slice is None else self._in_slice
-        cursor = self._whole._paired.cursor()
+        cursor = (self._whole or self)._paired.cursor()
         _run(cursor, _ASSIGN, objects=self._objects(), outside=(~inside).arg_true().to_frame("position"))
         return cursor
 
@@ -147,6 +147,7 @@ class DuckDBMatcher(Matcher):
 
     def within(self, objects: pl.Series, detections: pl.Series | None = None) -> DuckDBMatcher:
         sliced = copy(self)
+        sliced._whole = self._whole or self
         annotations = self.tables.annotations
         sliced.tables = replace(
             self.tables, annotations=annotations.with_columns(ignore=pl.col("ignore") | ~objects)

@@ -11,7 +11,7 @@ from polars_deteval.validation.guard import GUARD_MACROS, guard_sql
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_CALLED_BY_OTHERS = ("boxes", "protocols", "inputs", "matching", "curves")
+_CALLED_BY_OTHERS = ("boxes", "protocols", "inputs", "greedy", "matching", "interpolation")
 """A macro must exist before one that calls it, so these files load first, in this order."""
 
 

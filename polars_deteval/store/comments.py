@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from polars_deteval.tables import BOX, POINT
+
 TABLES = {
     "run": "One row: what wrote this file, under which protocol, from which inputs.",
     "images": "A row per evaluated image, with or without objects.",
@@ -14,7 +16,7 @@ TABLES = {
     "assignments": "A row per detection that took an object, at each threshold. Part of the matches view.",
     "matches": (
         "A row per detection or missed object, at each threshold. Filtering by score loses the misses: use "
-        "score_cutoff. Grouping by an object's attribute loses the false positives: use slice_matches."
+        "score_cutoff. Grouping by an object's attribute loses the false positives: use match_boxes."
     ),
     "summary": "The metrics: a row for the whole run, where label is null, and a row per class.",
     "findings": "A row per expectation that the data failed.",
@@ -43,6 +45,15 @@ _COLUMNS = {
     "source_label": "The class in the input, which this class-agnostic run set aside.",
 }
 
+_OF_ANY_OBJECT = ("image_id", "label", "source_label", *BOX, *POINT)
+_SHARED_COLUMNS = {
+    "images": ("image_id",),
+    "categories": ("label",),
+    "annotations": ("annotation_id", *_OF_ANY_OBJECT),
+    "detections": ("detection_id", "score", *_OF_ANY_OBJECT),
+}
+"""In these tables, any other name of `_COLUMNS` is a user's metadata."""
+
 _TABLE_COLUMNS = {
     "run": {
         "format_version": "The version of this file's layout.",
@@ -56,7 +67,10 @@ _TABLE_COLUMNS = {
         "width": "The image's width, in pixels.",
         "height": "The image's height, in pixels.",
     },
-    "categories": {"category_id": "The class's number in the input."},
+    "categories": {
+        "category_id": "The class's number in the input.",
+        "excluded": "Whether the class is left out of the means.",
+    },
     "annotations": {
         "area": "The area that decides the object's size range, in square pixels.",
         "iscrowd": "Whether this is a crowd or an ignore region, which absorbs any number of detections.",
@@ -117,8 +131,10 @@ def table_comment(table: str) -> str:
 
 
 def column_comment(table: str, column: str) -> str:
-    if known := _TABLE_COLUMNS.get(table, {}).get(column) or _COLUMNS.get(column):
-        return known
+    if own := _TABLE_COLUMNS.get(table, {}).get(column):
+        return own
+    if column in _COLUMNS and column in _SHARED_COLUMNS.get(table, _COLUMNS):
+        return _COLUMNS[column]
     if table != "summary":
         return f"Metadata that came with the {table}."
     for pattern, meaning in _METRICS.items():

@@ -19,8 +19,7 @@ from polars_deteval.store.layout import FORMAT_VERSION, Run, read_run, write_run
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_STORAGE = "storage_version 'v1.4.0', block_size 16384"
-"""Readable from DuckDB 1.4 on. With the default block size, a small run takes megabytes."""
+_OLDEST_READER = "v1.4.0"
 
 
 @contextmanager
@@ -96,7 +95,9 @@ def save(
     with TemporaryDirectory(prefix="deteval-") as scratch:
         draft = Path(scratch) / "draft.duckdb"
         with plain_errors(f"{path} was not saved"), connect(memory_limit=memory_limit) as connection:
-            connection.execute(f"attach {literal(str(draft))} as saved ({_STORAGE}); use saved")
+            connection.execute(
+                f"attach {literal(str(draft))} as saved (storage_version '{_OLDEST_READER}'); use saved"
+            )
             write_run(connection, run)
             connection.execute("checkpoint")  # closing would do it too, but would hide a full disk
         with draft.open("rb") as source, atomic_write(target) as file:

@@ -28,7 +28,7 @@ class _Macro(NamedTuple):
 
 
 def _split(tokens: Iterator[str], separator: str) -> list[Tokens]:
-    """The parts between separators outside brackets, up to the end or a closing bracket that has no partner."""
+    """The parts between separators outside brackets, up to the end or an unpaired closing bracket."""
     parts: list[Tokens] = [[]]
     depth = 0
     for token in tokens:

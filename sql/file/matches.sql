@@ -8,13 +8,18 @@ with thresholds as (
 ),
 
 counted_objects as (
-    select annotations.image_id, annotations.label, annotations.annotation_id
-    from annotations
+    select objects.image_id, objects.label, objects.annotation_id
+    -- Objects that are points may lack a box's columns, which the union adds.
+    from (
+        select * from annotations
+        union all by name
+        select null as area, null as iscrowd where false
+    ) as objects
     cross join run
     where
-        not annotations.iscrowd
-        and not annotations.ignore
-        and ((run.protocol ->> 'name') != 'coco' or annotations.area between 0 and 1e10)
+        objects.iscrowd is not true
+        and not objects.ignore
+        and ((run.protocol ->> 'name') != 'coco' or try_cast(objects.area as double) between 0 and 1e10)
 )
 
 select
