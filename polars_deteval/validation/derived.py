@@ -12,7 +12,7 @@ import polars as pl
 
 from polars_deteval.core.settings import is_region
 from polars_deteval.protocols import Protocol
-from polars_deteval.tables import BOX, NOTES, Tables
+from polars_deteval.tables import BOX, NOTES, POINT, Tables
 from polars_deteval.validation.evidence import evidence
 
 _Columns = dict[str, pl.Expr | pl.Series]
@@ -39,7 +39,11 @@ def frames(tables: Tables, protocol: Protocol) -> dict[str, pl.DataFrame]:
     """Each table with its derived columns, and the readers' notes."""
     annotations = _annotation_columns(tables.annotations, protocol)
     detections = _detection_columns(tables.detections, protocol)
-    if "w" in tables.annotations.columns and protocol.name != "luna16":
+    if protocol.name == "luna16":
+        # Under another protocol, columns of these names are metadata.
+        annotations |= {f"_{name}": pl.col(name) for name in (*POINT, "diameter")}
+        detections |= {f"_{name}": pl.col(name) for name in POINT}
+    else:
         sizes = _sizes(tables.images)
         on_truth, on_detections = evidence(tables, protocol, sizes)
         annotations |= _overhang(tables.annotations, sizes) | on_truth
@@ -76,8 +80,7 @@ def _overhang(boxes: pl.DataFrame, sizes: pl.DataFrame) -> _Columns:
     runs = _runs(boxes).join(sizes, on="image_id", how="left", maintain_order="left")
     run = boxes["image_id"].rle_id()
     width, height = pl.lit(runs["width"].gather(run)), pl.lit(runs["height"].gather(run))
-    reach = pl.max_horizontal(-_X, -_Y, _X + _W - width, _Y + _H - height)
-    return {"_overhang": pl.when(width.is_not_null() & reach.is_finite()).then(reach)}
+    return {"_overhang": pl.max_horizontal(-pl.min_horizontal(_X, _Y), _X + _W - width, _Y + _H - height)}
 
 
 def _annotation_columns(annotations: pl.DataFrame, protocol: Protocol) -> _Columns:

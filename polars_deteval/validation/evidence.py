@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import polars as pl
 
+from polars_deteval.core.settings import is_region
 from polars_deteval.protocols import Protocol
 from polars_deteval.tables import BOX, Tables
 from polars_deteval.validation import formats, numbering
@@ -76,11 +77,9 @@ def _pairs(tables: Tables, protocol: Protocol, sizes: pl.DataFrame) -> pl.DataFr
             "image_id", "label", *BOX, "score", given_id.cast(pl.Int64, strict=False).alias("given_id")
         )
     )
-    objects = (
-        tables.annotations.select("image_id", "label", *BOX, "iscrowd")
-        .with_row_index("object")
-        .filter(_FINITE, ~pl.col("iscrowd"), ~pl.col("label").is_in(list(protocol.ignore_labels)))
-    )
+    objects = tables.annotations.select("image_id", "label", *BOX, "iscrowd").with_row_index("object")
+    objects = objects.filter(objects["image_id"].is_in(sample["image_id"].implode()))
+    objects = objects.filter(_FINITE, ~pl.col("iscrowd"), ~is_region(protocol))
     within_budget = (pl.col("len").cum_sum() <= _PAIRS) | (pl.col("detection") < _SMALLEST_SAMPLE)
     sample = (
         sample.join(objects.group_by("image_id").len(), on="image_id", maintain_order="left")

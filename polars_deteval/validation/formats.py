@@ -57,7 +57,8 @@ def _other_formats(given: str | None) -> list[str]:
 def with_iou(pairs: pl.DataFrame) -> pl.DataFrame:
     """The pairs with their `iou`, which is 0 where a box is inside out or unknown."""
     iou = overlap([*map(pl.col, BOX)], [*map(pl.col, _TRUTH_BOX)], pl.lit(False), inclusive=False)
-    return pairs.with_columns(iou=iou.fill_null(0.0))
+    # A lazy plan computes the intersection once.
+    return pairs.lazy().with_columns(iou=iou.fill_null(0.0)).collect(engine="in-memory")
 
 
 def _best(pairs: pl.DataFrame) -> pl.DataFrame:

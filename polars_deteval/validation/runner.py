@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -52,10 +52,11 @@ class _Failure:
 class Validation:
     """What the expectations found."""
 
-    _failures: list[_Failure] = field(repr=False)
-    _frames: Mapping[str, pl.DataFrame] = field(repr=False)
-    _parameters: Mapping[str, Any] = field(repr=False)
-    _sources: Sources = field(repr=False)
+    _failures: list[_Failure]
+    _frames: Mapping[str, pl.DataFrame]
+    _parameters: Mapping[str, Any]
+    _sources: Sources
+    _derived: set[str]
 
     def __repr__(self) -> str:
         return f"Validation(passed={self.passed}, rules={self.findings['rule'].to_list()})"
@@ -82,7 +83,7 @@ class Validation:
                 severity=pl.lit(failure.severity),
                 table_name=pl.lit(failure.table_name),
             )
-            parts.append(head.hstack([*_shown(rows, failure.suite)]))
+            parts.append(head.hstack([*_shown(rows, failure.suite.table, self._derived)]))
         kinds: dict[str, set[pl.DataType]] = {}
         for column in (column for part in parts for column in part):
             kinds.setdefault(column.name, set()).add(column.dtype)
@@ -96,11 +97,10 @@ class Validation:
         frame, template = self._frames[failure.suite.table], Template(failure.expectation.message)
         values = {
             name: _listed(frame.get_column(name)[failure.rows])
-            if name in frame.columns
-            else self._parameters.get(name, f"${name}")
             for name in template.get_identifiers()
+            if name in frame.columns
         }
-        message = template.safe_substitute(values)
+        message = template.safe_substitute(values | dict(self._parameters))
         if count := len(failure.left_out):
             message += f" (allowed: {count:,} {'row' if count == 1 else 'rows'} left out)"
         elif failure.severity != failure.expectation.severity:
@@ -119,12 +119,12 @@ class Validation:
         return list(dict.fromkeys(filter(None, examples)))
 
 
-def _shown(rows: pl.DataFrame, suite: Suite) -> Iterator[pl.Series]:
+def _shown(rows: pl.DataFrame, table: str, derived: set[str]) -> Iterator[pl.Series]:
     """The columns of failing rows, less the derived ones, under names that the leading columns leave free."""
     for column in rows:
-        if column.name.startswith("_") or (suite.table == "notes" and column.name != "detail"):
+        if column.name in derived or (table == "notes" and column.name != "detail"):
             continue
-        yield column.alias(f"{suite.table}.{column.name}") if column.name in _FAILURES else column
+        yield column.alias(f"{table}.{column.name}") if column.name in _FAILURES else column
 
 
 def as_text(column: pl.Series) -> pl.Series:
@@ -172,6 +172,7 @@ def run_suites(
     parameters = parameters or {}
     allowed = [allow] if isinstance(allow, str) else list(allow)
     chosen = [shipped_suite(name) for name in names]
+    derived = {name for suite in chosen for e in suite.expectations for name in e.columns if name[0] == "_"}
     shown = {suite.table: suite.example_columns for suite in chosen}
     for path in [suites] if isinstance(suites, str | PathLike) else suites:
         suite = load_suite(path)
@@ -189,7 +190,7 @@ def run_suites(
         for failure in _failures(suite, frames[suite.table], verdicts, allowed)
     ]
     failures.sort(key=lambda failure: SEVERITIES.index(failure.severity))
-    return Validation(failures, frames, parameters, sources)
+    return Validation(failures, frames, parameters, sources, derived)
 
 
 def require_passed(validation: Validation) -> pl.DataFrame:

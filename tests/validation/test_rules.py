@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import polars_deteval as de
 from polars_deteval.resources import shipped
 from polars_deteval.tables import NOTES, Provenance
-from polars_deteval.validation import admit
+from polars_deteval.validation import admit, compiled
 from polars_deteval.validation.admission import SUITES
 from polars_deteval.validation.suites import shipped_suite
 from tests.validation.scenes import critical, findings, found, saved, scene, thing, truth_of
@@ -95,6 +97,12 @@ def test_clean_data_has_no_findings():
     assert findings(truth, detections) == {}
     assert findings(truth) == {}
     assert findings(truth_of(), []) == {}
+
+
+def test_metadata_is_not_judged_and_stays_in_the_failing_rows():
+    result = de.validate(truth_of(thing(diameter=-1.0, cz=None, _id="a"), thing((600, 9, 90, 9), _id="b")))
+    assert result.failures.select("rule", "_id").rows() == [("inside_image", "b")]
+    assert "_overhang" not in result.failures.columns
 
 
 def test_a_value_of_the_wrong_type_is_critical_and_shown():
@@ -184,3 +192,12 @@ def test_the_manual_lists_every_rule():
     manual = (shipped("expectations").parent / "docs" / "validation.md").read_text()
     rules = {expectation.rule for name in SUITES for expectation in shipped_suite(name).expectations}
     assert {rule for rule in rules if f"| `{rule}` |" not in manual} == set()
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 2)] * 3), max_size=12), st.booleans())
+def test_copies_are_found_in_any_order_of_rows(rows, as_detectors_write):
+    if as_detectors_write:
+        rows.sort(key=lambda row: (row[0], -row[1]))
+    frame = pl.DataFrame(rows, {"image": pl.Int64, "score": pl.Float64, "x": pl.Float64}, orient="row")
+    copies = compiled._repeated(frame.get_columns())
+    assert list([] if copies is None else copies) == [i for i, row in enumerate(rows) if rows.count(row) > 1]
