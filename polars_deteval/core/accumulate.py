@@ -15,19 +15,33 @@ from polars_deteval.core.runs import count_in_run, max_of_rest, place_in_run, ru
 from polars_deteval.protocols import Interpolation, Metric, Protocol, box_metrics
 
 
-def with_standing(claims: pl.LazyFrame, detections: pl.LazyFrame, sizes: tuple[str, ...]) -> pl.LazyFrame:
+def with_standing(
+    claims: pl.DataFrame, detections: pl.DataFrame, members: pl.DataFrame, sizes: tuple[str, ...]
+) -> pl.DataFrame:
     """Claims by curve and rank, with `seen_<size>`: the curve's detections in that range, up to the claim's own.
 
-    `detections` come by rank, with `curve` and a flag `in_<size>`; the result has those flags too.
+    `members` lists each `curve` and `row` of `detections`, by rank. The detections have `rank`, `place` and a flag
+    `in_<size>`, and so does the result.
     """
-    flags = [f"in_{size}" for size in sizes]
     # Grouping keeps each curve's rows in order, and is several times quicker than sorting by curve.
-    by_curve = detections.group_by("curve").agg("rank", "place", *flags).sort("curve")
-    starts = run_starts(pl.col("curve"))
-    standing = by_curve.explode("rank", "place", *flags).with_columns(
-        count_in_run(pl.col(f"in_{size}"), starts).alias(f"seen_{size}") for size in sizes
+    curves = members.group_by("curve").agg("row").sort("curve")
+    in_order = detections.select("rank", "place", *(f"in_{size}" for size in sizes))[curves["row"].explode()]
+    length = pl.col("row").list.len()
+    starts = curves.select("curve", start=length.cum_sum() - length)
+    claimed = (
+        in_order.select("rank")
+        .with_row_index("at")
+        .join(claims.select("rank", "hit", "absorbed"), on="rank", maintain_order="left")
     )
-    return standing.join(claims.select("rank", "hit", "absorbed"), on="rank", maintain_order="left")
+    claimed = claimed.hstack(starts[starts["start"].search_sorted(claimed["at"], "right") - 1])
+
+    def seen(size: str) -> pl.Expr:
+        """One running count serves all curves, less what it stood at when each began."""
+        before = pl.concat([pl.lit(0, pl.UInt32), pl.col(f"in_{size}").cum_sum()])
+        return (before.gather(claimed["at"] + 1) - before.gather(claimed["start"])).alias(f"seen_{size}")
+
+    standing = in_order.lazy().select(map(seen, sizes)).collect(engine="in-memory")
+    return claimed.drop("rank", "at", "start").hstack(in_order[claimed["at"]]).hstack(standing)
 
 
 def precision_areas(
@@ -51,7 +65,7 @@ def precision_areas(
         lanes.table(size)
         .join(relevant, how="cross", maintain_order="left_right")
         .filter(has_bit("matters"))
-        .with_columns(key=pl.col("step").cast(pl.Int64) * 2**32 + pl.col("curve"))
+        .with_columns(key=pl.col("step").cast(pl.Int64) * 2**56 + pl.col("curve"))
         .with_columns(fp=pl.col(f"seen_{size}") - count_in_run(in_range, run_starts(key)))
         .filter(has_bit("hit"))
         .with_columns(starts=run_starts(key))

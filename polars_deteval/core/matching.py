@@ -15,7 +15,7 @@ import polars as pl
 from polars_deteval.core.lanes import Lanes, word
 from polars_deteval.core.pairs import overlapping
 from polars_deteval.core.runs import bits_before
-from polars_deteval.core.settings import is_counted
+from polars_deteval.core.settings import is_counted, is_region
 from polars_deteval.protocols import Protocol, iou_cutoffs, is_voc
 from polars_deteval.tables import BOX
 
@@ -26,14 +26,15 @@ _WON = pl.Schema({"rank": pl.UInt32(), "object": pl.UInt32(), "iou": pl.Float64(
 def candidate_pairs(objects: pl.LazyFrame, detections: pl.LazyFrame, protocol: Protocol) -> pl.LazyFrame:
     """A row per detection (`rank`) and `object` that it may take, with their `iou`, best first for each detection.
 
-    `objects` are numbered annotations with `region` (see `settings.is_region`); `detections` are ranked.
+    `objects` are numbered annotations, each with its row's number as `object`; `detections` are ranked.
     """
     targets = objects.select("object", "iscrowd", "cell", *BOX)
     if protocol.ignore_labels:
-        cells = detections.select("cell", first_cell=pl.col("cell") - pl.col("class")).unique()
-        regions = objects.filter("region").drop("cell").join(cells, on="first_cell")
+        cells = detections.select("image", "cell").unique()
+        regions = objects.filter(is_region(protocol)).drop("cell").join(cells, on="image")
         targets = pl.concat(
-            part.select("object", "iscrowd", "cell", *BOX) for part in (objects.remove("region"), regions)
+            part.select("object", "iscrowd", "cell", *BOX)
+            for part in (objects.remove(is_region(protocol)), regions)
         )
     probes = detections.select("rank", "cell", *BOX)
     pairs = overlapping(probes, targets, iou_cutoffs(protocol)[0], inclusive=is_voc(protocol))

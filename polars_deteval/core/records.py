@@ -10,35 +10,11 @@ import polars as pl
 from polars_deteval.core.guards import refuse, require_columns
 from polars_deteval.core.lanes import Lanes, has_bit, lanes_of
 from polars_deteval.core.matching import candidate_pairs, claims
-from polars_deteval.core.ranking import cell_numbers, in_size, numbered, numbering, placed, ranked
-from polars_deteval.core.settings import annotations_under, detections_under, is_counted, is_region
+from polars_deteval.core.ranking import cell, in_size, placed, ranked, under_cap
+from polars_deteval.core.settings import annotations_under, detections_under, is_counted
 from polars_deteval.errors import InputError
 from polars_deteval.protocols import Protocol, ProtocolOptions, resolve
-from polars_deteval.tables import ANNOTATIONS, ASSIGNMENTS, BOX, DETECTIONS, MATCHES
-
-
-def numbered_tables(
-    annotations: pl.LazyFrame,
-    detections: pl.LazyFrame,
-    images: pl.LazyFrame,
-    classes: pl.LazyFrame,
-    protocol: Protocol,
-) -> tuple[pl.LazyFrame, pl.LazyFrame]:
-    """What matching needs of the two tables, with numbers for ids and labels. An `object` is a row's number."""
-    cells = cell_numbers(images, classes)
-    objects = annotations.select(
-        "image_id", "label", *BOX, "area", "iscrowd", "ignore", region=is_region(protocol)
-    )
-    return (
-        numbered(objects, cells, classes).with_row_index("object"),
-        numbered(detections.select("image_id", "label", *BOX, "score"), cells, classes),
-    )
-
-
-def under_cap(protocol: Protocol) -> pl.Expr:
-    """Whether a placed detection is among those that the protocol looks at."""
-    cap = protocol.max_detections
-    return pl.lit(True) if cap is None else pl.col("place") <= min(cap, 2**32 - 1)
+from polars_deteval.tables import ANNOTATIONS, ASSIGNMENTS, DETECTIONS, MATCHES
 
 
 def assignments_of(
@@ -137,13 +113,10 @@ def match(
     truth, found = _with_like_keys(truth, found)
     truth, found = annotations_under(truth, protocol).cache(), detections_under(found, protocol).cache()
 
-    images, classes = numbering("image_id", "image", truth, found), numbering("label", "class", truth, found)
-    objects, scored = numbered_tables(truth, found, images, classes, protocol)
-    objects, in_order = objects.cache(), placed(ranked(scored)).cache()
+    objects, scored = _numbered(truth, found)
+    objects, in_order = objects.with_row_index("object").cache(), placed(ranked(scored)).cache()
     pairs = candidate_pairs(objects, in_order.filter(under_cap(protocol)), protocol).cache()
-    ranking = in_order.join(found.select("detection_id").with_row_index("row"), on="row").select(
-        "detection_id", "rank", counted=under_cap(protocol) & in_size(protocol, "all")
-    )
+    ranking = in_order.select("detection_id", "rank", counted=under_cap(protocol) & in_size(protocol, "all"))
     assignments = pl.concat(
         assignments_of(claims(pairs, objects, lanes, protocol), lanes, ranking, truth)
         for lanes in lanes_of(protocol)
@@ -162,3 +135,20 @@ def _with_like_keys(truth: pl.LazyFrame, found: pl.LazyFrame) -> tuple[pl.LazyFr
     image_id = pl.Int64 if truth.collect_schema()["image_id"].is_integer() else pl.String
     keys = pl.col("image_id").cast(image_id), pl.col("label").cast(pl.String)
     return truth.with_columns(keys), found.with_columns(keys)
+
+
+def _numbered(*frames: pl.LazyFrame) -> list[pl.LazyFrame]:
+    """The frames with `image`, `class` and `cell`, in their own order."""
+
+    def numbering(column: str, number: str) -> pl.LazyFrame:
+        values = pl.concat(frame.select(column) for frame in frames)
+        return values.unique().sort(column).with_row_index(number).cache()
+
+    images = numbering("image_id", "image")
+    classes = numbering("label", "class").with_columns(classes=pl.len())
+    return [
+        frame.join(images, on="image_id", maintain_order="left")
+        .join(classes, on="label", maintain_order="left")
+        .with_columns(cell(pl.col("classes")))
+        for frame in frames
+    ]

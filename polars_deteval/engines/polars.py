@@ -11,12 +11,12 @@ import polars as pl
 from polars_deteval.core.accumulate import averages, totals, with_standing
 from polars_deteval.core.lanes import Lanes, lanes_of
 from polars_deteval.core.matching import candidate_pairs, claims
-from polars_deteval.core.ranking import cell_numbers, in_size, numbering, placed, ranked
-from polars_deteval.core.records import assignments_of, numbered_tables, under_cap
+from polars_deteval.core.ranking import cell, in_size, placed, ranked, under_cap
+from polars_deteval.core.records import assignments_of
 from polars_deteval.core.settings import is_counted
 from polars_deteval.engines.base import Matcher
 from polars_deteval.protocols import Protocol, size_ranges
-from polars_deteval.tables import RANKING, Tables
+from polars_deteval.tables import BOX, RANKING, Tables
 
 
 def _run(plan: pl.LazyFrame) -> pl.DataFrame:
@@ -24,97 +24,117 @@ def _run(plan: pl.LazyFrame) -> pl.DataFrame:
     return plan.collect(engine="in-memory")
 
 
+def _number_images(*columns: pl.Series) -> tuple[pl.Series, list[pl.Series]]:
+    """The distinct ids in order, and each column as positions in them.
+
+    Rows of one image nearly always come together, so only the first of each run is looked up.
+    """
+    firsts = [column.rle().struct.field("value") for column in columns]
+    ids = pl.concat(firsts).unique().sort().alias("image_id")
+    return ids, [
+        ids.search_sorted(first).gather(c.rle_id()) for first, c in zip(firsts, columns, strict=True)
+    ]
+
+
+def _number_classes(declared: pl.Series, *columns: pl.Series) -> tuple[pl.Series, list[pl.Series]]:
+    """The distinct labels, and each column as positions in them. Only undeclared labels cost a second pass."""
+    labels = declared.unique(maintain_order=True)
+    numbers = [column.cast(pl.Enum(labels), strict=False).to_physical() for column in columns]
+    unknown = pl.concat(c.filter(number.is_null()) for c, number in zip(columns, numbers, strict=True))
+    if unknown.is_empty():
+        return labels, [number.cast(pl.UInt32) for number in numbers]
+    return _number_classes(pl.concat([labels, unknown]), *columns)
+
+
 class PolarsMatcher(Matcher):
     """Pairs are found when it is made; they are settled, and their curves summed, on demand."""
 
     def __init__(self, tables: Tables, protocol: Protocol) -> None:
         super().__init__(tables, protocol)
-        annotations, detections = tables.annotations.lazy(), tables.detections.lazy()
-        self.images, self.classes = pl.collect_all(
-            [
-                numbering("image_id", "image", annotations, detections),
-                numbering("label", "class", annotations, detections),
-            ]
+        sides = (
+            tables.annotations.select("image_id", "label", *BOX, "area", "iscrowd", "ignore"),
+            tables.detections.select("image_id", "label", *BOX, "score"),
         )
-        self.objects, scored = pl.collect_all(
-            numbered_tables(annotations, detections, self.images.lazy(), self.classes.lazy(), protocol)
+        self._image_ids, images = _number_images(*(side["image_id"] for side in sides))
+        self._labels, classes = _number_classes(
+            tables.categories["label"], *(side["label"] for side in sides)
         )
-        in_order = _run(placed(ranked(scored.lazy())))
-        looked_at = in_order.lazy().filter(under_cap(protocol))
-        self.pairs = candidate_pairs(self.objects.lazy(), looked_at, protocol).collect()
+        objects, scored = (
+            side.with_columns(image.alias("image"), label.alias("class")).with_columns(
+                cell(len(self._labels))
+            )
+            for side, image, label in zip(sides, images, classes, strict=True)
+        )
+        self._objects = objects.with_row_index("object")
+        order = _run(placed(ranked(scored.lazy().select("score", "image", "cell"))))
+        in_order = scored.hstack(order.select("by_rank", "rank", "place")).lazy()
         flags = {
             f"in_{size}": under_cap(protocol) & in_size(protocol, size) for size in size_ranges(protocol)
         }
-        self.detections = in_order.select("rank", "row", "cell", "class", "place", **flags)
-        """By rank. `in_<size>` says whether, left unmatched, it is a false positive in that range."""
+        self._detections = _run(in_order.select("image", "class", "by_rank", "rank", "place", **flags))
+        """`in_<size>` says whether, left unmatched, a detection is a false positive in that range."""
+        looked_at = in_order.filter(under_cap(protocol))
+        self._pairs = candidate_pairs(self._objects.lazy(), looked_at, protocol).collect()
 
     @cached_property
-    def claims(self) -> list[tuple[Lanes, pl.DataFrame]]:
-        """Each set of lanes with its `matching.claims`."""
+    def _claims(self) -> list[tuple[Lanes, pl.DataFrame]]:
         return [
-            (lanes, _run(claims(self.pairs.lazy(), self.objects.lazy(), lanes, self.protocol)))
+            (lanes, _run(claims(self._pairs.lazy(), self._objects.lazy(), lanes, self.protocol)))
             for lanes in lanes_of(self.protocol)
         ]
 
-    def _with_ids(self) -> pl.DataFrame:
-        ids = self.tables.detections["detection_id"].gather(self.detections["row"])
-        return self.detections.select("row", ids, "rank", counted="in_all")
-
     def ranking(self) -> pl.DataFrame:
-        return self._with_ids().sort("row").drop("row").cast(RANKING)
+        ids = self.tables.detections["detection_id"]
+        return self._detections.select(ids, "rank", counted="in_all").cast(RANKING)
 
     def assignments(self) -> pl.DataFrame:
-        detections, annotations = self._with_ids().lazy(), self.tables.annotations.lazy()
+        detections = self._detections.select(self.tables.detections["detection_id"], "rank").lazy()
+        annotations = self.tables.annotations.lazy()
         parts = (
-            assignments_of(claimed.lazy(), lanes, detections, annotations) for lanes, claimed in self.claims
+            assignments_of(claimed.lazy(), lanes, detections, annotations) for lanes, claimed in self._claims
         )
         return _run(pl.concat(parts).sort("detection_id", "iou_threshold"))
 
     def within(self, objects: pl.Series, detections: pl.Series | None = None) -> PolarsMatcher:
         sliced = copy(self)
-        vars(sliced).pop("claims", None)
-        ignore = self.objects["ignore"] | ~objects
-        sliced.objects = self.objects.with_columns(ignore=ignore)
+        vars(sliced).pop("_claims", None)
+        ignore = self._objects["ignore"] | ~objects
+        sliced._objects = self._objects.with_columns(ignore=ignore)
         sliced.tables = replace(self.tables, annotations=self.tables.annotations.with_columns(ignore=ignore))
         if detections is not None:
-            inside = detections.gather(self.detections["row"])
-            sliced.detections = self.detections.with_columns(
-                pl.selectors.starts_with("in_").as_expr() & inside
-            )
+            sliced._detections = self._detections.with_columns(pl.col("^in_.*$") & detections)
         return sliced
 
     def metrics(self, *, per_class: bool, image_slices: pl.DataFrame | None = None) -> pl.DataFrame:
         sizes = tuple(size_ranges(self.protocol))
-        keys = ["slice"] * (image_slices is not None) + ["class"] * per_class
-        objects, detections = self.objects.lazy(), self.detections.lazy()
+        keys = ["slice"] * (image_slices is not None) + ["label"] * per_class
+        curve = pl.col("class").cast(pl.Int64) * int(per_class)
+        objects = self._objects.lazy()
+        members = self._detections.lazy().select(
+            pl.col("image", "class").gather(pl.col("by_rank")), row="by_rank"
+        )
         if image_slices is not None:
-            cells = cell_numbers(self.images.lazy(), self.classes.lazy())
-            members = image_slices.lazy().join(cells, on="image_id").select("first_cell", "slice")
-            objects = objects.join(members, on="first_cell")
-            detections = detections.join(
-                members,
-                left_on=pl.col("cell") - pl.col("class"),
-                right_on="first_cell",
-                maintain_order="left",
-            )
-        # Only curves with a counted object have metrics, so the detections of all others are dropped here.
+            numbers = self._image_ids.to_frame().lazy().with_row_index("image")
+            slices = image_slices.lazy().join(numbers, on="image_id").select("image", "slice")
+            slices = _run(slices.with_columns(first_curve=pl.col("slice").rank("dense").cast(pl.Int64)))
+            objects = objects.join(slices.lazy(), on="image")
+            members = members.join(slices.lazy(), on="image", maintain_order="left")
+            curve += pl.col("first_curve") * len(self._labels)
         curves = _run(
-            objects.group_by(keys or pl.lit(0).alias("pooled"))
-            .agg(is_counted(self.protocol, size).sum().alias(size) for size in sizes)
+            objects.group_by(curve=curve)
+            .agg(
+                *(pl.first(key) for key in keys),
+                **{size: is_counted(self.protocol, size).sum() for size in sizes},
+            )
             .filter(pl.col("all") > 0)
-            .sort(keys or "pooled")
-            .with_row_index("curve")
+            .sort("curve")
         )
-        numbers = curves.lazy().select("curve", *keys)
-        detections = detections.join(
-            numbers, on=keys or None, how="inner" if keys else "cross", maintain_order="left"
-        )
+        by_rank = _run(members.select("row", curve=curve))
         sums = []
-        for lanes, claimed in self.claims:
-            standing = _run(with_standing(claimed.lazy(), detections, sizes))
+        for lanes, claimed in self._claims:
+            standing = with_standing(claimed, self._detections, by_rank, sizes)
             sums += pl.collect_all(totals(standing, curves, lanes, self.protocol), engine="in-memory")
         means = averages(pl.concat(sums, how="diagonal").lazy(), curves.lazy(), self.protocol)
-        result = _run(numbers.join(means, on="curve").sort("curve").drop("curve"))
-        if per_class:
-            return result.with_columns(self.classes["label"].gather(result["class"])).drop("class")
-        return result
+        return _run(
+            curves.lazy().select("curve", *keys).join(means, on="curve", maintain_order="left").drop("curve")
+        )
