@@ -26,7 +26,7 @@ from polars_deteval.readers.formats import read_side
 from polars_deteval.readers.image_pool import ImagePool
 from polars_deteval.readers.images import read_images
 from polars_deteval.readers.label_map import read_label_map
-from polars_deteval.readers.labels import join_classes
+from polars_deteval.readers.labels import Classes
 from polars_deteval.readers.metadata import with_metadata
 from polars_deteval.readers.objects import shape_side
 from polars_deteval.tables import ANNOTATIONS, DETECTIONS, POINT, Provenance, Tables
@@ -48,7 +48,7 @@ def read(
     JSON. Faults in the data are kept for `validate` to find; what can't be read at all raises `InputError`.
     `protocol` only says whether LUNA16's points are read in place of boxes.
 
-    >>> truth = pl.DataFrame({"image_id": [7], "class": ["cat"], "x1": [5], "y1": [5], "x2": [20], "y2": [25]})
+    >>> truth = [{"image_id": 7, "class": "cat", "x1": 5, "y1": 5, "x2": 20, "y2": 25}]
     >>> read(truth).annotations.select("image_id", "label", "x", "y", "w", "h", "area").row(0)
     (7, 'cat', 5.0, 5.0, 15.0, 20.0, 300.0)
     """
@@ -118,14 +118,12 @@ class Assembly:
         if (metadata := options.get("metadata")) is not None:
             image_table = with_metadata(image_table, metadata, self.reading("metadata", metadata))
 
-        label_map = self.label_map()
+        classes = Classes(truth, self.label_map(), truth_reading)
         offset = options.get("label_offset")
-        classes = join_classes(
-            truth, found, (truth_reading, found_reading), label_map, None if offset is None else int(offset)
-        )
+        objects = classes.attach(found, None if offset is None else int(offset), found_reading)
         self.refuse_unused_renames()
         annotations = _in_pixels(classes.annotations, truth, image_table, truth_reading)
-        objects = _in_pixels(classes.detections, found, image_table, found_reading)
+        objects = _in_pixels(objects, found, image_table, found_reading)
         if not self.points:
             area = pl.col("w") * pl.col("h")
             if "area" not in annotations.columns:
@@ -153,7 +151,7 @@ class Assembly:
         )
         return Tables(
             image_table,
-            classes.categories,
+            classes.table,
             _in_contract_order(annotations, ANNOTATIONS),
             _in_contract_order(objects, DETECTIONS),
             provenance,
@@ -172,7 +170,7 @@ class Assembly:
         reading = self.reading("excluded_findings", source)
         side = shape_side(read_side(source, reading, None), reading)
         last = annotations["annotation_id"].sort()[-1] if annotations.height else 0
-        excluded = pool.attach(side, reading, extend=True).with_columns(
+        excluded = pool.attach(side, reading, is_truth=True).with_columns(
             annotation_id=pl.int_range(pl.len()) + 1 + last,
             diameter=pl.col("diameter").replace(-1.0, _UNKNOWN_DIAMETER),
             ignore=True,

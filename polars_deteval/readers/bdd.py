@@ -88,7 +88,7 @@ class _Collector:
     def side(self) -> Side:
         self.met.record(self.reading)
         objects = self.objects.frame()
-        # Corners are inclusive, so a box from 10 to 19 is 10 wide. What is no number is left for `objects` to note.
+        # Corners are inclusive: a box from 10 to 19 is 10 wide. What is no number stays, to be noted later.
         for far in ("xmax", "ymax") if objects.height else ():
             beyond = as_number(objects[far]) + 1
             if beyond.null_count() > objects[far].null_count() and objects[far].dtype == pl.String:

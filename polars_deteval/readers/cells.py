@@ -70,7 +70,7 @@ def as_id(values: pl.Series) -> pl.Series:
 
 
 def spells_integers(values: pl.Series) -> bool:
-    """Whether text holds integers and nothing that reading them as such would lose, such as a leading zero."""
+    """Whether text holds integers and nothing that their values would lose, such as a leading zero."""
     present = values.drop_nulls()
     return len(present) > 0 and all(
         part.str.contains(_PLAIN_INTEGER).all() for part in (present.head(1), present)

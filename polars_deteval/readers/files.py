@@ -59,7 +59,7 @@ def read_text(path: Path, reading: Reading, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def parse_json(data: bytes, reading: Reading, path: Path | None = None, shape: Any = Any) -> Any:
-    """Parse JSON. `shape` may leave parts as `msgspec.Raw`; data of another shape comes back wholly parsed."""
+    """Parse JSON. `shape` may leave parts as `msgspec.Raw`; data of another shape is parsed whole."""
     try:
         try:
             return msgspec.json.decode(data, type=shape)

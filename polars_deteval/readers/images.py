@@ -119,7 +119,7 @@ def add_columns(images: pl.DataFrame, other: pl.DataFrame, reading: Reading) -> 
         other["image_id"], positions, default=None, return_dtype=pl.Int64
     )
     columns = {series.name: series.alias("") for series in images}
-    for series in other.get_columns()[1:]:
+    for series in (series for series in other if series.name != "image_id"):
         name, values = series.name, series.alias("").gather(rows)
         own = columns.get(name)
         if own is not None and own.dtype == values.dtype and (name in IMAGES or (own == values).all()):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TypeGuard
 
 import polars as pl
 
@@ -10,13 +10,6 @@ from polars_deteval.readers.base import Reading, Side, some
 from polars_deteval.readers.cells import as_text, as_whole, spells_integers
 from polars_deteval.readers.columns import Columns
 from polars_deteval.tables import CATEGORIES, MATCHES
-
-
-class Classes(NamedTuple):
-    categories: pl.DataFrame
-    annotations: pl.DataFrame
-    detections: pl.DataFrame
-    label_offset: int | None
 
 
 def categories_of(names: dict[int, str]) -> pl.DataFrame:
@@ -46,186 +39,154 @@ def shape_categories(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame | No
     return categories
 
 
-def _tell_apart(categories: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-    """Append its id to each class that shares its name."""
-    repeated = categories["label"].is_duplicated()
-    if not repeated.any():
-        return categories
-    distinct = pl.format("{} ({})", "label", "category_id")
-    details = categories.filter(repeated).select(pl.format("'{}' is now '{}'", "label", distinct))
-    reading.note("repeated_label", details.to_series().drop_nulls(), "categories")
-    return categories.with_columns(
-        label=pl.when(repeated).then(distinct).otherwise("label").fill_null(pl.col("label"))
-    )
-
-
-def _names_of(ids: pl.Series, categories: pl.DataFrame | None) -> pl.Series:
+def _names_of(ids: pl.Series, categories: pl.DataFrame) -> pl.Series:
     """Each id's name. An id without one is its digits, marked if a class happens to have that name."""
-    if categories is None:
-        return ids.cast(pl.String)
-    names = dict(zip(categories["category_id"], categories["label"], strict=True))
-    taken = set(names.values())
-    seen = ids.unique().drop_nulls()
-    labels = [names.get(number, f"id {number}" if str(number) in taken else str(number)) for number in seen]
-    return ids.replace_strict(seen, pl.Series(labels, dtype=pl.String), default=None, return_dtype=pl.String)
+    known = categories.select("category_id", "label").drop_nulls()
+    positions = pl.int_range(known.height, dtype=pl.UInt32, eager=True)
+    labels = known["label"].gather(ids.replace_strict(known["category_id"], positions, default=None))
+    if labels.null_count() == ids.null_count():
+        return labels
+    digits = ids.cast(pl.String)
+    return labels.fill_null(("id " + digits).zip_with(digits.is_in(known["label"].implode()), digits))
 
 
-def _has_ids(categories: pl.DataFrame | None) -> bool:
+def _has_ids(categories: pl.DataFrame | None) -> TypeGuard[pl.DataFrame]:
     return categories is not None and "category_id" in categories.columns
 
 
-class _Truth(NamedTuple):
-    labels: pl.Series
-    classes: pl.DataFrame
-    """Before repeated names are told apart."""
-    declared: bool
-    has_names: bool
-
-
-def _truth_classes(side: Side, mapped: pl.DataFrame | None, reading: Reading) -> tuple[_Truth, pl.DataFrame]:
-    """The truth's labels and classes, and its categories table."""
-    objects, classes = side.objects, side.categories
+def _names_and_ids(
+    objects: pl.DataFrame, names: pl.DataFrame | None
+) -> tuple[pl.Series | None, pl.Series | None]:
+    """The classes as given. Labels that are all digits are ids, unless some are among these names."""
     labels, ids = (objects.get_column(name, default=None) for name in ("label", "category_id"))
-    if classes is None and labels is not None:
-        seen = labels.unique().drop_nulls().sort()
-        if (
-            ids is None
-            and spells_integers(seen)
-            and (mapped is None or not seen.is_in(mapped["label"].implode()).all())
-        ):
-            labels, ids = None, as_whole(labels)
-        else:
-            classes = seen.to_frame()
-            if ids is not None:
-                pairs = objects.select("label", "category_id").unique().sort("label", "category_id")
-                if not sum(pairs.null_count().row(0)) and pairs["category_id"].is_unique().all():
-                    classes, labels = pairs, None
-            elif mapped is not None:
-                unmapped = classes.filter(~seen.is_in(mapped["label"].implode()))
-                classes = pl.concat([mapped, unmapped], how="diagonal")
-    declared = side.categories is not None or (mapped is not None and (classes is None or ids is None))
-    has_names = classes is not None or mapped is not None
-    if classes is None:
-        assert ids is not None
-        numbers = ids.unique().drop_nulls().sort()
-        classes = categories_of({number: str(number) for number in numbers}) if mapped is None else mapped
-    categories = _tell_apart(classes, reading)
-    if labels is None:
-        assert ids is not None
-        if not _has_ids(categories):
-            raise reading.error("its objects have class ids but its classes have none; give each class an id")
-        labels = _names_of(ids, categories)
-    else:
-        labels = _resolve_repeats(labels, classes, categories, None, reading)
-    return _Truth(labels, classes, declared, has_names), categories
-
-
-def _resolve_repeats(
-    labels: pl.Series,
-    classes: pl.DataFrame,
-    categories: pl.DataFrame,
-    used: pl.Series | None,
-    reading: Reading,
-) -> pl.Series:
-    """Labels for bare names. A shared name means the one of its classes that has objects, as in Roboflow's files."""
-    if categories is classes:
-        return labels
-    shared = pl.DataFrame({"name": classes["label"], "label": categories["label"]}).filter(
-        pl.col("name") != pl.col("label")
-    )
-    meant = shared.clear() if used is None else shared.filter(pl.col("label").is_in(used.unique().implode()))
-    meant = meant.filter(pl.col("name").is_unique())
-    labels = labels.replace(meant["name"], meant["label"])
-    if len(unclear := labels.filter(labels.is_in(shared["name"].implode()))):
-        options = some(shared.filter(pl.col("name") == unclear[0])["label"])
-        raise reading.error(f"class {unclear[0]!r} could be any of {options}; use those names, or class ids")
-    return labels
-
-
-def join_classes(
-    truth: Side,
-    detections: Side,
-    readings: tuple[Reading, Reading],
-    label_map: dict[int, str] | None,
-    label_offset: int | None,
-) -> Classes:
-    """Label both sides: by name where both have names, otherwise by id."""
-    mapped = None if label_map is None else categories_of(label_map)
-    known, categories = _truth_classes(truth, mapped, readings[0])
-    annotations = truth.objects.drop("category_id", strict=False).with_columns(label=known.labels)
-    found, offset = _detection_classes(detections, known, categories, mapped, label_offset, readings[1])
-    if not known.declared:
-        seen = found.select("label").unique().drop_nulls()
-        extra = seen.filter(~seen["label"].is_in(categories["label"].implode()))
-        if not known.has_names or (offset is not None and not categories.height):
-            extra = extra.with_columns(category_id=as_whole(extra["label"]))
-        elif offset is not None and mapped is None:
-            extra = extra.clear()  # An id that the truth's names don't cover is an unknown class.
-        if extra.height:
-            categories = pl.concat([categories, extra], how="diagonal")
-            categories = categories.sort("label" if known.has_names else "category_id")
-    return Classes(categories, annotations, found, offset)
-
-
-def _detection_classes(
-    side: Side,
-    truth: _Truth,
-    categories: pl.DataFrame,
-    mapped: pl.DataFrame | None,
-    offset: int | None,
-    reading: Reading,
-) -> tuple[pl.DataFrame, int | None]:
-    """The detections with their labels, and the offset if they were joined by id."""
-    objects = side.objects
-    labels, ids = (objects.get_column(name, default=None) for name in ("label", "category_id"))
-    if not objects.height:
-        return objects.with_columns(label=pl.Series(dtype=pl.String)), None
     if ids is None and labels is not None and spells_integers(labels.head(1)):
-        seen = labels.unique().drop_nulls()
-        are_names = truth.has_names and not offset and seen.is_in(categories["label"].implode()).any()
-        if spells_integers(seen) and not are_names:
-            labels, ids = None, as_whole(labels)
-    own = side.categories if _has_ids(side.categories) else None
-    truth_has_names = truth.has_names or not categories.height
-    wants_ids = offset is not None or (
-        mapped is not None and labels is None and (own is None or truth.classes is not mapped)
-    )
+        seen = labels.unique()
+        if spells_integers(seen) and (names is None or not seen.is_in(names["label"].implode()).any()):
+            return None, as_whole(labels)
+    return labels, ids
 
-    if ids is None or (truth_has_names and not wants_ids and (labels is not None or own is not None)):
-        if ids is None and offset:
-            raise reading.error("its classes are names, not ids; leave out --label-offset")
-        if not truth_has_names:
-            raise reading.error("its classes are names but the truth's are ids; name those with --label-map")
+
+class Classes:
+    """The truth's classes, to which the detections' are joined: by name where both have names, else by id."""
+
+    def __init__(self, truth: Side, label_map: dict[int, str] | None, reading: Reading) -> None:
+        self.mapped = None if label_map is None else categories_of(label_map)
+        self.declared, self.has_names = True, True
+        labels, ids = _names_and_ids(
+            truth.objects, self.mapped if truth.categories is None else truth.categories
+        )
+        self.given = self._seen(labels, ids) if truth.categories is None else truth.categories
+        """The classes under their own names, which may repeat."""
+        self.table = self._told_apart(reading)
+        if ids is not None and _has_ids(self.table) and (labels is None or self.table is not self.given):
+            labels = _names_of(ids, self.table)
+        elif labels is None:
+            raise reading.error("its objects have class ids but its classes have none; give each class an id")
+        self.annotations = truth.objects.drop("category_id", strict=False).with_columns(label=labels)
+        self.annotations = self.annotations.with_columns(label=self._by_name(labels, None, reading))
+        self.label_offset: int | None = None
+
+    def _seen(self, labels: pl.Series | None, ids: pl.Series | None) -> pl.DataFrame:
+        """The classes of a truth that declares none: the label map's, and those that its objects have."""
+        self.declared = self.mapped is not None
         if labels is None:
-            assert ids is not None
-            labels = _names_of(ids, own)
-            if _has_ids(categories) and not labels.equals(_names_of(ids, truth.classes)):
+            self.has_names = self.mapped is not None
+            numbers = () if ids is None else ids.unique().drop_nulls().sort()
+            return categories_of({n: str(n) for n in numbers}) if self.mapped is None else self.mapped
+        seen = labels.unique().drop_nulls().sort().alias("label").to_frame()
+        if self.mapped is not None:
+            return pl.concat(
+                [self.mapped, seen.join(self.mapped, on="label", how="anti").sort("label")], how="diagonal"
+            )
+        if ids is not None and not ids.has_nulls() and not labels.has_nulls():
+            pairs = pl.DataFrame({"label": labels, "category_id": ids}).unique().sort("label", "category_id")
+            return pairs if pairs["category_id"].is_unique().all() else seen
+        return seen
+
+    def _told_apart(self, reading: Reading) -> pl.DataFrame:
+        """Append its id to each class that shares its name."""
+        repeated = self.given["label"].is_duplicated()
+        if not repeated.any():
+            return self.given
+        with_id = pl.format("{} ({})", "label", "category_id")
+        details = self.given.filter(repeated).select(pl.format("'{}' is now '{}'", "label", with_id))
+        reading.note("repeated_label", details.to_series().drop_nulls(), "categories")
+        return self.given.with_columns(label=pl.coalesce(pl.when(repeated).then(with_id), "label"))
+
+    def _by_name(self, labels: pl.Series, ids: pl.Series | None, reading: Reading) -> pl.Series:
+        """The classes that names mean, where two classes share a name.
+
+        An id of one of them settles it. Otherwise it is the one that has objects: Roboflow gives its empty
+        parent class the name of a real one.
+        """
+        if self.table is self.given:
+            return labels
+        shared = pl.DataFrame({"name": self.given["label"], "label": self.table["label"]})
+        shared = shared.filter(pl.col("name") != pl.col("label"))
+        used = shared.filter(shared["label"].is_in(self.annotations["label"].unique().implode()))
+        sole = used.filter(pl.col("name").is_unique())
+        labels = labels.replace(sole["name"], sole["label"])
+        if ids is not None:
+            with_id = labels + " (" + ids.cast(pl.String) + ")"
+            labels = with_id.zip_with(with_id.is_in(shared["label"].implode()).fill_null(False), labels)
+        if len(unclear := labels.filter(labels.is_in(shared["name"].implode()))):
+            choices = some(shared.filter(pl.col("name") == unclear[0])["label"])
+            raise reading.error(
+                f"class {unclear[0]!r} could be any of {choices}; use those names, or class ids"
+            )
+        return labels
+
+    def attach(self, side: Side, offset: int | None, reading: Reading) -> pl.DataFrame:
+        """The detections with their labels. Classes that nobody declared are those seen on either side."""
+        if not side.objects.height:
+            return side.objects.with_columns(label=pl.Series(dtype=pl.String))
+        labels, ids = _names_and_ids(side.objects, self.table if self.has_names and not offset else None)
+        takes_names = self.has_names or not self.table.height
+        if (
+            ids is not None
+            and labels is None
+            and _has_ids(side.categories)
+            and takes_names
+            and offset is None
+        ):
+            labels = _names_of(ids, side.categories)
+            if _has_ids(self.given) and not labels.equals(_names_of(ids, self.given)):
                 reading.note(
                     "label_join", "joined by name, as the two files number their classes differently"
                 )
-        return objects.with_columns(label=_by_name(labels, ids, truth, categories, reading)), None
+        if ids is not None and (labels is None or offset is not None or not takes_names):
+            self.label_offset = offset or 0
+            labels = self._by_id(ids + offset if offset else ids, reading)
+            if not self.has_names or not self.table.height:
+                self._admit(labels, numbered=True)
+            return side.objects.with_columns(label=labels, category_id=ids)
+        assert labels is not None
+        if offset:
+            raise reading.error("its classes are names, not ids; leave out --label-offset")
+        if not takes_names:
+            raise reading.error("its classes are names but the truth's are ids; name those with --label-map")
+        labels = self._by_name(labels, ids, reading)
+        self._admit(labels, numbered=False)
+        return side.objects.with_columns(label=labels)
 
-    shifted = ids + offset if offset else ids
-    if mapped is not None:
-        labels = _by_name(_names_of(shifted, mapped), shifted, truth, categories, reading)
-    elif _has_ids(categories) or not categories.height:
-        labels = _names_of(shifted, categories if categories.height else None)
-    else:
-        raise reading.error(
-            f"its classes are ids ({some(ids.unique().sort(), 3)}) but the truth's are names "
-            f"({some(categories['label'], 3)}); name the ids with --label-map"
-        )
-    return objects.with_columns(label=labels, category_id=ids), offset or 0
+    def _by_id(self, ids: pl.Series, reading: Reading) -> pl.Series:
+        if self.mapped is not None and self.mapped is not self.given:
+            return self._by_name(_names_of(ids, self.mapped), ids, reading)
+        if not self.has_names or not self.table.height:
+            return ids.cast(pl.String)
+        if not _has_ids(self.table):
+            raise reading.error(
+                f"its classes are ids ({some(ids.unique().sort(), 3)}) but the truth's are names "
+                f"({some(self.table['label'], 3)}); name the ids with --label-map"
+            )
+        return _names_of(ids, self.table)
 
-
-def _by_name(
-    labels: pl.Series, ids: pl.Series | None, truth: _Truth, categories: pl.DataFrame, reading: Reading
-) -> pl.Series:
-    """The truth's labels for the detections' names. Where two classes share a name, an id tells them apart."""
-    if categories is not truth.classes and ids is not None:
-        with_id = labels + " (" + ids.cast(pl.String) + ")"
-        used = with_id.is_in(truth.labels.unique().implode()) | _names_of(ids, truth.classes).equals(labels)
-        labels = with_id.zip_with(
-            (used & with_id.is_in(categories["label"].implode())).fill_null(False), labels
-        )
-    return _resolve_repeats(labels, truth.classes, categories, truth.labels, reading)
+    def _admit(self, labels: pl.Series, *, numbered: bool) -> None:
+        if self.declared:
+            return
+        new = labels.filter(~labels.is_in(self.table["label"].implode())).unique().alias("label").to_frame()
+        if new.height:
+            new = new.with_columns(category_id=as_whole(new["label"])) if numbered else new
+            self.table = pl.concat([self.table, new], how="diagonal").sort(
+                "category_id" if numbered else "label"
+            )

@@ -102,7 +102,7 @@ def _search(references: pl.DataFrame, images: pl.DataFrame, named: bool) -> _Att
     names = [ids] if ids.dtype == pl.String else []
     names += [images["file_name"]] if "file_name" in images.columns else []
     own_names = [given] if named else []
-    if "file_name" in references.columns and not references["file_name"].has_nulls():
+    if "file_name" in references.columns and references["file_name"].count():
         own_names.append(references["file_name"])
     # Names outrank ids: two files that each number their images from 1 agree on ids by accident.
     if by_name := _best(_attempts(own_names, names, _BY_NAME + _BY_NUMBER, ids)):
@@ -123,7 +123,7 @@ def _agree(references: pl.DataFrame, images: pl.DataFrame) -> bool:
     if given.dtype == pl.String or not all("file_name" in table.columns for table in (references, images)):
         return True
     keys = ["image_id", "file_name"]
-    return references.select(keys).join(images.select(keys), on=keys, how="anti").is_empty()
+    return references.select(keys).drop_nulls().join(images.select(keys), on=keys, how="anti").is_empty()
 
 
 def locate(
@@ -153,12 +153,17 @@ def locate(
     return attempt.ids
 
 
+def in_type_of(ids: pl.Series, others: pl.Series) -> pl.Series:
+    """The ids as Int64 or as String; null where one is no number."""
+    return as_whole(ids) if others.dtype == pl.Int64 else ids.cast(pl.String)
+
+
 def ids_for_strangers(given: pl.Series, taken: pl.Series) -> pl.Series:
     """Ids of the type of `taken`, and not among them, for images that were not found.
 
     An image keeps its own id where it can. Otherwise it gets a negative number, or a mark after its text.
     """
-    own = as_whole(given) if taken.dtype == pl.Int64 else given.cast(pl.String)
+    own = in_type_of(given, taken)
     usable = own.is_not_null() & own.is_unique() & ~own.is_in(taken.implode())
     if taken.dtype == pl.String:
         return own.zip_with(usable, own + " (unknown)")

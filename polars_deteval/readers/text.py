@@ -99,7 +99,7 @@ def _share_inside(lines: pl.DataFrame, first: int, box_format: str) -> float:
 
 
 def _score_first_or_last(lines: pl.DataFrame, reading: Reading) -> str:
-    """A class and five fractions: YOLO puts the score last and plain text first. Boxes lie within the image."""
+    """A class and five fractions: YOLO's score is last, plain text's first. Boxes lie within the image."""
     declared = reading.box_format
     if declared not in (None, "rel-cxcywh"):
         return "text"
@@ -111,6 +111,7 @@ def _score_first_or_last(lines: pl.DataFrame, reading: Reading) -> str:
     if declared is not None and as_text > as_yolo:
         return "text"
     raise reading.error(
-        "has a class and five fractions a line, and the score may be the first or the last; for the last give "
-        "--detections-format yolo, and for the first --detections-format text with a --box-format such as rel-cxcywh"
+        "has a class and five fractions a line, and the score may be the first or the last; for the first "
+        "give --detections-format text and a --box-format such as rel-cxcywh, and for the last "
+        "--detections-format yolo"
     )

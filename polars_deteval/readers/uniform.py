@@ -17,7 +17,7 @@ import polars as pl
 
 from polars_deteval.progress import progress
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 3 << 20
 _MAX_RECORD_BYTES = 2000
 _MEASURES = ("bbox", "score", "area")
 """Keys that are Float64 even where the first record happens to hold integers."""
@@ -104,7 +104,7 @@ def read_uniform(data: bytes, skipped: Collection[str] = ()) -> pl.DataFrame | N
 
     def parse(span: tuple[int, int]) -> pl.DataFrame | None:
         chunk = b"," * (span[0] == start) + data[span[0] : span[1]]
-        if not chunk.isascii() or not pl.Series([chunk.decode("ascii")]).str.contains(shape.pattern).item():
+        if not pl.Series([chunk]).cast(pl.String, strict=False).str.contains(shape.pattern).item():
             return None
         lines = chunk.translate(_TO_CSV, shape.dropped)
         return pl.read_csv(lines, has_header=False, schema=shape.schema, columns=wanted, quote_char=None)

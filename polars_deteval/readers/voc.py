@@ -47,7 +47,7 @@ def _text(element: Element, path: str) -> str | None:
 
 
 def _attributes(element: Element) -> dict[str, str | None]:
-    """An object's plain fields, its actions, and the attributes that CVAT adds. A <part> is not among them."""
+    """An object's plain fields, its actions, and the attributes that CVAT adds; not its parts."""
     plain = [child for child in (*element, *element.findall("actions/*")) if not len(child)]
     found = {child.tag: child.text for child in plain if child.tag not in ("name", "attributes", "actions")}
     for attribute in element.findall("attributes/attribute"):

@@ -144,7 +144,7 @@ def _split(config: dict[str, Any], home: Path, reading: Reading) -> tuple[list[P
             place = _moved(home, split, entry, reading)
         if place is None:
             raise reading.error(
-                f"its split {split!r} is at {entry}, which doesn't exist; mend that, or give the labels folder"
+                f"split {split!r} is at {entry}, which doesn't exist; mend that, or give the labels folder"
             )
         if place.is_file():
             listed = [line.strip() for line in read_text(place, reading).splitlines() if line.strip()]
