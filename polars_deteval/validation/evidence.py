@@ -38,13 +38,18 @@ def evidence(tables: Tables, protocol: Protocol, sizes: pl.DataFrame) -> tuple[_
             on_truth["_fitting_format"] = pl.lit(fitting)
         elif formats.are_fractions(tables.annotations):
             on_truth["_fractions"] = pl.lit(True)
-        elif not misread and not tables.annotations.is_empty() and formats.are_fractions(tables.detections):
+        elif not misread and formats.are_fractions(tables.detections) and _are_pixels(tables.annotations):
             on_detections["_fractions"] = pl.lit(True)
     if not misread and not on_detections:
         on_detections |= _hit_share(pairs)
     if not protocol.class_agnostic:
         on_detections |= numbering.better_labels(pairs, tables)
     return on_truth, on_detections
+
+
+def _are_pixels(boxes: pl.DataFrame) -> bool:
+    """Whether boxes are typically far larger than fractions could be."""
+    return bool(boxes.select(pl.max_horizontal("w", "h").median() > 10).item())
 
 
 def _hit_share(pairs: pl.DataFrame) -> _Columns:

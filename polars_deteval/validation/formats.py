@@ -82,7 +82,10 @@ def better_reading(
         return None
     candidates = []
     for truth, names, read_as in ((False, BOX, box_format), (True, _TRUTH_BOX, truth_box_format)):
+        may_be_relative = str(read_as).startswith("rel-") or are_fractions(tried, names)
         for other in _other_formats(read_as):
+            if other.startswith("rel-") and not may_be_relative:
+                continue
             box = _reread(names, str(read_as), other)
             reread = with_iou(tried.with_columns(box))
             found = _best(reread)
@@ -121,7 +124,7 @@ def fitting_format(annotations: pl.DataFrame, sizes: pl.DataFrame, given: str | 
     step = max(1, annotations.height // 2_000)
     boxes = annotations.select("image_id", *BOX).gather_every(step).join(sizes, on="image_id")
     count = _misfits(boxes)
-    if count < max(8, 0.05 * boxes.height):
+    if count < max(16, 0.05 * boxes.height):
         return None
     # Corners may also fit when read as a centre and a size; the reverse is far rarer, so they come first.
     for other in _other_formats(given):
@@ -130,10 +133,8 @@ def fitting_format(annotations: pl.DataFrame, sizes: pl.DataFrame, given: str | 
     return None
 
 
-def are_fractions(boxes: pl.DataFrame) -> bool:
-    """Whether all four numbers of every box could be fractions of an image."""
-
-    def small(rows: pl.DataFrame) -> bool:
-        return bool(rows.select(pl.all_horizontal(pl.col(BOX).abs() <= 1.5).all()).item())
-
-    return small(boxes.head(100)) and small(boxes) and bool((boxes["w"].abs().is_between(0, 1, "none")).any())
+def are_fractions(boxes: pl.DataFrame, names: Sequence[str] = BOX) -> bool:
+    """Whether the numbers of nearly every box look like fractions of an image."""
+    sample = boxes.select(names).gather_every(max(1, boxes.height // 1_000))
+    small = pl.all_horizontal(pl.all().abs() <= 1.5).mean() >= 0.95
+    return bool(sample.select(small & pl.nth(2).abs().is_between(0, 1, "none").any()).item())

@@ -68,7 +68,7 @@ def better_labels(pairs: pl.DataFrame, tables: Tables) -> dict[str, pl.Expr]:
         for column, value, mapping in _renumberings(votes, tables)
         if (gain := _gain(votes, mapping, standing))
     ]
-    renamed = _renaming(votes, standing)
+    renamed, certain = _renaming(votes, standing)
     if scored:
         gain, column, value, mapping = max(scored, key=lambda candidate: candidate[0])
         # A permutation can look like a shift in part; it must not get a remedy that mends only that part.
@@ -80,7 +80,8 @@ def better_labels(pairs: pl.DataFrame, tables: Tables) -> dict[str, pl.Expr]:
             return {column: pl.when(better.ne_missing(pl.col("label"))).then(pl.lit(value))}
     if renamed:
         hints = {label: f"{label} lies on {truth}" for label, truth in renamed.items()}
-        return {"_better_label": pl.col("label").replace_strict(hints, default=None)}
+        column = "_better_label" if certain else "_likely_label"
+        return {column: pl.col("label").replace_strict(hints, default=None)}
     return {}
 
 
@@ -103,7 +104,11 @@ def _renumberings(votes: Counter[_Vote], tables: Tables) -> Iterator[tuple[str, 
         if vote.given_id is not None and vote.truth in ids and vote.label != vote.truth:
             shifts[ids[vote.truth] - vote.given_id] += count
     for shift, _ in shifts.most_common(1):
-        yield "_better_offset", shift, {number - shift: label for label, number in ids.items()}
+        yield (
+            "_better_offset",
+            shift,
+            {n - shift: label for label, n in ids.items() if abs(n - shift) < 2**63},
+        )
     for labels, first in product(orders, (0, 1)):
         yield "_first_position", first, dict(enumerate(labels, first))
 
@@ -135,8 +140,8 @@ def _gain(votes: Counter[_Vote], mapping: Mapping[int, str], standing: _Standing
     return gained.total() - lost if gained.total() >= max(needed, 0.25 * changed) else 0
 
 
-def _renaming(votes: Counter[_Vote], standing: _Standing) -> dict[str, str]:
-    """Detected labels that each belong to one other class of the truth, and it to them."""
+def _renaming(votes: Counter[_Vote], standing: _Standing) -> tuple[dict[str, str], bool]:
+    """Detected labels that each pair off with another class of the truth, and whether beyond doubt."""
     pairs: Counter[tuple[str, str]] = Counter()
     detected: Counter[str] = Counter()
     true: Counter[str] = Counter()
@@ -155,7 +160,7 @@ def _renaming(votes: Counter[_Vote], standing: _Standing) -> dict[str, str]:
     # Either most of all pairs follow the mapping, or a few classes follow it almost without exception.
     most = moved(1, 0.7)
     following = sum(pairs[pair] for pair in most.items())
-    if following >= max(12, 0.6 * votes.total()) and (len(most) > 1 or not most.keys() <= standing.declared):
-        return most
+    if following >= max(12, 0.6 * votes.total()) and (len(most) > 1 or most.keys() - standing.with_objects):
+        return most, True
     few = moved(15, 0.9)
-    return few if len(few) > 1 else {}
+    return few, len(few) > 1

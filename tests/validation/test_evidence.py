@@ -137,6 +137,22 @@ def test_a_permutation_names_the_label_map_and_not_a_partial_shift():
     assert "--label-map" in message
 
 
+def test_another_name_is_critical_for_all_classes_and_a_warning_for_one_of_several():
+    truth, detections = scene(images=40, confusion=0, clutter=0)
+
+    def named(rows, *names):
+        label = pl.col("category_id").replace_strict((1, 2, 3), names)
+        return pl.DataFrame(rows).with_columns(label=label).drop("category_id")
+
+    one = findings(named(truth["annotations"], *"abc"), named(detections, *"abz"))["label_offset"]
+    assert one["severity"] == "warning"
+    assert "z lies on c" in one["message"]
+    assert (
+        "z lies on a"
+        in critical(named(truth["annotations"], *"aaa"), named(detections, *"zzz"))["label_offset"]
+    )
+
+
 def test_both_faults_are_reported_at_once():
     truth, detections = scene()
     both = renumbered(written_as(detections, "xyxy"), lambda i: i - 1)
