@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from copy import copy
+from typing import TYPE_CHECKING, Self
 
 import polars as pl
 
+from polars_deteval.analysis.credits import ap_credits
+from polars_deteval.analysis.cutoff import CutScorer
+from polars_deteval.analysis.records import Records, records_of
 from polars_deteval.analysis.scorer import Scorer, Weigher
+from polars_deteval.core.ranking import in_size
 from polars_deteval.core.settings import is_counted
 from polars_deteval.engines.base import Matcher
-from polars_deteval.protocols import box_metrics
+from polars_deteval.protocols import Metric, box_metrics
 from polars_deteval.tables import Tables
+
+if TYPE_CHECKING:
+    from polars_deteval.analysis.weighing import Values, Weights
 
 
 class DetectionScorer(Scorer):
@@ -21,14 +29,22 @@ class DetectionScorer(Scorer):
         self.images = matcher.tables.images
         self.categories = matcher.tables.categories
         self.metric_names = [metric.name for metric in box_metrics(matcher.protocol)]
-        self._whole: pl.DataFrame | None = None
+        self._latest: tuple[pl.DataFrame | None, pl.DataFrame] | None = None
 
     def _by_class(self, image_slices: pl.DataFrame | None) -> pl.DataFrame:
-        if image_slices is not None:
-            return self.matcher.metrics(per_class=True, image_slices=image_slices).sort("slice", "label")
-        if self._whole is None:
-            self._whole = self.matcher.metrics(per_class=True).sort("label")
-        return self._whole
+        """The latest answer is kept, since each group of classes asks for the same one."""
+        latest = self._latest
+        if latest is None or latest[0] is not image_slices:
+            scored = self.matcher.metrics(per_class=True, image_slices=image_slices)
+            latest = self._latest = image_slices, scored.sort(*["slice"] * (image_slices is not None), "label")
+        return latest[1]
+
+    def _pool(self, classes: list[str] | None) -> Matcher:
+        """The matcher whose pooled curve holds only these classes."""
+        if classes is None:
+            return self.matcher
+        tables = self.matcher.tables
+        return self.matcher.within(tables.annotations["label"].is_in(classes), tables.detections["label"].is_in(classes))
 
     def scores(
         self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
@@ -42,7 +58,7 @@ class DetectionScorer(Scorer):
         means = by_class.select(totals) if image_slices is None else by_class.group_by("slice").agg(totals)
         if self.matcher.protocol.average == "macro":
             return means
-        pooled = self.matcher.metrics(per_class=False, image_slices=image_slices).drop("annotations")
+        pooled = self._pool(classes).metrics(per_class=False, image_slices=image_slices).drop("annotations")
         counts = means.drop(self.metric_names)
         return counts.join(pooled, how="cross") if image_slices is None else counts.join(pooled, on="slice")
 
@@ -50,15 +66,83 @@ class DetectionScorer(Scorer):
         counted = self.matcher.tables.annotations.filter(is_counted(self.matcher.protocol))
         return counted.group_by("image_id", "label").agg(annotations=pl.len().cast(pl.Int64))
 
+    def _records(self, size: str) -> Records:
+        """A size range is an object slice, in which detections are sized too."""
+        matcher, tables = self.matcher, self.matcher.tables
+        if size != "all":
+            objects = tables.annotations.select(is_counted(matcher.protocol, size)).to_series()
+            matcher = matcher.within(objects, tables.detections.select(in_size(matcher.protocol, size)).to_series())
+        return records_of(matcher)
+
+    def _weigher(
+        self, metrics: list[Metric], per_class: bool, image_slices: pl.DataFrame | None, classes: list[str] | None
+    ) -> Weigher:
+        import numpy as np
+
+        from polars_deteval.analysis.weighing import class_means, curve_metrics
+
+        protocol = self.matcher.protocol
+        members = self.images.select("image_id").with_row_index("image")
+        members = members.with_columns(slice=0) if image_slices is None else members.join(image_slices, on="image_id")
+        chosen = pl.lit(True) if classes is None else pl.col("label").is_in(classes)
+        keys = ["slice", "label"] if per_class or protocol.average == "macro" else ["slice"]
+        held = self.support().filter(chosen).join(members, on="image_id")
+        curves = held.select(keys).unique().sort(keys).with_row_index("curve")
+
+        def on_curves(rows: pl.DataFrame) -> pl.DataFrame:
+            return rows.filter(chosen).join(members, on="image_id").join(curves, on=keys)
+
+        parts = []
+        for size in dict.fromkeys(metric.size for metric in metrics):
+            records, own = self._records(size), [metric for metric in metrics if metric.size == size]
+            claims = records.claims
+            if any(metric.top for metric in own):
+                place = pl.int_range(1, pl.len() + 1).over("image_id", "label")
+                claims = claims.join(records.detections.select("rank", place=place), on="rank")
+            placed = Records(*map(on_curves, (records.objects, records.detections, claims)), records.steps)
+            parts.append((list(map(metrics.index, own)), curve_metrics(placed, curves.height, own, protocol)))
+        starts = (curves if per_class else curves.unique("slice", keep="first", maintain_order=True))["curve"]
+
+        def weigh(counts: Weights) -> Values:
+            weights = np.ascontiguousarray(counts.T)
+            values = np.empty((len(weights), len(starts), len(metrics)))
+            for columns, part in parts:
+                values[:, :, columns] = class_means(part(weights), starts.to_numpy().astype(np.intp))
+            return values.transpose(1, 2, 0)
+
+        return Weigher(curves[starts].select(["slice"] * (image_slices is not None) + ["label"] * per_class), weigh)
+
     def weigher(
         self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
     ) -> Weigher:
-        raise NotImplementedError
+        metrics = [metric for metric in box_metrics(self.matcher.protocol) if metric.name in self.metric_names]
+        return self._weigher(metrics, per_class, image_slices, classes)
+
+    def sweep(self) -> Weigher | None:
+        thresholds = self.matcher.protocol.iou_thresholds
+        if not thresholds:
+            return None
+        whole = self._weigher([Metric("AP", "precision", iou_threshold=t) for t in thresholds], False, None, None)
+        return Weigher(pl.DataFrame({"iou_threshold": thresholds}), lambda counts: whole.weigh(counts).swapaxes(0, 1))
 
     def object_tables(self) -> Tables:
         return self.matcher.tables
 
-    def within(self, objects: pl.Series, detections: pl.Series | None = None) -> DetectionScorer:
+    def within(self, objects: pl.Series, detections: pl.Series | None = None) -> Self:
         sliced = copy(self)
-        sliced.matcher, sliced._whole = self.matcher.within(objects, detections), None
+        sliced.matcher, sliced._latest = self.matcher.within(objects, detections), None
         return sliced
+
+    def cut_at(self, min_score: float) -> Scorer:
+        return CutScorer(self, min_score)
+
+    def headline(self) -> Self:
+        narrow = copy(self)
+        narrow.metric_names = self.metric_names[:1]
+        return narrow
+
+    def image_credits(self) -> tuple[str, pl.DataFrame]:
+        return "AP", ap_credits(records_of(self.matcher))
+
+    def object_recall(self) -> pl.Series:
+        return records_of(self.matcher).recall(self.matcher.tables.annotations)

@@ -153,7 +153,8 @@ class Catalogue:
                 found += map(self._named, parts)
         return found
 
-    def _homes(self, name: str) -> list[str]:
+    def homes(self, name: str) -> list[str]:
+        """The tables that have a column of this name."""
         if _OWNERS.get(name) in self.tables:
             return [_OWNERS[name]]
         return [table for table, frame in self.tables.items() if name in frame.columns]
@@ -161,7 +162,7 @@ class Catalogue:
     def _knows(self, name: str) -> bool:
         table, _, column = name.partition(".")
         qualified = table in self.tables and column in self.tables[table].columns
-        return qualified or name in self.built_ins or bool(self._homes(name))
+        return qualified or name in self.built_ins or bool(self.homes(name))
 
     def _named(self, text: str) -> Dimension:
         for colon in [len(text), *(match.start() for match in reversed(list(re.finditer(":", text))))]:
@@ -179,7 +180,7 @@ class Catalogue:
         return InputError(f"no column {name!r}; {'; '.join(known)}")
 
     def _home(self, name: str) -> str:
-        homes = self._homes(name)
+        homes = self.homes(name)
         if len(homes) > 1:
             choices = " or ".join(f"{table}.{name}" for table in homes)
             raise InputError(f"{' and '.join(homes)} each have a column {name!r}; write {choices}")
@@ -189,9 +190,9 @@ class Catalogue:
 
     def column(self, name: str) -> Column:
         """A column by its name, or by `table.name`. A run's own column hides a built-in."""
-        if not self._homes(name) and name in self.built_ins:
+        if not self.homes(name) and name in self.built_ins:
             return self._built_in(name)
-        if not self._homes(name) and self._knows(name):
+        if not self.homes(name) and self._knows(name):
             table, _, own = name.partition(".")
         else:
             table, own = self._home(name), name

@@ -7,14 +7,16 @@ from numbers import Integral
 
 import polars as pl
 
+from polars_deteval.analysis.dimensions import Dimension
 from polars_deteval.analysis.outcomes import Outcomes
 from polars_deteval.core.boxes import divide
 from polars_deteval.errors import InputError, require_choice
-from polars_deteval.tables import OUTCOMES
+from polars_deteval.tables import BOX, OUTCOMES, Tables
 
 _MAX_SIDE = 128
 _MAX_ROWS = 50_000_000
 _CELL = ("row", "col", "count")
+_KEYS = {"images": "image_id", "categories": "label", "annotations": "annotation_id", "detections": "detection_id"}
 
 
 def images_without_size(images: pl.DataFrame) -> pl.Series:
@@ -31,26 +33,20 @@ def _shape(grid: Sequence[int]) -> tuple[int, int]:
     raise InputError(f"grid is {grid!r}; give (rows, columns), each a whole number from 1 to {_MAX_SIDE}")
 
 
-def _group_column(name: str, images: pl.DataFrame, boxes: pl.DataFrame, table: str) -> pl.Series:
-    """A column of the boxes or of their images, with a value for each box."""
-    own = {column: column for column in boxes.columns} | {f"{table}.{c}": c for c in boxes.columns}
-    shared = {column: column for column in images.columns} | {f"images.{c}": c for c in images.columns}
-    if name not in own and name not in shared:
-        require_choice("column", name, dict.fromkeys([*boxes.columns, *images.columns]))
-    if name in own and name in shared and name != "image_id":
-        raise InputError(f"images and {table} both have {name!r}; use 'images.{name}' or '{table}.{name}'")
-    if name in own:
-        return boxes.get_column(own[name])
-    places = boxes["image_id"].replace_strict(
-        images["image_id"], range(images.height), return_dtype=pl.UInt32
-    )
-    return images.get_column(shared[name]).gather(places.cast(pl.UInt32))
+def _codes(dimension: Dimension, tables: Tables, table: str) -> pl.DataFrame:
+    """A row per `code` of a dimension and key that has it: an image's id, a label, or a box's own id."""
+    owner, members = dimension.table, dimension.members
+    if owner == "annotations" and table == "detections":
+        if dimension.detections is None:
+            raise InputError(f"detections have no {dimension.name!r}; it can divide only outcome='fn'")
+        owner, members = table, dimension.detections
+    return members.select(getattr(tables, owner)[_KEYS[owner]].gather(members["row"]), "code")
 
 
 def heatmap(
-    outcomes: Outcomes, grid: Sequence[int], outcome: str, by: str | Sequence[str] | None = None
+    outcomes: Outcomes, grid: Sequence[int], outcome: str, by: Sequence[Dimension] = ()
 ) -> pl.DataFrame:
-    """A row per cell (`row`, `col`, `count`), for each value of `by` that a box of this outcome has.
+    """A row per cell (`row`, `col`, `count`), for each group of `by` that has a box of this outcome.
 
     A miss is placed by its object's box, every other outcome by its detection's.
     """
@@ -62,44 +58,42 @@ def heatmap(
             f"a heatmap needs every image's size, and {sizeless.len():,} of {images.height:,} have none "
             f"(such as {sizeless[0]!r}); give width and height in the truth, or with --images (images=)"
         )
-    table = "annotations" if outcome == "fn" else "detections"
-    boxes = outcomes.rows_with(table, outcome).collect()
-    names = list(dict.fromkeys([by] if isinstance(by, str) else by or []))
-    if clash := next((name for name in names if name in _CELL), None):
-        raise InputError(
-            f"{clash!r} is a column of the heatmap itself; use 'images.{clash}' or '{table}.{clash}'"
-        )
-    # Keys go by neutral names here, since Polars would read a name such as `*` as a pattern.
-    keys = {f"key_{i}": _group_column(name, images, boxes, table) for i, name in enumerate(names)}
+    names = [f"{d.table}.{d.name}" if d.name in _CELL else d.name for d in by]
+    if len(set(names)) < len(names):
+        raise InputError("by has a column twice; give it once, or alias one of two expressions")
 
     def cell(start: str, size: str, extent: str, cells: int) -> pl.Expr:
         # Multiplying first keeps a centre that sits on a cell's border exact.
         scaled = divide((pl.col(start) + pl.col(size) * 0.5) * cells, pl.col(extent))
         return scaled.floor().clip(0, cells - 1).cast(pl.Int64)
 
+    table = "annotations" if outcome == "fn" else "detections"
     centres = (
-        boxes.select("image_id", "x", "y", "w", "h", **keys)
-        .join(images.select("image_id", "width", "height"), on="image_id")
-        .select(*keys, row=cell("y", "h", "height", rows), col=cell("x", "w", "width", columns))
+        outcomes.rows_with(table, outcome)
+        .select("image_id", "label", _KEYS[table], *BOX)
+        .join(images.lazy().select("image_id", "width", "height"), on="image_id")
+        .with_columns(row=cell("y", "h", "height", rows), col=cell("x", "w", "width", columns))
+        .collect()
     )
-    for key in keys:
-        if centres.schema[key] == pl.List:
-            centres = centres.with_columns(pl.col(key).list.unique()).explode(key, empty_as_null=True)
+    keys = {f"code_{place}": dimension for place, dimension in enumerate(by)}
+    for key, dimension in keys.items():
+        codes = _codes(dimension, outcomes.tables, table).rename({"code": key})
+        centres = centres.join(codes, on=codes.columns[0], how="left")
     cells = pl.select(row=pl.int_range(rows)).join(pl.select(col=pl.int_range(columns)), how="cross")
     if keys:
         groups = centres.select(*keys).unique()
         if groups.height * cells.height > _MAX_ROWS:
             raise InputError(
-                f"{groups.height:,} groups of {cells.height:,} cells are over the limit of {_MAX_ROWS:,} rows; "
-                "use a coarser grid, or a column with fewer values"
+                f"{groups.height:,} groups of {cells.height:,} cells are over the limit of "
+                f"{_MAX_ROWS:,} rows; use a coarser grid, or a column with fewer values"
             )
         cells = groups.join(cells, how="cross")
     place = [*keys, "row", "col"]
     counts = centres.group_by(place).agg(count=pl.len().cast(pl.Int64))
     result = (
         cells.join(counts, on=place, how="left", nulls_equal=True)
-        .with_columns(pl.col("count").fill_null(0))
         .sort(place, nulls_last=True)
+        .with_columns(pl.col("count").fill_null(0))
     )
-    result.columns = [*names, *_CELL]
-    return result
+    values = [dimension.values.gather(result[key]) for key, dimension in keys.items()]
+    return pl.DataFrame([*map(pl.Series.alias, values, names), *result.select(_CELL)])

@@ -88,8 +88,9 @@ def operating_point(outcomes: Outcomes, by: str | None = None, **targets: float 
             "curve",
             "reached",
             pl.when("reached").then(merit).otherwise(closeness),
+            pl.col("tp") * ~pl.col("reached"),
             "min_score",
-            descending=[False, True, True, True],
+            descending=[False, True, True, True, True],
         )
         .unique("curve", keep="first", maintain_order=True)
         .select(*([by] if by else []), "reached", pl.when("reached").then("min_score"), *_RATES)

@@ -87,6 +87,6 @@ class Scorer(ABC):
         scores = self.scores(per_class=True, image_slices=numbered).join(numbered, on="slice")
         return name, scores.select("image_id", "label", credit=name, weight=1.0).drop_nulls("credit")
 
-    def object_recall(self, min_score: float | None = None) -> pl.Series:
+    def object_recall(self) -> pl.Series:
         """For each annotation, the share of thresholds at which it is found; null unless it counts."""
         raise InputError("this run has no objects to find")

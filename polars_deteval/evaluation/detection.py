@@ -12,6 +12,7 @@ import polars as pl
 from polars_deteval.analysis import operating
 from polars_deteval.analysis.confusion import confusion
 from polars_deteval.analysis.detection_scorer import DetectionScorer
+from polars_deteval.analysis.dimensions import By, Catalogue
 from polars_deteval.analysis.error_types import error_summary, typed_errors
 from polars_deteval.analysis.heatmap import heatmap
 from polars_deteval.analysis.outcomes import Outcomes, default_threshold, require_boxes
@@ -178,15 +179,16 @@ class Evaluation(Result[Protocol]):
         grid: Sequence[int] = (32, 32),
         outcome: str = "fp",
         min_score: float | None = None,
-        by: str | Sequence[str] | None = None,
+        by: By | None = None,
     ) -> pl.DataFrame:
         """A row per cell of a (rows, columns) `grid` over the frame: `row`, `col` and the `count` of box centres.
 
         Each centre is relative to its own image's size; one on or past the edge goes in the edge cell.
-        `outcome="fn"` maps the misses. `by` gives a grid for each value of a column of the boxes or the images.
+        `outcome="fn"` maps the misses. `by`, as in `summary`, gives a grid for each slice.
         """
         require_boxes(self.protocol, "heatmap")
-        return heatmap(self._outcomes(iou_threshold).above(min_score), grid, outcome, by)
+        groups = [] if by is None else Catalogue(self._scorer).dimensions(by)
+        return heatmap(self._outcomes(iou_threshold).above(min_score), grid, outcome, groups)
 
     def false_positive_heatmap(
         self, *, iou_threshold: float | None = None, grid: Sequence[int] = (32, 32)

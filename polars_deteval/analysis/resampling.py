@@ -1,0 +1,90 @@
+"""Draws images, or clusters of them, with replacement."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from polars_deteval.analysis.dimensions import can_slice
+from polars_deteval.analysis.scorer import Weigher
+from polars_deteval.errors import InputError
+from polars_deteval.progress import progress
+
+if TYPE_CHECKING:
+    from polars_deteval.analysis.weighing import Values
+
+_RESAMPLES = range(50, 1_000_001)
+_ENTRIES = 1 << 19  # of the counts, or of the values, that one batch holds
+
+
+def require_level(ci: object) -> None:
+    if not (isinstance(ci, Real) and 0.5 <= float(ci) < 1):
+        raise InputError(f"ci is {ci!r}; give a fraction from 0.5 to under 1, such as 0.95")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bootstrap:
+    """How intervals are to be made."""
+
+    ci: float
+    cluster: str | None = None
+    resamples: int = 1000
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_level(self.ci)
+        if not (isinstance(self.resamples, Integral) and int(self.resamples) in _RESAMPLES):
+            raise InputError(f"resamples is {self.resamples!r}; give a whole number from 50 to 1,000,000")
+        if not (isinstance(self.seed, Integral) and self.seed >= 0):
+            raise InputError(f"seed is {self.seed!r}; give a whole number from 0")
+
+    @classmethod
+    def asked(cls, ci: float | None, cluster: str | None, resamples: int, seed: int) -> Bootstrap | None:
+        """None without `ci`."""
+        if ci is None and cluster is not None:
+            raise InputError("cluster changes only intervals; give ci (--ci 0.95) as well")
+        return None if ci is None else cls(ci=ci, cluster=cluster, resamples=resamples, seed=seed)
+
+
+def units_of(images: pl.DataFrame, cluster: str | None) -> pl.DataFrame:
+    """Each `image_id` with its `unit`, the number of what is drawn: the image, or its cluster.
+
+    Units are numbered by value, so the order of the images changes no draw.
+    """
+    name = "image_id" if cluster is None else cluster
+    if isinstance(name, str) and name not in images.columns:
+        name = name.removeprefix("images.")
+    if not isinstance(name, str) or name not in images.columns:
+        raise InputError(f"no column {cluster!r} to cluster by; images has: {', '.join(images.columns)}")
+    values = images.get_column(name)
+    if values.dtype.is_nested() or not can_slice(values):
+        raise InputError(f"{name!r} holds {values.dtype}; cluster by a column with one plain value for each image")
+    if missing := (values.fill_nan(None) if values.dtype.is_float() else values).null_count():
+        raise InputError(f"{missing:,} of {len(values):,} images have no {name!r}; give each one its cluster")
+    return images.select("image_id", unit=values.rank("dense") - 1)
+
+
+def resampled(weigher: Weigher, units: pl.Series, bootstrap: Bootstrap) -> Iterator[Values]:
+    """The weigher's rows × metrics in each resample, given each image's unit.
+
+    A resample has a generator of its own, so it is the same in any batch.
+    """
+    import numpy as np
+
+    unit, count = units.to_numpy(), units.n_unique()
+
+    def draw(number: int) -> Values:
+        drawn = np.random.default_rng([bootstrap.seed, number]).integers(count, size=count)
+        return np.bincount(drawn, minlength=count)[unit]
+
+    step = min(max(_ENTRIES // max(len(unit), 16 * weigher.rows.height, 1), 1), 25)
+    with progress("Resampling", bootstrap.resamples) as advance:
+        for start in range(0, bootstrap.resamples, step):
+            numbers = range(start, min(start + step, bootstrap.resamples))
+            values = weigher.weigh(np.array([draw(number) for number in numbers], np.int32).T)
+            yield from np.moveaxis(values, 2, 0)
+            advance(len(numbers))
