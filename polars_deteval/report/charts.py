@@ -22,7 +22,14 @@ _STYLE: dict[str, Any] = {
     "font": "Helvetica, Arial, 'Liberation Sans', sans-serif",
     "view": {"stroke": None},
     "mark": {"aria": False},
-    "title": {"anchor": "start", "fontSize": 14, "color": _INK, "subtitleColor": _MUTED, "offset": 10, "limit": 520},
+    "title": {
+        "anchor": "start",
+        "fontSize": 14,
+        "color": _INK,
+        "subtitleColor": _MUTED,
+        "offset": 10,
+        "limit": 520,
+    },
     "axis": {
         **{"labelColor": _MUTED, "titleColor": _MUTED, "titleFontWeight": "normal", "labelLimit": 150},
         **{"gridColor": "#e8ebef", "domainColor": "#c5ccd6", "tickColor": "#c5ccd6", "labelFontSize": 11},
@@ -40,7 +47,9 @@ def _text(value: Any) -> Any:
 
 def _of(frame: pl.DataFrame) -> alt.Chart:
     """Rows go inline, where Altair's limit of 5,000 doesn't apply."""
-    return alt.Chart({"values": [{key: _text(value) for key, value in row.items()} for row in frame.to_dicts()]})
+    return alt.Chart(
+        {"values": [{key: _text(value) for key, value in row.items()} for row in frame.to_dicts()]}
+    )
 
 
 def _finished(
@@ -114,8 +123,8 @@ def heatmap(cells: pl.DataFrame, aspect: float, title: str, subtitle: str) -> Ch
         .encode(
             alt.X("left:Q", title="Across the frame", scale=_FRACTION, axis=axis),
             alt.Y("top:Q", title="Down the frame", scale=alt.Scale(domain=[0, 1], reverse=True), axis=axis),
-            alt.X2("right"),
-            alt.Y2("bottom"),
+            alt.X2(field="right"),
+            alt.Y2(field="bottom"),
             alt.Color(
                 "count:Q",
                 title="Boxes",
@@ -136,12 +145,19 @@ def slices(rows: pl.DataFrame, whole: float | None, title: str, metric: str, sub
         subtitle += f"; the lowest {MAX_SLICES} of {rows.height:,}"
         rows = rows.sort("value", nulls_last=True, maintain_order=True).head(MAX_SLICES)
     base = _of(rows.with_row_index("place")).encode(
-        alt.Y("slice:N", title=None, sort=alt.EncodingSortField("place", op="min"), axis=alt.Axis(ticks=False, labelPadding=6))
+        alt.Y(
+            "slice:N",
+            title=None,
+            sort=alt.EncodingSortField("place", op="min"),
+            axis=alt.Axis(ticks=False, labelPadding=6),
+        )
     )
     across = alt.X("value:Q", title=metric, scale=_FRACTION)
     layers = [
         _of(pl.DataFrame({"value": [whole]})).mark_rule(color=_MUTED, strokeDash=[4, 3]).encode(across),
-        base.mark_rule(color=_ACCENT, strokeWidth=5, opacity=0.35).encode(alt.X("low:Q"), alt.X2("high")),
+        base.mark_rule(color=_ACCENT, strokeWidth=5, opacity=0.35).encode(
+            alt.X("low:Q"), alt.X2(field="high")
+        ),
         base.mark_circle(color=_ACCENT, size=70, opacity=1).encode(
             across, tooltip=["slice:N", "value:Q", "low:Q", "high:Q"]
         ),
@@ -151,7 +167,9 @@ def slices(rows: pl.DataFrame, whole: float | None, title: str, metric: str, sub
 
 def errors(summary: pl.DataFrame, subtitle: str) -> Chart:
     """The AP that mending each type would win, with its count."""
-    rows = summary.with_columns(gain=pl.col("AP_gain").fill_null(0.0)).sort("gain", descending=True, maintain_order=True)
+    rows = summary.with_columns(gain=pl.col("AP_gain").fill_null(0.0)).sort(
+        "gain", descending=True, maintain_order=True
+    )
     notes = [
         f"{'-' if gain is None else format(gain, '+.3f')}  ({count:,})"
         for gain, count in rows.select("AP_gain", "count").rows()
@@ -165,7 +183,10 @@ def errors(summary: pl.DataFrame, subtitle: str) -> Chart:
             axis=alt.Axis(tickCount=5),
         ),
     )
-    layers = [base.mark_bar(color=_ACCENT, size=22), base.mark_text(align="left", dx=5, color=_INK).encode(text="note:N")]
+    layers = [
+        base.mark_bar(color=_ACCENT, size=22),
+        base.mark_text(align="left", dx=5, color=_INK).encode(text="note:N"),
+    ]
     return _finished(layers, "What mending each type of error would win", subtitle, height=220)
 
 
@@ -186,15 +207,29 @@ def confusion(cells: pl.DataFrame, nothing: str, subtitle: str) -> Chart:
     others = f"({rest:,} more)"
     names = [_text(name) for name in (*shown, *[others] * bool(rest), nothing)]
     folded = (
-        pl.when(pl.col(side).is_in(shown)).then(side).when(pl.col(side).is_null()).then(pl.lit(nothing)).otherwise(pl.lit(others))
+        pl.when(pl.col(side).is_in(shown))
+        .then(side)
+        .when(pl.col(side).is_null())
+        .then(pl.lit(nothing))
+        .otherwise(pl.lit(others))
         for side in sides
     )
-    rows = cells.group_by(folded).agg(count.sum()).sort(sides).with_columns(share=count / count.sum().over("truth"))
+    rows = (
+        cells.group_by(folded)
+        .agg(count.sum())
+        .sort(sides)
+        .with_columns(share=count / count.sum().over("truth"))
+    )
     side = min(44, 480 // len(names)) if len(names) > 3 else 70
     predicted = names if cells["predicted"].has_nulls() else names[:-1]
     truth = names if cells["truth"].has_nulls() else names[:-1]
     base = _of(rows).encode(
-        alt.X("predicted:N", title="Predicted", scale=alt.Scale(domain=predicted), axis=alt.Axis(labelAngle=-40, labelLimit=100)),
+        alt.X(
+            "predicted:N",
+            title="Predicted",
+            scale=alt.Scale(domain=predicted),
+            axis=alt.Axis(labelAngle=-40, labelLimit=100),
+        ),
         alt.Y("truth:N", title="Truth", scale=alt.Scale(domain=truth), axis=alt.Axis(labelLimit=110)),
         tooltip=["truth:N", "predicted:N", "count:Q", alt.Tooltip("share:Q", format=".1%")],
     )
@@ -203,14 +238,20 @@ def confusion(cells: pl.DataFrame, nothing: str, subtitle: str) -> Chart:
         base.mark_rect(stroke="white").encode(alt.Color("share:Q", scale=shades, legend=None)),
         base.transform_calculate(short="format(datum.count, datum.count < 1000 ? 'd' : '.2~s')")
         .mark_text(fontSize=11 if side > 30 else 9)
-        .encode(text="short:N", color=alt.when("datum.share > 0.55").then(alt.value("white")).otherwise(alt.value(_INK))),
+        .encode(
+            text="short:N",
+            color=alt.when("datum.share > 0.55").then(alt.value("white")).otherwise(alt.value(_INK)),
+        ),
     ]
     return _finished(layers, "Confusion", subtitle, side * len(predicted), side * len(truth))
 
 
 def calibration(bins: pl.DataFrame, subtitle: str) -> Chart:
     """The reliability diagram. On the diagonal, a score is the chance of being right."""
-    axes = alt.X("mean_score:Q", title="Mean score", scale=_FRACTION), alt.Y("precision:Q", title="Precision", scale=_FRACTION)
+    axes = (
+        alt.X("mean_score:Q", title="Mean score", scale=_FRACTION),
+        alt.Y("precision:Q", title="Precision", scale=_FRACTION),
+    )
     diagonal = _of(pl.DataFrame({"mean_score": [0, 1], "precision": [0, 1]})).encode(*axes)
     base = _of(bins.filter(pl.col("detections") > 0)).encode(*axes)
     layers = [

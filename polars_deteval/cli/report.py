@@ -1,0 +1,53 @@
+"""`deteval report`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from polars_deteval.evaluation.api import load
+from polars_deteval.report import check_target
+
+
+def _level(context: click.Context, option: click.Parameter, given: str) -> float | None:
+    return None if given.lower() == "none" else click.FLOAT(given, option, context)
+
+
+@click.command("report")
+@click.argument("run", metavar="RUN.duckdb")
+@click.option(
+    "-o",
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The HTML file to write.",
+)
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="COL[,COL]",
+    help="A table of slices, in place of those it picks. Repeatable.",
+)
+@click.option(
+    "--ci",
+    default="0.95",
+    show_default=True,
+    callback=_level,
+    metavar="LEVEL",
+    help="The level of the intervals, or 'none'.",
+)
+@click.option("--cluster", metavar="COL", help="Resample whole groups of images, such as video sequences.")
+@click.option(
+    "--image-dir",
+    type=click.Path(exists=True, file_okay=False),
+    metavar="DIR",
+    help="The pictures, to draw the worst errors on.",
+)
+def command(
+    run: str, out: Path, by: tuple[str, ...], ci: float | None, cluster: str | None, image_dir: str | None
+) -> None:
+    """Write a saved run's report: one HTML file that works offline."""
+    check_target(out)
+    load(run).report(out, by=by, ci=ci, cluster=cluster, image_dir=image_dir)

@@ -1,0 +1,78 @@
+"""Presentation: the HTML report, a notebook's display, and charts. No metric is computed here.
+
+Altair and Jinja are imported only when a function is called.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from polars_deteval.errors import InputError
+
+if TYPE_CHECKING:
+    from polars_deteval.analysis.dimensions import By
+    from polars_deteval.evaluation.base import Result
+
+_OPENING = b"<!doctype html>"
+
+
+def check_target(path: str | os.PathLike[str]) -> Path:
+    """The file to write. Refuses one that can't be written, or that holds something other than a web page."""
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path} is a folder or a device; give a file name such as report.html")
+    if not target.parent.is_dir():
+        raise InputError(f"{path}: the folder {target.parent} doesn't exist; create it first")
+    if not os.access(target.parent, os.W_OK):
+        raise InputError(f"{path}: the folder {target.parent} is not writable; write the report elsewhere")
+    if target.exists() and target.suffix.lower() not in (".html", ".htm"):
+        with target.open("rb") as file:
+            if file.read(len(_OPENING)) not in (_OPENING, b""):
+                raise InputError(
+                    f"{path} is not a web page, and would be lost; give a name such as report.html"
+                )
+    return target
+
+
+def write_report(
+    result: Result[Any],
+    path: str | os.PathLike[str],
+    *,
+    by: Sequence[By],
+    ci: float | None,
+    cluster: str | None,
+    image_dir: str | os.PathLike[str] | None,
+) -> None:
+    """Write the page, whole or not at all."""
+    from polars_deteval.analysis.resampling import Bootstrap
+    from polars_deteval.report.page import render
+
+    target = check_target(path)
+    page = render(result, by, Bootstrap.asked(ci, cluster, Bootstrap.resamples, Bootstrap.seed), image_dir)
+    with TemporaryDirectory(prefix=".deteval-", dir=target.parent) as scratch:
+        draft = Path(scratch, "report.html")
+        draft.write_bytes(page.encode(errors="replace"))
+        with suppress(OSError):
+            shutil.copymode(target, draft)
+        draft.replace(target)
+
+
+def notebook_html(result: Result[Any]) -> str:
+    """The metrics, the weakest classes and the findings, with no script and nothing to resample."""
+    from polars_deteval.report.blocks import environment
+    from polars_deteval.report.overview import overview
+
+    metric = next(iter(result.metrics))
+    classes = result.summary("label").drop_nulls(metric).sort(metric, maintain_order=True)
+    weakest = classes.head(min(5, max(classes.height - 1, 0))).select("label", metric).rows()
+    return (
+        environment()
+        .get_template("notebook.html")
+        .render(**overview(result, result.summary()), weakest=weakest)
+    )

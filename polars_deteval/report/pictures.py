@@ -1,0 +1,170 @@
+"""Finds an image's picture below one folder, and cuts out the part around an error."""
+
+from __future__ import annotations
+
+import base64
+import io
+import logging
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from PIL import Image, ImageOps
+
+from polars_deteval.errors import InputError
+from polars_deteval.readers.files import files_under
+from polars_deteval.readers.locate import PICTURE_SUFFIXES
+
+_CARD = (400, 300)
+_CONTEXT = 1.8
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
+
+
+class Box(NamedTuple):
+    kind: str
+    """`truth` or `detection`."""
+    x: float
+    y: float
+    w: float
+    h: float
+
+
+@dataclass(frozen=True)
+class Card:
+    """A picture with boxes over it, in the card's own pixels; or the `problem` that left it without one."""
+
+    title: str
+    lines: Sequence[str]
+    jpeg: str = ""
+    boxes: Sequence[Box] = ()
+    problem: str = ""
+    size: tuple[int, int] = _CARD
+
+
+class _NoPictureError(Exception):
+    """Its message is shown in place of the picture."""
+
+
+def image_name(image: dict[str, Any]) -> str:
+    """What a row of `images` is called."""
+    return str(image.get("file_name") or image["image_id"])
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    """The folders and the stem, the innermost first."""
+    path = PurePosixPath(name.replace("\\", "/"))
+    stem = path.stem if path.suffix.lower() in PICTURE_SUFFIXES else path.name
+    return (stem, *path.parent.parts[::-1])
+
+
+def _window(boxes: Sequence[Box], width: float, height: float) -> tuple[float, float, float, float]:
+    """A region of the card's shape around the boxes, inside the frame as far as it fits."""
+    aspect = _CARD[0] / _CARD[1]
+    left, top, right, bottom = 0.0, 0.0, width, height
+    if boxes:
+        left, right = (
+            min(max(x, 0), width) for x in (min(b.x for b in boxes), max(b.x + b.w for b in boxes))
+        )
+        top, bottom = (
+            min(max(y, 0), height) for y in (min(b.y for b in boxes), max(b.y + b.h for b in boxes))
+        )
+    across = max((right - left) * _CONTEXT, (bottom - top) * _CONTEXT * aspect, _CARD[0] / 2)
+    across = min(across, max(width, height * aspect))
+
+    def start(middle: float, size: float, extent: float) -> float:
+        return (extent - size) / 2 if size > extent else min(max(middle - size / 2, 0), extent - size)
+
+    down = across / aspect
+    return start((left + right) / 2, across, width), start((top + bottom) / 2, down, height), across, down
+
+
+def _decoded(path: Path) -> Image.Image:
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as stored:
+            picture = ImageOps.exif_transpose(stored)
+            if picture.mode.startswith(
+                ("I", "F")
+            ):  # over 8 bits, which a plain conversion would clip to white
+                picture = picture.convert("F")
+                extrema: Any = picture.getextrema()
+                scale = 255 / ((extrema[1] - extrema[0]) or 1)
+                picture = picture.point(lambda value: value * scale - extrema[0] * scale)
+            return picture.convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        raise _NoPictureError("picture can't be read") from None
+
+
+class Pictures:
+    """The pictures below a folder. No name or link leads outside it."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = Path(folder).expanduser().resolve()
+        if not self._folder.is_dir():
+            raise InputError(f"{folder}: no such folder; give the one that holds the pictures")
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for path in files_under(self._folder, PICTURE_SUFFIXES):
+            found[path.stem].append(path)
+        return found
+
+    def _find(self, name: str) -> Path:
+        """The file of that name, or else the only picture whose stem and folders agree as far as both go."""
+        exact = Path(os.path.normpath(self._folder / name))
+        found = [exact] if exact.is_relative_to(self._folder) and os.path.isfile(exact) else []  # noqa: PTH113
+        if not found:
+            wanted = _parts(name)
+            for path in self._by_stem.get(wanted[0], []):
+                own = _parts(path.relative_to(self._folder).as_posix())
+                if own[: len(wanted)] == wanted[: len(own)] and path.is_file():
+                    found.append(path)
+        if len(found) != 1:
+            raise _NoPictureError("several pictures have this name" if found else "picture not found")
+        if not found[0].resolve().is_relative_to(self._folder):
+            raise _NoPictureError("picture is a link out of the folder")
+        return found[0]
+
+    def card(
+        self, image: dict[str, Any], title: str, lines: Sequence[str], boxes: Sequence[Box] = ()
+    ) -> Card:
+        """The part of a row of `images` around the boxes, or all of it. A resized copy serves as well."""
+        try:
+            picture = _decoded(self._find(image_name(image)))
+        except _NoPictureError as problem:
+            return Card(title, lines, problem=str(problem))
+        width, height = image.get("width") or 0, image.get("height") or 0
+        if width <= 0 or height <= 0 or not boxes:
+            width, height = picture.size
+        scale = picture.width / width
+        if abs(height * scale - picture.height) > 1 + 0.01 * picture.height:
+            sizes = f"picture is {picture.width}×{picture.height}, but the truth says {width}×{height}"
+            return Card(title, lines, problem=sizes)
+        left, top, across, down = _window(boxes, width, height)
+        zoom = _CARD[0] / across
+        # Only the part inside the frame is resampled; the rest of the card stays blank.
+        x0, y0, x1, y1 = max(left, 0), max(top, 0), min(left + across, width), min(top + down, height)
+        source = (x0 * scale, y0 * picture.height / height, x1 * scale, y1 * picture.height / height)
+        source = (source[0], source[1], min(source[2], picture.width), min(source[3], picture.height))
+        size = (max(round((x1 - x0) * zoom), 1), max(round((y1 - y0) * zoom), 1))
+        canvas, jpeg = Image.new("RGB", _CARD, "#1c2430"), io.BytesIO()
+        canvas.paste(picture.resize(size, box=source), (round((x0 - left) * zoom), round((y0 - top) * zoom)))
+        canvas.save(jpeg, "JPEG", quality=80)
+        placed = [Box(b.kind, (b.x - left) * zoom, (b.y - top) * zoom, b.w * zoom, b.h * zoom) for b in boxes]
+        return Card(title, lines, base64.b64encode(jpeg.getvalue()).decode(), placed)
+
+
+def missing_note(cards: Sequence[Card]) -> list[str]:
+    """A sentence on the cards that have no picture, if there are any. It is logged too."""
+    lacking = [card for card in cards if card.problem]
+    if not lacking:
+        return []
+    example = f"{lacking[0].lines[-1]}: {lacking[0].problem}"
+    note = f"{len(lacking)} of {len(cards)} pictures can't be shown, such as {example}."
+    logging.getLogger("polars_deteval").warning("%s", note)
+    return [note]

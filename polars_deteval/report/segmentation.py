@@ -1,0 +1,89 @@
+"""The sections of a segmentation report."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from polars_deteval.analysis.pixel_errors import worst_images
+from polars_deteval.report import charts
+from polars_deteval.report.blocks import Section, counted, shown, table
+from polars_deteval.report.pictures import Pictures, image_name, missing_note
+from polars_deteval.report.slices import classes_section
+
+if TYPE_CHECKING:
+    from polars_deteval.evaluation.segmentation import SegmentationEvaluation
+
+_NO_CLASS = "(no class)"
+_WORST_IMAGES = 12
+_MISTAKES = 10
+
+
+def _confusion(ev: SegmentationEvaluation) -> Section:
+    cells = ev.confusion()
+    chart = charts.confusion(cells.rename({"pixels": "count"}), _NO_CLASS, str(ev.protocol))
+    section = Section(
+        "Confusion", "The numbers are pixels. The shade is their share of the true class.", [chart]
+    )
+    mistakes = (
+        cells.filter(pl.col("truth").ne_missing(pl.col("predicted")))
+        .with_columns(pl.col("predicted").fill_null(_NO_CLASS))
+        .sort("pixels", descending=True, maintain_order=True)
+        .head(_MISTAKES)
+    )
+    if mistakes.height:
+        section.tables.append(table(mistakes, title="The largest mistakes"))
+        truth, predicted, pixels = mistakes.select("truth", "predicted", "pixels").row(0)
+        taken = f"{shown(truth)} is taken for {shown(predicted)} in {counted(pixels, 'pixel')}."
+        section.takeaways.append(("Largest mistake", taken))
+    return section
+
+
+def _classes(ev: SegmentationEvaluation) -> Section:
+    classes = ev.class_metrics()
+    rows = classes.select(
+        "label",
+        "IoU",
+        "accuracy",
+        "Dice",
+        pl.col("truth_pixels").alias("true pixels"),
+        pl.col("predicted_pixels").alias("predicted pixels"),
+    )
+    excluded = classes.filter("excluded")["label"]
+    lead = "The weakest come first. A dash is a metric with no pixel to measure it on."
+    section = classes_section(rows, "IoU", lead, ~pl.col("label").is_in(excluded.implode()))
+    section.notes += [f"Left out of the means: {shown(', '.join(excluded))}."] if len(excluded) else []
+    return section
+
+
+def _worst(ev: SegmentationEvaluation, pictures: Pictures | None) -> Section:
+    worst = worst_images(ev._scorer, ev.pixels, _WORST_IMAGES).with_columns(
+        pl.col("predicted").fill_null(_NO_CLASS)
+    )
+    if worst.is_empty():
+        return Section("Worst images", "Every counted pixel is right.")
+    section = Section(
+        "Worst images", "Those with the lowest mIoU of their own, each with its largest mistake."
+    )
+    images = worst.select("image_id").join(ev._scorer.images, on="image_id", maintain_order="left").to_dicts()
+    names = pl.Series("image", list(map(image_name, images)))
+    section.tables.append(table(worst.select(names, pl.exclude("image_id")), bar="mIoU"))
+    if pictures:
+        # `file_name` is the label map's. The photograph shares only its stem, which is the id.
+        cards = [
+            pictures.card(
+                {"image_id": key},
+                f"mIoU {shown(score)}",
+                [f"{shown(truth)} taken for {shown(predicted)}", shown(str(key))],
+            )
+            for key, score, truth, predicted in worst.select("image_id", "mIoU", "truth", "predicted").rows()
+        ]
+        section.cards = cards if any(card.jpeg for card in cards) else []
+        section.notes += missing_note(cards)
+    return section
+
+
+def sections(ev: SegmentationEvaluation, slices: Section, pictures: Pictures | None) -> list[Section]:
+    """In the page's order."""
+    return [_classes(ev), _confusion(ev), slices, _worst(ev, pictures)]
