@@ -41,7 +41,7 @@ class CutScorer(Scorer):
 
     def __init__(self, scorer: DetectionScorer, min_score: float, matcher: Matcher | None = None) -> None:
         require_score(min_score)
-        self.images, self.categories = scorer.images, scorer.categories
+        self.images, self.categories, self.pooled = scorer.images, scorer.categories, scorer.pooled
         self.metric_names = [*scorer.metric_names, *CUTOFF_METRICS]
         self._scorer, self._min_score, self._matcher = scorer, float(min_score), matcher or scorer.matcher
         protocol = self._matcher.protocol
@@ -92,10 +92,14 @@ class CutScorer(Scorer):
         rates = (
             rows.join(counts.group_by("curve").agg(pl.col(_COUNTS).sum()), on="curve", how="left")
             .join(members.group_by("slice").len(), on="slice")
-            .select(*keys, **{n: divide(*r).fill_nan(None) for n, r in zip(CUTOFF_METRICS, ratios, strict=True)})
+            .select(
+                *keys, **{n: divide(*r).fill_nan(None) for n, r in zip(CUTOFF_METRICS, ratios, strict=True)}
+            )
         )
         own = self._scorer.scores(per_class=per_class, image_slices=image_slices, classes=classes)
-        return rates.join(own, on=keys, how="left") if keys else pl.concat([rates, own], how="horizontal_extend")
+        return (
+            rates.join(own, on=keys, how="left") if keys else pl.concat([rates, own], how="horizontal_extend")
+        )
 
     def weigher(
         self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
@@ -113,12 +117,19 @@ class CutScorer(Scorer):
         sizes = weighted_sums(slices, pl.len().cast(pl.Int64), slices["curve"].n_unique())
         slice_of = (rows["slice"].rank("dense") - 1).to_numpy()
         inner = self._scorer.weigher(per_class=per_class, image_slices=image_slices, classes=classes)
-        target = inner.rows.join(rows, on=keys, maintain_order="left")["curve"].to_numpy() if keys else slice(1)
+        target = (
+            inner.rows.join(rows, on=keys, maintain_order="left")["curve"].to_numpy() if keys else slice(1)
+        )
 
         def weigh(drawn: Weights) -> Values:
             weights, first = np.ascontiguousarray(drawn.T), len(self._scorer.metric_names)
             tp, fp, objects = (total(weights) for total in sums)
-            ratios = (tp, tp + fp), (tp, objects), (2 * tp, tp + fp + objects), (fp, sizes(weights)[:, slice_of])
+            ratios = (
+                (tp, tp + fp),
+                (tp, objects),
+                (2 * tp, tp + fp + objects),
+                (fp, sizes(weights)[:, slice_of]),
+            )
             values = np.full((rows.height, len(self.metric_names), len(weights)), np.nan)
             values[:, first:] = np.stack([ratio(*pair).T for pair in ratios], axis=1)
             if len(own := inner.weigh(drawn)):
@@ -129,6 +140,9 @@ class CutScorer(Scorer):
 
     def support(self) -> pl.DataFrame:
         return self._scorer.support()
+
+    def footings(self) -> list[tuple[list[str], pl.DataFrame]]:
+        return self._scorer.footings()
 
     def object_tables(self) -> Tables:
         return self._scorer.object_tables()

@@ -29,6 +29,7 @@ class DetectionScorer(Scorer):
         self.images = matcher.tables.images
         self.categories = matcher.tables.categories
         self.metric_names = [metric.name for metric in box_metrics(matcher.protocol)]
+        self.pooled = matcher.protocol.average == "pooled"
         self._latest: tuple[pl.DataFrame | None, pl.DataFrame] | None = None
 
     def _by_class(self, image_slices: pl.DataFrame | None) -> pl.DataFrame:
@@ -36,7 +37,10 @@ class DetectionScorer(Scorer):
         latest = self._latest
         if latest is None or latest[0] is not image_slices:
             scored = self.matcher.metrics(per_class=True, image_slices=image_slices)
-            latest = self._latest = image_slices, scored.sort(*["slice"] * (image_slices is not None), "label")
+            latest = self._latest = (
+                image_slices,
+                scored.sort(*["slice"] * (image_slices is not None), "label"),
+            )
         return latest[1]
 
     def _pool(self, classes: list[str] | None) -> Matcher:
@@ -44,7 +48,9 @@ class DetectionScorer(Scorer):
         if classes is None:
             return self.matcher
         tables = self.matcher.tables
-        return self.matcher.within(tables.annotations["label"].is_in(classes), tables.detections["label"].is_in(classes))
+        return self.matcher.within(
+            tables.annotations["label"].is_in(classes), tables.detections["label"].is_in(classes)
+        )
 
     def scores(
         self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
@@ -56,26 +62,42 @@ class DetectionScorer(Scorer):
             return by_class
         totals = pl.col("annotations", "classes").sum(), pl.col(self.metric_names).mean()
         means = by_class.select(totals) if image_slices is None else by_class.group_by("slice").agg(totals)
-        if self.matcher.protocol.average == "macro":
+        if not self.pooled:
             return means
         pooled = self._pool(classes).metrics(per_class=False, image_slices=image_slices).drop("annotations")
         counts = means.drop(self.metric_names)
         return counts.join(pooled, how="cross") if image_slices is None else counts.join(pooled, on="slice")
 
-    def support(self) -> pl.DataFrame:
-        counted = self.matcher.tables.annotations.filter(is_counted(self.matcher.protocol))
+    def _support(self, size: str) -> pl.DataFrame:
+        counted = self.matcher.tables.annotations.filter(is_counted(self.matcher.protocol, size))
         return counted.group_by("image_id", "label").agg(annotations=pl.len().cast(pl.Int64))
+
+    def support(self) -> pl.DataFrame:
+        return self._support("all")
+
+    def footings(self) -> list[tuple[list[str], pl.DataFrame]]:
+        sizes: dict[str, list[str]] = {}
+        for metric in box_metrics(self.matcher.protocol):
+            if metric.size != "all" and metric.name in self.metric_names:
+                sizes.setdefault(metric.size, []).append(metric.name)
+        return [(names, self._support(size)) for size, names in sizes.items()]
 
     def _records(self, size: str) -> Records:
         """A size range is an object slice, in which detections are sized too."""
         matcher, tables = self.matcher, self.matcher.tables
         if size != "all":
             objects = tables.annotations.select(is_counted(matcher.protocol, size)).to_series()
-            matcher = matcher.within(objects, tables.detections.select(in_size(matcher.protocol, size)).to_series())
+            matcher = matcher.within(
+                objects, tables.detections.select(in_size(matcher.protocol, size)).to_series()
+            )
         return records_of(matcher)
 
     def _weigher(
-        self, metrics: list[Metric], per_class: bool, image_slices: pl.DataFrame | None, classes: list[str] | None
+        self,
+        metrics: list[Metric],
+        per_class: bool,
+        image_slices: pl.DataFrame | None,
+        classes: list[str] | None,
     ) -> Weigher:
         import numpy as np
 
@@ -83,9 +105,13 @@ class DetectionScorer(Scorer):
 
         protocol = self.matcher.protocol
         members = self.images.select("image_id").with_row_index("image")
-        members = members.with_columns(slice=0) if image_slices is None else members.join(image_slices, on="image_id")
+        members = (
+            members.with_columns(slice=0)
+            if image_slices is None
+            else members.join(image_slices, on="image_id")
+        )
         chosen = pl.lit(True) if classes is None else pl.col("label").is_in(classes)
-        keys = ["slice", "label"] if per_class or protocol.average == "macro" else ["slice"]
+        keys = ["slice", "label"] if per_class or not self.pooled else ["slice"]
         held = self.support().filter(chosen).join(members, on="image_id")
         curves = held.select(keys).unique().sort(keys).with_row_index("curve")
 
@@ -110,20 +136,28 @@ class DetectionScorer(Scorer):
                 values[:, :, columns] = class_means(part(weights), starts.to_numpy().astype(np.intp))
             return values.transpose(1, 2, 0)
 
-        return Weigher(curves[starts].select(["slice"] * (image_slices is not None) + ["label"] * per_class), weigh)
+        return Weigher(
+            curves[starts].select(["slice"] * (image_slices is not None) + ["label"] * per_class), weigh
+        )
 
     def weigher(
         self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
     ) -> Weigher:
-        metrics = [metric for metric in box_metrics(self.matcher.protocol) if metric.name in self.metric_names]
+        metrics = [
+            metric for metric in box_metrics(self.matcher.protocol) if metric.name in self.metric_names
+        ]
         return self._weigher(metrics, per_class, image_slices, classes)
 
     def sweep(self) -> Weigher | None:
         thresholds = self.matcher.protocol.iou_thresholds
         if not thresholds:
             return None
-        whole = self._weigher([Metric("AP", "precision", iou_threshold=t) for t in thresholds], False, None, None)
-        return Weigher(pl.DataFrame({"iou_threshold": thresholds}), lambda counts: whole.weigh(counts).swapaxes(0, 1))
+        whole = self._weigher(
+            [Metric("AP", "precision", iou_threshold=t) for t in thresholds], False, None, None
+        )
+        return Weigher(
+            pl.DataFrame({"iou_threshold": thresholds}), lambda counts: whole.weigh(counts).swapaxes(0, 1)
+        )
 
     def object_tables(self) -> Tables:
         return self.matcher.tables

@@ -197,8 +197,10 @@ class Catalogue:
         else:
             table, own = self._home(name), name
         shared = table == "annotations" and own in self._detections.columns
-        detections = self._detections.get_column(own) if shared else None
-        return Column(name, table, self.tables[table].get_column(own), detections)
+        values = self.tables[table].get_column(own)
+        if (table, own) == ("categories", "label"):
+            values = values.cast(pl.Enum(values))  # keeps the classes in their declared order
+        return Column(name, table, values, self._detections.get_column(own) if shared else None)
 
     def _widened(self, objects: pl.DataFrame, homes: dict[str, str]) -> pl.DataFrame:
         """The named columns for each object, with those of its image and its class looked up."""

@@ -35,9 +35,13 @@ class Records(NamedTuple):
 
 def records_of(matcher: Matcher) -> Records:
     tables, thresholds = matcher.tables, matcher.protocol.iou_thresholds
-    objects = tables.annotations.filter(is_counted(matcher.protocol)).select("image_id", "label", "annotation_id")
+    objects = tables.annotations.filter(is_counted(matcher.protocol)).select(
+        "image_id", "label", "annotation_id"
+    )
     detections = tables.detections.select("image_id", "label", "score").hstack(matcher.ranking()).sort("rank")
-    step = pl.lit(pl.Series(thresholds, dtype=pl.Float64)).search_sorted(pl.col("iou_threshold").fill_null(0.0))
+    step = pl.lit(pl.Series(thresholds, dtype=pl.Float64)).search_sorted(
+        pl.col("iou_threshold").fill_null(0.0)
+    )
     claims = matcher.assignments().select(
         "detection_id", "annotation_id", step=step.cast(pl.Int64), tp=pl.col("outcome") == "tp"
     )

@@ -62,7 +62,9 @@ def units_of(images: pl.DataFrame, cluster: str | None) -> pl.DataFrame:
         raise InputError(f"no column {cluster!r} to cluster by; images has: {', '.join(images.columns)}")
     values = images.get_column(name)
     if values.dtype.is_nested() or not can_slice(values):
-        raise InputError(f"{name!r} holds {values.dtype}; cluster by a column with one plain value for each image")
+        raise InputError(
+            f"{name!r} holds {values.dtype}; cluster by a column with one plain value for each image"
+        )
     if missing := (values.fill_nan(None) if values.dtype.is_float() else values).null_count():
         raise InputError(f"{missing:,} of {len(values):,} images have no {name!r}; give each one its cluster")
     return images.select("image_id", unit=values.rank("dense") - 1)

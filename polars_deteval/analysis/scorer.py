@@ -37,6 +37,8 @@ class Scorer(ABC):
     images: pl.DataFrame
     categories: pl.DataFrame
     metric_names: list[str]
+    pooled = False
+    """Whether the classes are scored as one, and not averaged."""
 
     @abstractmethod
     def scores(
@@ -51,6 +53,10 @@ class Scorer(ABC):
     @abstractmethod
     def support(self) -> pl.DataFrame:
         """A row per `image_id` and `label` that has something true to find, counted in `annotations`."""
+
+    def footings(self) -> list[tuple[list[str], pl.DataFrame]]:
+        """The metrics that rest on only a part of `support`, as those of a size range do, with that part."""
+        return []
 
     def weigher(
         self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None

@@ -94,19 +94,17 @@ class Slices:
             return rows.select(_GROUPS[table], catalogue.tables[table][key].gather(rows["row"]))
 
         in_slices, self._labels = members("images", "image_id"), members("categories", "label")
-        self.metric_names = scorer.metric_names
+        self.metric_names, self.pooled = scorer.metric_names, scorer.pooled
         self.notes = catalogue.notes
         """What a reader of the rows should be told."""
         self._scorers = _objects(scorer, groups["annotations"], dimensions)
-        self._image_slices = in_slices if "images" in kinds else None
+        self._in_slices, self._image_slices = in_slices, in_slices if "images" in kinds else None
         self._per_class = any(d.name in ("label", "categories.label") for d in dimensions.values())
         self._all_classes = "categories" not in kinds and not common_classes
 
-        held = pl.concat(
-            part.support().with_columns(object_group=pl.lit(number, pl.Int64))
-            for number, part in enumerate(self._scorers or [scorer])
-        ).join(in_slices, on="image_id")
-        held = self._compare_classes(held, common_classes).join(self._labels, on="label")
+        held = self._placed([part.support() for part in self._scorers or [scorer]])
+        self._compare_classes(held, common_classes)
+        held = held.join(self._labels, on="label")
         # Where tables are crossed, or objects sliced, only the combinations with something to find are rows.
         keys = list(_GROUPS.values())
         if kinds in ({"images"}, {"categories"}, set()):
@@ -117,17 +115,27 @@ class Slices:
         for table, group in _GROUPS.items():
             rows = rows.join(groups[table].codes, on=group)
         self._rows = rows.sort(*dimensions, *keys).with_row_index("row")
-        self.holdings = held.join(self._rows, on=keys).select("row", "image_id", "label", "annotations")
-        """The truth that each `row` rests on: `annotations` by `image_id` and `label`."""
-        self.sizes = self._per_row(self._rows.join(in_slices.group_by("slice").len("size"), on="slice"))[
-            "size"
-        ]
-        """How many images each row is scored on."""
-        holding = self._per_row(self.holdings.group_by("row").agg(size=pl.col("image_id").n_unique()))["size"]
-        self._images = (self.sizes if kinds <= {"images"} else holding).fill_null(0).cast(pl.Int64)
+        self._held = held.join(self._rows, on=keys)
+        counted = in_slices.join(self._rows, on="slice") if kinds <= {"images"} else self._held
+        self._images = self.per_row(counted.group_by("row").agg(pl.col("image_id").n_unique())).to_series()
         self._keys = [(d, d.values.gather(self._rows[key])) for key, d in dimensions.items()]
 
-    def _compare_classes(self, held: pl.DataFrame, common_only: bool) -> pl.DataFrame:
+    def _placed(self, supports: list[pl.DataFrame]) -> pl.DataFrame:
+        """The support of each object group, with its `object_group` and each `slice` of its images."""
+        numbered = (rows.with_columns(object_group=pl.lit(n, pl.Int64)) for n, rows in enumerate(supports))
+        return pl.concat(numbered).join(self._in_slices, on="image_id")
+
+    def footings(self) -> Iterator[tuple[list[str], pl.DataFrame]]:
+        """Metrics, with the truth that they rest on: `annotations` by `row`, `image_id` and `label`.
+
+        The first has every metric; a later one is narrower.
+        """
+        yield self.metric_names, self._held
+        for parts in zip(*(scorer.footings() for scorer in self._scorers), strict=True):
+            held = self._placed([support for _, support in parts]).join(self._labels, on="label")
+            yield parts[0][0], held.join(self._rows, on=list(_GROUPS.values()))
+
+    def _compare_classes(self, held: pl.DataFrame, common_only: bool) -> None:
         """Keep the classes that every slice has, or else note that the slices' classes differ."""
         present = held.select("slice", "object_group", "label").unique()
         slices = present.n_unique(["slice", "object_group"])
@@ -145,22 +153,25 @@ class Slices:
                 f"the slices hold different classes, so their means are not like for like: "
                 f"{common.height} of {classes} classes are in every slice{remedy}"
             )
-        return held
 
-    def _per_row(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def per_row(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """A frame that has `row`, in the rows' order, with nulls for those that it lacks."""
         return self._rows.select("row").join(frame, on="row", how="left", maintain_order="left").drop("row")
 
-    def _parts(self) -> Iterator[tuple[Scorer, dict[str, Any], pl.DataFrame]]:
+    def _parts(self, wanted: pl.DataFrame) -> Iterator[tuple[Scorer, dict[str, Any], pl.DataFrame]]:
         """Each call to make: the scorer, its arguments, and the `row` for each of the keys that it returns."""
         keys = ["slice"] * (self._image_slices is not None) + ["label"] * self._per_class
         calls = ["object_group"] if self._per_class else ["object_group", "class_group"]
-        for (number, *group), rows in self._rows.partition_by(calls, as_dict=True).items():
+        image_slices = self._image_slices
+        if image_slices is not None and wanted.height < self._rows.height:
+            image_slices = image_slices.join(wanted, on="slice", how="semi", maintain_order="left")
+        for (number, *group), rows in wanted.partition_by(calls, as_dict=True).items():
             classes = None
             if self._per_class:
                 rows = rows.join(self._labels, on="class_group")
             elif not self._all_classes:
                 classes = self._labels.filter(class_group=group[0])["label"].to_list()
-            asked = {"per_class": self._per_class, "image_slices": self._image_slices, "classes": classes}
+            asked = {"per_class": self._per_class, "image_slices": image_slices, "classes": classes}
             yield self._scorers[number], asked, rows.select("row", *keys)
 
     def keys(self, taken: list[str]) -> list[pl.Series]:
@@ -179,17 +190,17 @@ class Slices:
         """`COUNTS` and the metrics of each row. An object slice's or a class's `images` are those that hold it."""
         schema = {"row": pl.UInt32, "annotations": pl.Int64, "classes": pl.Int64}
         found = [pl.DataFrame(schema=schema | dict.fromkeys(self.metric_names, pl.Float64))]
-        for scorer, asked, rows in track(list(self._parts()), "Slicing"):
+        for scorer, asked, rows in track(list(self._parts(self._rows)), "Slicing"):
             found.append(_aligned(rows, scorer.scores(**asked)).select(found[0].columns))
-        table = self._per_row(pl.concat(found, how="vertical_relaxed")).with_columns(images=self._images)
+        table = self.per_row(pl.concat(found, how="vertical_relaxed")).with_columns(images=self._images)
         return table.select(pl.col(COUNTS).fill_null(0).cast(pl.Int64), *self.metric_names)
 
-    def weigher(self) -> Weigher:
-        """The metrics of each row, as a function of how often each image counts."""
+    def weigher(self, wanted: NDArray[np.bool_]) -> Weigher:
+        """The metrics of each row, as a function of how often each image counts. A row not `wanted` is NaN."""
         import numpy as np
 
         parts = []
-        for scorer, asked, rows in self._parts():
+        for scorer, asked, rows in self._parts(self._rows.filter(pl.Series(wanted))):
             weigher = scorer.weigher(**asked)
             sources = (
                 weigher.rows.with_row_index("source") if rows.width > 1 else pl.DataFrame({"source": [0]})

@@ -35,14 +35,20 @@ def ratio(numerator: Values, denominator: Values) -> Values:
 def in_batches(function: Callable[[Weights], Values], entries: int) -> Callable[[Weights], Values]:
     """The function applied to a few resamples at a time, given how many entries it holds for each."""
     step = max(_CACHED // max(entries, 1), 1)
-    return lambda weights: np.concatenate([function(weights[i : i + step]) for i in range(0, len(weights), step)])
+    return lambda weights: np.concatenate(
+        [function(weights[i : i + step]) for i in range(0, len(weights), step)]
+    )
 
 
 def weighted_sums(rows: pl.DataFrame, amount: pl.Expr, curves: int) -> Callable[[Weights], Values]:
     """The total of an aggregate `amount` for each `curve`."""
     rows = rows.group_by("curve", "image").agg(amount=amount).sort("curve", "image")
     starts = _indices(rows["curve"].is_first_distinct().arg_true())
-    curve, image, amounts = _indices(rows["curve"])[starts], _indices(rows["image"]), rows["amount"].to_numpy()
+    curve, image, amounts = (
+        _indices(rows["curve"])[starts],
+        _indices(rows["image"]),
+        rows["amount"].to_numpy(),
+    )
 
     def sums(weights: Weights) -> Values:
         totals = np.zeros((len(weights), curves))
@@ -79,7 +85,9 @@ class _Areas:
         claims = (
             records.claims.filter(tp | counted)
             .join(ranked.select("curve", "rank", "seen", "seen_from"), on=["curve", "rank"])
-            .with_columns(lane=pl.col("curve").cast(pl.Int64) * records.steps + pl.col("step"), odd=tp != counted)
+            .with_columns(
+                lane=pl.col("curve").cast(pl.Int64) * records.steps + pl.col("step"), odd=tp != counted
+            )
             .sort("lane", "rank")
             .with_columns(odds=pl.col("odd").cum_sum())
             .with_columns(odds_from=((pl.col("odds") - pl.col("odd")) * run_starts(lane)).cum_max())
@@ -113,7 +121,10 @@ class _Areas:
         tp = hits[:, 1:] - self._spread(hits[:, self._start])
         seen = counted.take(self._seen, axis=1) + odd.take(self._odds, axis=1)
         seen -= self._spread(counted[:, self._seen_from] + odd[:, self._odds_from])
-        total, grid = np.maximum(objects[:, self._lane // self._shape[1]], 1), recall_grid(self._interpolation)
+        total, grid = (
+            np.maximum(objects[:, self._lane // self._shape[1]], 1),
+            recall_grid(self._interpolation),
+        )
         if self._interpolation == "raw":
             # The precisions at a hit's copies add up to a difference of harmonic numbers.
             harmonic = np.append(0, np.cumsum(1 / np.arange(1, seen.max(initial=0) + 1)))

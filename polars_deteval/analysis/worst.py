@@ -60,7 +60,9 @@ class _Evidence:
 
     def __init__(self, entries: pl.DataFrame, units: pl.Series) -> None:
         entries = entries.with_columns(pl.col("label").rank("dense") - 1).sort("row", "label")
-        self._row, self._image, self._class = (entries[c].to_numpy().astype(np.intp) for c in ("row", "image", "label"))
+        self._row, self._image, self._class = (
+            entries[c].to_numpy().astype(np.intp) for c in ("row", "image", "label")
+        )
         self._units = units.to_numpy().astype(np.intp)
         self._unit = self._units[self._image]
         credit, self._weight = entries["credit"].to_numpy(), entries["weight"].to_numpy()
@@ -79,7 +81,9 @@ class _Evidence:
         self._stretch = np.sqrt(holders / np.maximum(holders - 1, 1))[self._class]
         scatter = (self._residual - self._usual[self._class]) * self._stretch * self._held
         self._entry_variance = (scatter**2).sum() / max(self._weight.sum(), 1)
-        self._unit_variance = (self._by_unit(scatter) ** 2).sum() / max((self._by_unit(self._weight) ** 2).sum(), 1)
+        self._unit_variance = (self._by_unit(scatter) ** 2).sum() / max(
+            (self._by_unit(self._weight) ** 2).sum(), 1
+        )
 
     def _by_class(self, values: Values) -> Values:
         return np.bincount(self._class, values).astype(float)
@@ -104,7 +108,9 @@ class _Evidence:
             contrast = contrast - imbalance[self._class] * ~self._held
             usual = self._usual * compared
             by_image = members * usual.sum() - (usual * (share + imbalance)).sum()
-            excused = np.bincount(self._units, by_image) + self._by_unit((usual * imbalance)[self._class] * self._held)
+            excused = np.bincount(self._units, by_image) + self._by_unit(
+                (usual * imbalance)[self._class] * self._held
+            )
         information = (exposure * contrast).sum()
         gap = ((contrast * self._residual).sum() - excused.sum()) / information
         scores = self._by_unit(contrast * (self._residual - gap * exposure) * self._stretch) - excused
@@ -132,7 +138,11 @@ def _dimensions(catalogue: Catalogue, cluster: str | None) -> Iterator[Dimension
         column = catalogue.column(name)._replace(detections=None)
         if can_slice(column.values):
             yield dimension_of(column)
-            if not column.continuous and bins.has_many_values(column.values) and not bins.is_continuous(column.values):
+            if (
+                not column.continuous
+                and bins.has_many_values(column.values)
+                and not bins.is_continuous(column.values)
+            ):
                 yield dimension_of(column, f"q{bins.QUARTILES}")
 
 
@@ -158,7 +168,10 @@ def _tests(scorer: Scorer, cluster: str | None) -> pl.DataFrame:
         )
         largest = sizes.filter(pl.col("units") >= MIN_UNITS).top_k(MAX_VALUES, by=["annotations", "code"])
         largest = largest.join(dimension.members.group_by("code").agg("row"), on="code").sort("code")
-        candidates += [(dimension, size, rows) for size, rows in zip(largest.drop("row").iter_rows(named=True), largest["row"], strict=True)]
+        candidates += [
+            (dimension, size, rows)
+            for size, rows in zip(largest.drop("row").iter_rows(named=True), largest["row"], strict=True)
+        ]
     tests = []
     for dimension, size, rows in track(candidates, "Scanning slices"):
         members = np.zeros(catalogue.tables[dimension.table].height, bool)
@@ -166,12 +179,18 @@ def _tests(scorer: Scorer, cluster: str | None) -> pl.DataFrame:
         if gap := judges[dimension.table].gap(members):
             value = dimension.values[size["code"]]
             text = None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-            judged = (metric, *gap, len(rows)) if dimension.table == "images" else ("recall", *gap, size["holding"])
+            judged = (
+                (metric, *gap, len(rows))
+                if dimension.table == "images"
+                else ("recall", *gap, size["holding"])
+            )
             tests.append((dimension.name, text, *judged, size["annotations"], size["classes"]))
     return pl.DataFrame(tests, _TESTS, orient="row")
 
 
-def worst_slices(scorer: Scorer, *, ci: float, cluster: str | None, false_discovery_rate: float) -> pl.DataFrame:
+def worst_slices(
+    scorer: Scorer, *, ci: float, cluster: str | None, false_discovery_rate: float
+) -> pl.DataFrame:
     """The slices with a negative gap that pass Benjamini and Hochberg's test, the surest large gap first."""
     require_level(ci)
     if not (isinstance(false_discovery_rate, Real) and 0 < false_discovery_rate <= 1):
@@ -185,10 +204,19 @@ def worst_slices(scorer: Scorer, *, ci: float, cluster: str | None, false_discov
     return (
         tests.with_columns(p=p_values)
         .sort("p", maintain_order=True)
-        .with_columns(q_value=adjusted.cum_min(reverse=True).clip(0, 1), gap_low=gap - reach, gap_high=gap + reach)
+        .with_columns(
+            q_value=adjusted.cum_min(reverse=True).clip(0, 1), gap_low=gap - reach, gap_high=gap + reach
+        )
         .filter(gap < 0, pl.col("q_value") <= false_discovery_rate)
         .sort("gap_high", maintain_order=True)
         .select(
-            "column_name", "value", "metric", pl.col("gap", "gap_low", "gap_high").clip(-1, 1), "q_value", "images", "annotations", "classes"
+            "column_name",
+            "value",
+            "metric",
+            pl.col("gap", "gap_low", "gap_high").clip(-1, 1),
+            "q_value",
+            "images",
+            "annotations",
+            "classes",
         )
     )

@@ -14,13 +14,27 @@ import polars as pl
 from polars_deteval.analysis.summary import COUNTS
 from polars_deteval.cli.options import json_option, together
 from polars_deteval.cli.output import cell, plain, print_findings, print_json, print_table
+from polars_deteval.cli.slicing import level, print_summary, resampling_options, shown_notes, slice_options
 from polars_deteval.errors import ValidationError
 from polars_deteval.evaluation.base import Result, logger
 
 _NAMED_CLASSES = 5
+_NAMED_ROWS = 20
+_USUAL_CI = 0.95
 
 result_options = together(
-    click.option("--by", multiple=True, metavar="COL[,COL]", help="Add a table of slices. Repeatable."),
+    slice_options,
+    click.option("--ci", type=float, metavar="LEVEL", help="Add bootstrap intervals, such as 0.95."),
+    resampling_options,
+    click.option(
+        "--worst-slices", is_flag=True, help="Scan the metadata for slices where the model is worse."
+    ),
+    click.option(
+        "--require",
+        multiple=True,
+        metavar="SQL",
+        help='Exit 1 unless this holds overall and in every --by row, as in "AP50 >= 0.6". Repeatable.',
+    ),
     click.option(
         "--out", type=click.Path(path_type=Path), metavar="FILE", help="Save the run as a DuckDB file."
     ),
@@ -41,11 +55,48 @@ class Request:
     """The flags of `result_options`."""
 
     by: tuple[str, ...]
+    common_classes: bool
+    min_score: float | None
+    ci: float | None
+    cluster: str | None
+    resamples: int
+    seed: int
+    worst_slices: bool
+    require: tuple[str, ...]
     out: Path | None
     force: bool
     report: Path | None
     image_dir: str | None
     as_json: bool
+
+    def __post_init__(self) -> None:
+        """Refuse what can be refused before any file is read."""
+        if self.ci is not None or (self.cluster is not None and not (self.report or self.worst_slices)):
+            from polars_deteval.analysis.resampling import Bootstrap
+
+            Bootstrap.asked(self.ci, self.cluster, self.resamples, self.seed)
+        if self.require:
+            from polars_deteval.analysis.requirements import parsed
+
+            for condition in self.require:
+                parsed(condition)
+
+    def summary(self, result: Result[Any], by: str | None) -> pl.DataFrame:
+        return result.summary(
+            by,
+            min_score=self.min_score,
+            ci=self.ci,
+            cluster=None if self.ci is None else self.cluster,
+            resamples=self.resamples,
+            seed=self.seed,
+            common_classes=self.common_classes,
+        )
+
+    def caption(self) -> str:
+        """What a title must add to the protocol."""
+        parts = [] if self.min_score is None else [f"min_score {self.min_score}"]
+        parts += [] if self.ci is None else [level(self.ci, self.cluster)]
+        return "".join(f"; {part}" for part in parts)
 
 
 def take_request(flags: dict[str, Any]) -> Request:
@@ -69,32 +120,84 @@ def present(evaluate: Callable[[], Result[Any]], protocol: Any, request: Request
         return 1
     findings = result.findings.collect()
     print_findings(findings)
-    slices = {by: result.summary(by) for by in request.by}
+    with shown_notes() as notes:
+        slices = {by: request.summary(result, by) for by in request.by}
+        whole = request.summary(result, None)
+    ci = request.ci or _USUAL_CI
+    worst = result.worst_slices(ci=ci, cluster=request.cluster) if request.worst_slices else None
+    requirements = [_requirement(condition, whole, slices) for condition in request.require]
     if request.out:
         result.save(request.out, force=request.force)
     if request.report:
-        result.report(request.report, by=request.by, image_dir=request.image_dir)
-    if request.as_json:
-        print_json(
-            {
-                "protocol": asdict(result.protocol),
-                "metrics": result.metrics,
-                "by": slices,
-                "findings": findings,
-            }
+        result.report(
+            request.report, by=request.by, ci=ci, cluster=request.cluster, image_dir=request.image_dir
         )
-        return 0
-    _print_overview(result)
-    for by, table in slices.items():
-        click.echo()
-        print_table(table, f"By {by}, {result.protocol}")
-    return 0
+    if request.as_json:
+        metrics = whole.drop(COUNTS).row(0, named=True)
+        asked = {
+            "thin": metrics.pop("thin", None),
+            "worst_slices": worst,
+            "requirements": requirements or None,
+            "notes": notes or None,
+        }
+        document = {
+            "protocol": asdict(result.protocol),
+            "metrics": metrics,
+            "by": slices,
+            "findings": findings,
+        }
+        print_json(document | {key: value for key, value in asked.items() if value is not None})
+    else:
+        _print_overview(result, whole, request.caption())
+        for by, table in slices.items():
+            click.echo()
+            common = "; common classes" * request.common_classes
+            print_summary(table, f"By {by}, {result.protocol}{request.caption()}{common}")
+        if worst is not None:
+            _print_worst(worst, f"{result.protocol}; {level(ci, request.cluster)}")
+    for requirement in requirements:
+        _print_requirement(**requirement)
+    return int(not all(requirement["passed"] for requirement in requirements))
 
 
-def _print_overview(result: Result[Any]) -> None:
-    whole, classes = result.summary(), result.summary("label")
+def _requirement(condition: str, whole: pl.DataFrame, slices: dict[str, pl.DataFrame]) -> dict[str, Any]:
+    from polars_deteval.analysis.requirements import failures
+
+    failed = failures(condition, dict([(None, whole), *slices.items()]))
+    return {"condition": condition, "passed": not failed, "failures": failed}
+
+
+def _print_requirement(condition: str, passed: bool, failures: list[dict[str, Any]]) -> None:
+    """To stderr. Values have all their digits, since 0.5996 fails a test for 0.6."""
+
+    def pairs(values: dict[str, Any]) -> str:
+        spelled = {None: "null", True: "true", False: "false"}
+        return ", ".join(
+            f"{k}={spelled[v] if v is None or isinstance(v, bool) else v}" for k, v in values.items()
+        )
+
+    word = (
+        click.style("passed", fg="green", bold=True) if passed else click.style("failed", fg="red", bold=True)
+    )
+    click.echo(f"{word} {plain(condition)}", err=True)
+    for row in failures[:_NAMED_ROWS]:
+        click.echo(plain(f"  {pairs(row['slice']) or 'overall'}: {pairs(row['values'])}"), err=True)
+    if len(failures) > _NAMED_ROWS:
+        click.echo(f"  and {len(failures) - _NAMED_ROWS:,} more rows; --json lists them all", err=True)
+
+
+def _print_worst(worst: pl.DataFrame, caption: str) -> None:
+    click.echo()
+    if worst.is_empty():
+        click.echo(plain(f"No slice is clearly worse than the rest ({caption})"))
+    else:
+        print_table(worst, f"Worst slices, against the rest within classes, {caption}")
+
+
+def _print_overview(result: Result[Any], whole: pl.DataFrame, caption: str) -> None:
+    classes = result.summary("label")
     counts = ", ".join(f"{whole[name].item():,} {name}" for name in COUNTS)
-    print_table(whole.drop(COUNTS), f"{result.protocol}: {counts}")
+    print_summary(whole.drop(COUNTS), f"{result.protocol}: {counts}{caption}")
     headline = next(iter(result.metrics))
     scored = classes.drop_nulls(headline).sort(headline, maintain_order=True)
     if scored.height > 1:

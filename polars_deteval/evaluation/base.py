@@ -14,7 +14,6 @@ import polars as pl
 
 from polars_deteval.analysis.dimensions import By
 from polars_deteval.analysis.scorer import Scorer
-from polars_deteval.analysis.slices import Slices
 from polars_deteval.analysis.summary import COUNTS, summary_table
 from polars_deteval.tables import Input
 
@@ -32,6 +31,14 @@ def log_findings(findings: pl.DataFrame) -> None:
     warnings = findings.filter(pl.col("severity") == "warning")
     for finding in warnings.select("rule", "count", "table_name", "message").rows():
         logger.warning("%s (%d in %s): %s", *finding)
+
+
+def log_notes(notes: list[str], by: By | None) -> None:
+    """Log what the reader of a table should know."""
+    parts = [] if by is None else [by] if isinstance(by, str | pl.Expr) else by
+    where = f"by {','.join(map(str, parts))}: " if parts else ""
+    for note in notes:
+        logger.warning("%s%s", where, note)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,14 +91,52 @@ class Result(ABC, Generic[P]):
         """The metrics of the whole run, by name. An undefined one is None."""
         return self.summary().drop(COUNTS).row(0, named=True)
 
-    def summary(self, by: By | None = None, **options: Any) -> pl.DataFrame:
-        """The metrics of the whole run, or of each slice."""
-        if by is None or (isinstance(by, str) and by == "label"):
+    def summary(
+        self,
+        by: By | None = None,
+        *,
+        min_score: float | None = None,
+        ci: float | None = None,
+        cluster: str | None = None,
+        resamples: int = 1000,
+        seed: int = 0,
+        common_classes: bool = False,
+    ) -> pl.DataFrame:
+        """A row for the whole run, or for each slice: its keys, `images`, `annotations`, `classes` and metrics.
+
+        `by` is a column of images, annotations or categories, a built-in (`size`, `aspect_ratio`,
+        `objects_per_image`, `touches_border`), a Polars expression, or a list of these to cross. `"blur:q5"` bins
+        by quantiles and `"blur:0.3:0.6"` by edges. `common_classes` keeps the classes that every slice has.
+
+        `min_score` adds `precision`, `recall`, `F1` and `fp_per_image` at that confidence cut-off.
+        `ci=0.95` adds `<metric>_low` and `<metric>_high`, by a seeded bootstrap over images or over the values of
+        the image column `cluster`. They are null in a row that is too `thin` to trust.
+        """
+        stored = by is None or (isinstance(by, str) and by == "label")
+        if stored and min_score is None and ci is None and cluster is None:
             rows, whole = self._table("summary").collect(), pl.col("label").is_null()
             return rows.filter(whole).drop("label") if by is None else rows.remove(whole)
-        slices = Slices(self._scorer, by)
-        table = slices.scores()
-        return pl.DataFrame([*slices.keys(table.columns), *table])
+
+        from polars_deteval.analysis.resampling import Bootstrap
+        from polars_deteval.analysis.sliced_summary import summarize
+
+        bootstrap = Bootstrap.asked(ci, cluster, resamples, seed)
+        scorer = self._scorer if min_score is None else self._scorer.cut_at(min_score)
+        table, notes = summarize(scorer, by, bootstrap, common_classes)
+        log_notes(notes, by)
+        return table
+
+    def worst_slices(
+        self, *, ci: float = 0.95, cluster: str | None = None, false_discovery_rate: float = 0.05
+    ) -> pl.DataFrame:
+        """The slices of all metadata where the model does worse than on the rest, the surest large gap first.
+
+        A row has `column_name`, `value`, the `metric` judged, its `gap` within classes, `gap_low`, `gap_high`,
+        `q_value`, `images`, `annotations` and `classes`. Object attributes are judged by recall.
+        """
+        from polars_deteval.analysis.worst import worst_slices
+
+        return worst_slices(self._scorer, ci=ci, cluster=cluster, false_discovery_rate=false_discovery_rate)
 
     def report(
         self,

@@ -1,0 +1,84 @@
+"""The flags that shape a summary, and how its notes and intervals are shown."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+import polars as pl
+
+from polars_deteval.analysis.summary import COUNTS
+from polars_deteval.cli.options import together
+from polars_deteval.cli.output import cell, plain, print_table
+from polars_deteval.evaluation.base import logger
+
+slice_options = together(
+    click.option(
+        "--by",
+        multiple=True,
+        metavar="COL[,COL]",
+        help="Add a table of slices; commas cross columns. Bin with COL:q5 or COL:0.3:0.6. Repeatable.",
+    ),
+    click.option("--common-classes", is_flag=True, help="Average only the classes that every slice has."),
+    click.option(
+        "--min-score",
+        type=float,
+        metavar="S",
+        help="Add precision, recall, F1 and fp_per_image at this confidence cut-off.",
+    ),
+)
+
+resampling_options = together(
+    click.option("--cluster", metavar="COL", help="Resample this image column's groups, such as patients."),
+    click.option(
+        "--resamples", type=int, default=1000, show_default=True, metavar="N", help="Bootstrap draws."
+    ),
+    click.option("--seed", type=int, default=0, show_default=True, metavar="N", help="Seed of the draws."),
+)
+
+
+class _Notes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
+@contextmanager
+def shown_notes() -> Iterator[list[str]]:
+    """Gather what is logged meanwhile, and then print it to stderr."""
+    handler = _Notes()
+    logger.addHandler(handler)
+    try:
+        yield handler.messages
+    finally:
+        logger.removeHandler(handler)
+    for message in handler.messages:
+        click.echo(f"{click.style('note', bold=True)} {plain(message)}", err=True)
+
+
+def level(ci: float, cluster: str | None) -> str:
+    """How the intervals were made, for a title."""
+    return f"{100 * ci:g} % intervals" + ("" if cluster is None else f", clustered by {cluster}")
+
+
+def print_summary(table: pl.DataFrame, title: str) -> None:
+    """Print a summary. Bounds go on two lines under their row, which keeps the table as narrow as without."""
+    if table.columns[-1] != "thin":
+        print_table(table, title)
+        return
+    first = table.columns.index(COUNTS[-1]) + 1 if COUNTS[-1] in table.columns else 0
+    leading, metrics = table.columns[:first], table.columns[first:-1:3]
+    lines = []
+    for row in table.iter_rows(named=True):
+        texts = [cell(row[name]).rjust(len(name) * table[name].dtype.is_numeric()) for name in leading]
+        lines.append([*texts, "thin" * row["thin"], *(row[name] for name in metrics)])
+        for end in () if row["thin"] else ("low", "high"):
+            lines.append([*[""] * first, end, *(row[f"{name}_{end}"] for name in metrics)])
+    blank = " " * (1 + max(map(len, (name for name in leading if name.isspace())), default=0))
+    schema = dict.fromkeys([*leading, blank], pl.String) | dict.fromkeys(metrics, pl.Float64)
+    print_table(pl.DataFrame(lines, schema, orient="row"), title)
