@@ -6,13 +6,58 @@ AP needs only the true positives, and how many counted detections are ranked bef
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
 import polars as pl
 
 from polars_deteval.core.boxes import divide
 from polars_deteval.core.curves import sample_count, samples_upto
 from polars_deteval.core.lanes import Lanes, has_bit, word
 from polars_deteval.core.runs import count_in_run, max_of_rest, place_in_run, run_starts
-from polars_deteval.protocols import Interpolation, Metric, Protocol, box_metrics
+from polars_deteval.core.settings import is_counted
+from polars_deteval.protocols import Interpolation, Metric, Protocol, box_metrics, size_ranges
+
+_ROWS_AT_ONCE = 2_000_000
+"""Claims are repeated for as many thresholds at a time as keep them under this."""
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Which curves are wanted: one for each class or one for all, in each slice of the images or overall."""
+
+    classes: int | None
+    """How many classes there are; None to pool them."""
+    slices: pl.DataFrame | None
+    """A row per `image` number and `slice`, with the slices numbered from 1 in `nth`."""
+
+    @classmethod
+    def of(cls, classes: int | None, image_ids: pl.Series, image_slices: pl.DataFrame | None) -> Curves:
+        """`image_ids` are in the order of their numbers."""
+        if image_slices is None:
+            return cls(classes, None)
+        slices = image_slices.join(image_ids.to_frame().with_row_index("image"), on="image_id")
+        return cls(classes, slices.select("image", "slice", nth=pl.col("slice").rank("dense").cast(pl.Int64)))
+
+    def _assign(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """Numbered rows in their order, once for each `curve` that they are on."""
+        curve = pl.col("class").cast(pl.Int64) * int(self.classes is not None)
+        if self.slices is None:
+            return rows.with_columns(curve=curve)
+        rows = rows.join(self.slices.lazy(), on="image", maintain_order="left")
+        return rows.with_columns(curve=curve + pl.col("nth") * (self.classes or 1))
+
+    def counted(self, objects: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
+        """A row per `curve` with something to find: its `slice` and `label`, and its objects in each size."""
+        keys = ["slice"] * (self.slices is not None) + ["label"] * (self.classes is not None)
+        counts = {size: is_counted(protocol, size).sum() for size in size_ranges(protocol)}
+        curves = self._assign(objects.lazy()).group_by("curve").agg(*map(pl.first, keys), **counts)
+        return curves.filter(pl.col("all") > 0).sort("curve").collect(engine="in-memory")
+
+    def members(self, detections: pl.DataFrame) -> pl.DataFrame:
+        """Each `curve` and `row` of ranked detections, by rank."""
+        by_rank = detections.lazy().select(pl.col("image", "class").gather(pl.col("by_rank")), row="by_rank")
+        return self._assign(by_rank).select("row", "curve").collect(engine="in-memory")
 
 
 def with_standing(
@@ -45,24 +90,22 @@ def with_standing(
 
 
 def precision_areas(
-    claims: pl.LazyFrame, objects: pl.LazyFrame, lanes: Lanes, size: str, interpolation: Interpolation
+    claims: pl.LazyFrame, objects: pl.LazyFrame, steps: pl.DataFrame, size: str, interpolation: Interpolation
 ) -> pl.LazyFrame:
     """`AP` in one size range, for each `curve` and `iou_threshold` that has a true positive.
 
-    `claims` are `with_standing`; `objects` has a row per curve, counting them in a column per size range.
+    `claims` are `with_standing`, `objects` are `Curves.counted`, and `steps` are rows of `Lanes.table`.
     """
     in_range, count = pl.col(f"in_{size}"), pl.col(size)
     # A claim matters where it is a hit, or where it keeps a detection in range from being a false positive.
     relevant = (
-        claims.with_columns(
-            matters=(pl.col("hit") | pl.col("absorbed") * in_range) & word(lanes.of_size(size))
-        )
+        claims.with_columns(matters=(pl.col("hit") | pl.col("absorbed") * in_range) & word(sum(steps["bit"])))
         .filter(pl.col("matters") != 0)
         .join(objects.select("curve", size), on="curve", maintain_order="left")
     )
     key, starts = pl.col("key"), pl.col("starts")
     hits = (
-        lanes.table(size)
+        steps.lazy()
         .join(relevant, how="cross", maintain_order="left_right")
         .filter(has_bit("matters"))
         .with_columns(key=pl.col("step").cast(pl.Int64) * 2**56 + pl.col("curve"))
@@ -86,10 +129,10 @@ def precision_areas(
     )
 
 
-def totals(
+def _totals(
     claims: pl.DataFrame, objects: pl.DataFrame, lanes: Lanes, protocol: Protocol
-) -> list[pl.LazyFrame]:
-    """Rows of `curve` and some of the metrics, summed over these lanes' thresholds; `averages` divides them."""
+) -> Iterator[pl.DataFrame]:
+    """Rows of `curve` and some of the metrics, summed over some of these lanes' thresholds."""
     metrics = box_metrics(protocol)
 
     def area(metric: Metric) -> pl.Expr:
@@ -104,17 +147,23 @@ def totals(
         hits = (pl.col("hit") & word(lanes.of_size(metric.size))).bitwise_count_ones().cast(pl.Float64)
         return (hits * (metric.top is None or pl.col("place") <= metric.top)).sum().alias(metric.name)
 
-    recalls = claims.lazy().group_by("curve").agg(found(m) for m in metrics if m.kind == "recall")
-    return [recalls] + [
-        precision_areas(claims.lazy(), objects.lazy(), lanes, size, protocol.interpolation)
-        .group_by("curve")
-        .agg(area(m) for m in metrics if m.kind == "precision" and m.size == size)
-        for size in lanes.sizes
-    ]
+    yield claims.group_by("curve").agg(found(m) for m in metrics if m.kind == "recall")
+    at_once = max(_ROWS_AT_ONCE // max(claims.height, 1), 1)
+    for first in range(0, len(lanes.thresholds), at_once):
+        steps = {size: lanes.table(size).slice(first, at_once) for size in lanes.sizes}
+        plans = [
+            precision_areas(claims.lazy(), objects.lazy(), steps[size], size, protocol.interpolation)
+            .group_by("curve")
+            .agg(area(m) for m in metrics if m.kind == "precision" and m.size == size)
+            for size in lanes.sizes
+        ]
+        yield from pl.collect_all(plans, engine="in-memory")
 
 
-def averages(sums: pl.LazyFrame, objects: pl.LazyFrame, protocol: Protocol) -> pl.LazyFrame:
-    """A row per `curve` of `objects`, with `annotations` and each metric, from all its `totals`."""
+def curve_metrics(
+    standings: Iterable[tuple[Lanes, pl.DataFrame]], objects: pl.DataFrame, protocol: Protocol
+) -> pl.DataFrame:
+    """A row per curve of `objects`: its keys, `annotations` and each metric. The claims are `with_standing`."""
 
     def mean(metric: Metric) -> pl.Expr:
         count = pl.col(metric.size).cast(pl.Float64)
@@ -122,6 +171,9 @@ def averages(sums: pl.LazyFrame, objects: pl.LazyFrame, protocol: Protocol) -> p
         terms = count * thresholds if metric.kind == "recall" else pl.lit(thresholds)
         return pl.when(count > 0).then(divide(pl.col(metric.name).fill_null(0.0), terms)).alias(metric.name)
 
-    return objects.join(sums.group_by("curve").agg(pl.all().sum()), on="curve", how="left").select(
-        "curve", pl.col("all").cast(pl.Int64).alias("annotations"), *map(mean, box_metrics(protocol))
+    parts = (part for lanes, claims in standings for part in _totals(claims, objects, lanes, protocol))
+    sums = pl.concat(parts, how="diagonal").group_by("curve").agg(pl.all().sum())
+    keys = [key for key in ("slice", "label") if key in objects.columns]
+    return objects.join(sums, on="curve", how="left", maintain_order="left").select(
+        *keys, pl.col("all").cast(pl.Int64).alias("annotations"), *map(mean, box_metrics(protocol))
     )

@@ -46,10 +46,10 @@ class Lanes:
         """The lanes of the size ranges in which a condition holds."""
         return pl.sum_horizontal(holds(size) * word(self.of_size(size)) for size in self.sizes)
 
-    def table(self, size: str) -> pl.LazyFrame:
+    def table(self, size: str) -> pl.DataFrame:
         """A row per threshold of a size range: its `step`, `iou_threshold` and `bit`."""
         bits = pl.Series([self.bit(size, step) for step in range(len(self.thresholds))], dtype=pl.UInt64)
-        return pl.LazyFrame({"iou_threshold": self.thresholds, "bit": bits}).with_row_index("step")
+        return pl.DataFrame({"iou_threshold": self.thresholds, "bit": bits}).with_row_index("step")
 
 
 def lanes_of(protocol: Protocol) -> list[Lanes]:

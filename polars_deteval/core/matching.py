@@ -86,7 +86,7 @@ def _choices(pairs: pl.LazyFrame, lanes: Lanes, protocol: Protocol) -> pl.LazyFr
 def _settle(choices: pl.DataFrame) -> pl.DataFrame:
     """The choices that win, with the lanes `won`."""
     remaining = choices.select("rank", "object", "reusable", "open").with_row_index("choice")
-    wins = []
+    wins: list[pl.DataFrame] = []
     while remaining.height and len(wins) < _ROUNDS:
         accepted, remaining = _round(remaining)
         wins.append(accepted)

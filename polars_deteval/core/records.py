@@ -24,7 +24,7 @@ def assignments_of(
     return (
         claimed.join(detections.select("rank", "detection_id"), on="rank")
         .join(annotations.select("annotation_id").with_row_index("object"), on="object")
-        .join(lanes.table("all"), how="cross")
+        .join(lanes.table("all").lazy(), how="cross")
         .filter(has_bit("hit") | has_bit("absorbed"))
         .with_columns(outcome=pl.when(has_bit("hit")).then(pl.lit("tp")).otherwise(pl.lit("ignored")))
         .select(ASSIGNMENTS.names())

@@ -8,12 +8,11 @@ from functools import cached_property
 
 import polars as pl
 
-from polars_deteval.core.accumulate import averages, totals, with_standing
+from polars_deteval.core.accumulate import Curves, curve_metrics, with_standing
 from polars_deteval.core.lanes import Lanes, lanes_of
 from polars_deteval.core.matching import candidate_pairs, claims
 from polars_deteval.core.ranking import cell, in_size, placed, ranked, under_cap
 from polars_deteval.core.records import assignments_of
-from polars_deteval.core.settings import is_counted
 from polars_deteval.engines.base import Matcher
 from polars_deteval.protocols import Protocol, size_ranges
 from polars_deteval.tables import BOX, RANKING, Tables
@@ -24,7 +23,7 @@ def _run(plan: pl.LazyFrame) -> pl.DataFrame:
     return plan.collect(engine="in-memory")
 
 
-def _number_images(*columns: pl.Series) -> tuple[pl.Series, list[pl.Series]]:
+def number_images(*columns: pl.Series) -> tuple[pl.Series, list[pl.Series]]:
     """The distinct ids in order, and each column as positions in them.
 
     Rows of one image nearly always come together, so only the first of each run is looked up.
@@ -36,14 +35,14 @@ def _number_images(*columns: pl.Series) -> tuple[pl.Series, list[pl.Series]]:
     ]
 
 
-def _number_classes(declared: pl.Series, *columns: pl.Series) -> tuple[pl.Series, list[pl.Series]]:
+def number_classes(declared: pl.Series, *columns: pl.Series) -> tuple[pl.Series, list[pl.Series]]:
     """The distinct labels, and each column as positions in them. Only undeclared labels cost a second pass."""
     labels = declared.unique(maintain_order=True)
     numbers = [column.cast(pl.Enum(labels), strict=False).to_physical() for column in columns]
     unknown = pl.concat(c.filter(number.is_null()) for c, number in zip(columns, numbers, strict=True))
     if unknown.is_empty():
         return labels, [number.cast(pl.UInt32) for number in numbers]
-    return _number_classes(pl.concat([labels, unknown]), *columns)
+    return number_classes(pl.concat([labels, unknown]), *columns)
 
 
 class PolarsMatcher(Matcher):
@@ -55,10 +54,8 @@ class PolarsMatcher(Matcher):
             tables.annotations.select("image_id", "label", *BOX, "area", "iscrowd", "ignore"),
             tables.detections.select("image_id", "label", *BOX, "score"),
         )
-        self._image_ids, images = _number_images(*(side["image_id"] for side in sides))
-        self._labels, classes = _number_classes(
-            tables.categories["label"], *(side["label"] for side in sides)
-        )
+        self._image_ids, images = number_images(*(side["image_id"] for side in sides))
+        self._labels, classes = number_classes(tables.categories["label"], *(side["label"] for side in sides))
         objects, scored = (
             side.with_columns(image.alias("image"), label.alias("class")).with_columns(
                 cell(len(self._labels))
@@ -107,34 +104,19 @@ class PolarsMatcher(Matcher):
 
     def metrics(self, *, per_class: bool, image_slices: pl.DataFrame | None = None) -> pl.DataFrame:
         sizes = tuple(size_ranges(self.protocol))
-        keys = ["slice"] * (image_slices is not None) + ["label"] * per_class
-        curve = pl.col("class").cast(pl.Int64) * int(per_class)
-        objects = self._objects.lazy()
-        members = self._detections.lazy().select(
-            pl.col("image", "class").gather(pl.col("by_rank")), row="by_rank"
-        )
-        if image_slices is not None:
-            numbers = self._image_ids.to_frame().lazy().with_row_index("image")
-            slices = image_slices.lazy().join(numbers, on="image_id").select("image", "slice")
-            slices = _run(slices.with_columns(first_curve=pl.col("slice").rank("dense").cast(pl.Int64)))
-            objects = objects.join(slices.lazy(), on="image")
-            members = members.join(slices.lazy(), on="image", maintain_order="left")
-            curve += pl.col("first_curve") * len(self._labels)
-        curves = _run(
-            objects.group_by(curve=curve)
-            .agg(
-                *(pl.first(key) for key in keys),
-                **{size: is_counted(self.protocol, size).sum() for size in sizes},
-            )
-            .filter(pl.col("all") > 0)
-            .sort("curve")
-        )
-        by_rank = _run(members.select("row", curve=curve))
-        sums = []
-        for lanes, claimed in self._claims:
-            standing = with_standing(claimed, self._detections, by_rank, sizes)
-            sums += pl.collect_all(totals(standing, curves, lanes, self.protocol), engine="in-memory")
-        means = averages(pl.concat(sums, how="diagonal").lazy(), curves.lazy(), self.protocol)
-        return _run(
-            curves.lazy().select("curve", *keys).join(means, on="curve", maintain_order="left").drop("curve")
-        )
+        curves = Curves.of(len(self._labels) if per_class else None, self._image_ids, image_slices)
+        members = curves.members(self._detections)
+        standings = [(lanes, with_standing(c, self._detections, members, sizes)) for lanes, c in self._claims]
+        return curve_metrics(standings, curves.counted(self._objects, self.protocol), self.protocol)
+
+    def verdicts(self) -> pl.DataFrame:
+        """All that scoring needs of each detection, in their order, whichever others it is ranked among.
+
+        That is `place`, the flags `in_<size>` and, for the n-th set of lanes, `hit_<n>` and `absorbed_<n>`.
+        """
+        rows = self._detections.drop("image", "class", "by_rank")
+        for n, (_, claimed) in enumerate(self._claims):
+            # No lane is won twice by one detection, so a sum of lanes is their union.
+            won = claimed.group_by("rank").agg(pl.col("hit", "absorbed").sum().name.suffix(f"_{n}"))
+            rows = rows.join(won, on="rank", how="left", maintain_order="left")
+        return rows.drop("rank").fill_null(0)

@@ -35,7 +35,7 @@ def check(
         parameters=derived.parameters(tables, protocol),
         allow=allow,
         suites=suites,
-        sources=partial(_source_files, tables._provenance),
+        sources=partial(source_files, tables._provenance),
         gx=gx,
         data_docs=data_docs,
     )
@@ -51,7 +51,8 @@ def admit(
     return replace(tables, **kept, _provenance=tables._provenance), findings
 
 
-def _source_files(provenance: Provenance, table: str, rows: pl.DataFrame) -> pl.Series:
+def source_files(provenance: Provenance, table: str, rows: pl.DataFrame) -> pl.Series:
+    """The file that each of some rows of a table came from, or null."""
     if table == "notes":
         return rows["source"]
     if (files := provenance.source_files.get(table)) is not None:

@@ -15,7 +15,7 @@ from polars_deteval.protocols import Protocol
 from polars_deteval.tables import BOX, NOTES, POINT, Tables
 from polars_deteval.validation.evidence import evidence
 
-_Columns = dict[str, pl.Expr | pl.Series]
+Columns = dict[str, pl.Expr | pl.Series]
 _X, _Y, _W, _H = map(pl.col, BOX)
 
 
@@ -35,26 +35,55 @@ def parameters(tables: Tables, protocol: Protocol) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def overall_columns(tables: Tables, protocol: Protocol) -> tuple[Columns, Columns]:
+    """For the annotations and for the detections, the derived columns that depend on all the detections.
+
+    The best-scored detections and the worst-scored one settle them, so a sample that holds those will do.
+    """
+    scores: Any = tables.detections["score"]
+    spread = (
+        {"_score_range": pl.lit(scores.max() - scores.min())} if len(scores) > 1 and scores.count() else {}
+    )
+    if protocol.name == "luna16":
+        return {}, {**spread}
+    on_truth, on_detections = evidence(tables, protocol, _sizes(tables.images))
+    return on_truth, on_detections | spread
+
+
 def frames(tables: Tables, protocol: Protocol) -> dict[str, pl.DataFrame]:
     """Each table with its derived columns, and the readers' notes."""
-    annotations = _annotation_columns(tables.annotations, protocol)
-    detections = _detection_columns(tables.detections, protocol)
-    if protocol.name == "luna16":
-        # Under another protocol, columns of these names are metadata.
-        annotations |= {f"_{name}": pl.col(name) for name in (*POINT, "diameter")}
-        detections |= {f"_{name}": pl.col(name) for name in POINT}
-    else:
-        sizes = _sizes(tables.images)
-        on_truth, on_detections = evidence(tables, protocol, sizes)
-        annotations |= _overhang(tables.annotations, sizes) | on_truth
-        detections |= _overhang(tables.detections, sizes) | on_detections
+    on_truth, on_detections = overall_columns(tables, protocol)
+    detections = detection_frame(tables.detections, tables.images, protocol, on_detections)
+    return truth_frames(tables, protocol, on_truth) | {"detections": detections}
+
+
+def truth_frames(tables: Tables, protocol: Protocol, overall: Columns) -> dict[str, pl.DataFrame]:
+    """The `frames` other than the detections'."""
+    columns = _annotation_columns(tables.annotations, protocol) | overall
+    columns |= _geometry(tables.annotations, tables.images, protocol, (*POINT, "diameter"))
     return {
         "notes": pl.concat([tables._provenance.notes, _unknown_ignore_labels(tables, protocol)]),
         "images": tables.images,
         "categories": tables.categories.with_columns(**_category_columns(tables, protocol)),
-        "annotations": tables.annotations.with_columns(**annotations),
-        "detections": tables.detections.with_columns(**detections),
+        "annotations": tables.annotations.with_columns(**columns),
     }
+
+
+def detection_frame(
+    detections: pl.DataFrame, images: pl.DataFrame, protocol: Protocol, overall: Columns
+) -> pl.DataFrame:
+    """The detections of some whole images, with their derived columns."""
+    columns = _place(detections, protocol) | _geometry(detections, images, protocol, POINT) | overall
+    return detections.with_columns(**columns)
+
+
+def _geometry(
+    rows: pl.DataFrame, images: pl.DataFrame, protocol: Protocol, point: tuple[str, ...]
+) -> Columns:
+    """A point's columns get derived names, since under another protocol columns of their names are metadata."""
+    if protocol.name == "luna16":
+        return {f"_{name}": pl.col(name) for name in point}
+    return _overhang(rows, _sizes(images))
 
 
 def _sizes(images: pl.DataFrame) -> pl.DataFrame:
@@ -72,7 +101,7 @@ def _runs(frame: pl.DataFrame) -> pl.DataFrame:
     return frame["image_id"].rle().struct.unnest().rename({"value": "image_id"})
 
 
-def _overhang(boxes: pl.DataFrame, sizes: pl.DataFrame) -> _Columns:
+def _overhang(boxes: pl.DataFrame, sizes: pl.DataFrame) -> Columns:
     """How many pixels a box reaches outside its image."""
     if sizes.is_empty() or boxes.is_empty():
         return {}
@@ -83,8 +112,8 @@ def _overhang(boxes: pl.DataFrame, sizes: pl.DataFrame) -> _Columns:
     return {"_overhang": pl.max_horizontal(-pl.min_horizontal(_X, _Y), _X + _W - width, _Y + _H - height)}
 
 
-def _annotation_columns(annotations: pl.DataFrame, protocol: Protocol) -> _Columns:
-    columns: _Columns = {}
+def _annotation_columns(annotations: pl.DataFrame, protocol: Protocol) -> Columns:
+    columns: Columns = {}
     if protocol.name == "coco":
         area = pl.when(_W > 0, _H > 0, pl.col("area").is_finite(), pl.col("area") >= 0).then("area")
         columns["_area_over_box"] = area / (_W * _H)
@@ -97,25 +126,21 @@ def _annotation_columns(annotations: pl.DataFrame, protocol: Protocol) -> _Colum
     return columns
 
 
-def _detection_columns(detections: pl.DataFrame, protocol: Protocol) -> _Columns:
-    columns: _Columns = {}
-    score = pl.col("score")
-    if detections.height > 1:
-        columns["_score_range"] = score.max() - score.min()
+def _place(detections: pl.DataFrame, protocol: Protocol) -> Columns:
     cap = protocol.max_detections
     # Ranking is slow and counting is not: rank only if some image is over the cap.
-    if cap is not None and (_runs(detections).group_by("image_id").sum()["len"] > cap).any():
-        # LUNA16 drops every detection that ties with the first one over the cap.
-        place = score.rank("max" if protocol.name == "luna16" else "ordinal", descending=True)
-        columns["_place"] = place.over(["image_id", "label"] if _caps_by_class(protocol) else "image_id")
-    return columns
+    if cap is None or not (_runs(detections).group_by("image_id").sum()["len"] > cap).any():
+        return {}
+    # LUNA16 drops every detection that ties with the first one over the cap.
+    place = pl.col("score").rank("max" if protocol.name == "luna16" else "ordinal", descending=True)
+    return {"_place": place.over(["image_id", "label"] if _caps_by_class(protocol) else "image_id")}
 
 
 def _caps_by_class(protocol: Protocol) -> bool:
     return protocol.name != "luna16" and not protocol.class_agnostic
 
 
-def _category_columns(tables: Tables, protocol: Protocol) -> _Columns:
+def _category_columns(tables: Tables, protocol: Protocol) -> Columns:
     if protocol.class_agnostic:
         return {}
     counted = ~pl.col("iscrowd") & (~pl.col("ignore") | protocol.count_ignored)

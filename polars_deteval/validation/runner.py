@@ -1,8 +1,8 @@
-"""Runs suites over frames, whatever the task, and words what failed as findings."""
+"""Runs suites over frames, whatever the task."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +14,6 @@ from typing import Any
 import polars as pl
 
 from polars_deteval.errors import InputError, ValidationError, require_choice
-from polars_deteval.tables import FINDINGS
 from polars_deteval.validation import compiled
 from polars_deteval.validation.compiled import Verdict, unnamed
 from polars_deteval.validation.suites import (
@@ -25,8 +24,8 @@ from polars_deteval.validation.suites import (
     load_suite,
     shipped_suite,
 )
+from polars_deteval.validation.tallies import EXAMPLES, Tally, findings_of
 
-_EXAMPLES = 5
 _NO_ROWS = pl.Series(dtype=pl.get_index_type())
 _FAILURES = pl.Schema(dict.fromkeys(("rule", "severity", "table_name", "source_file"), pl.String()))
 
@@ -38,13 +37,13 @@ Sources = Callable[[str, pl.DataFrame], pl.Series]
 class _Failure:
     """What becomes one finding: the expectations of a suite that failed with one rule and one message."""
 
+    place: tuple[int, int]
     suite: Suite
     expectation: Expectation
     table_name: str
     severity: str
     rows: pl.Series
     observed: tuple[str, ...]
-    """For each expectation that the table failed as a whole, what was seen."""
     left_out: pl.Series
 
 
@@ -69,7 +68,7 @@ class Validation:
     @cached_property
     def findings(self) -> pl.DataFrame:
         """A row per finding, the critical ones first."""
-        return pl.DataFrame(list(map(self._finding, self._failures)), schema=FINDINGS, orient="row")
+        return findings_of(tallies(self), self._parameters)
 
     @cached_property
     def failures(self) -> pl.DataFrame:
@@ -93,30 +92,36 @@ class Validation:
             how="diagonal",
         )
 
-    def _finding(self, failure: _Failure) -> tuple[object, ...]:
-        frame, template = self._frames[failure.suite.table], Template(failure.expectation.message)
-        values = {
-            name: _listed(frame.get_column(name)[failure.rows])
-            for name in template.get_identifiers()
-            if name in frame.columns
-        }
-        message = template.safe_substitute(values | dict(self._parameters))
-        if count := len(failure.left_out):
-            message += f" (allowed: {count:,} {'row' if count == 1 else 'rows'} left out)"
-        elif failure.severity != failure.expectation.severity:
-            message += " (allowed)"
-        examples = [*failure.observed, *self._examples(failure, frame[failure.rows.head(_EXAMPLES)])]
-        count = len(failure.rows) or len(failure.observed)
-        return failure.expectation.rule, failure.severity, failure.table_name, count, message, examples
+    def _tally(self, failure: _Failure) -> Tally:
+        frame, expectation = self._frames[failure.suite.table], failure.expectation
+        named = [name for name in Template(expectation.message).get_identifiers() if name in frame.columns]
+        return Tally(
+            place=failure.place,
+            rule=expectation.rule,
+            severity=failure.severity,
+            table_name=failure.table_name,
+            message=expectation.message,
+            allowed=failure.severity != expectation.severity,
+            rows=len(failure.rows),
+            left_out=len(failure.left_out),
+            observed=failure.observed,
+            examples=self._examples(failure, frame[failure.rows.head(EXAMPLES)]),
+            values={name: _values(frame.get_column(name)[failure.rows]) for name in named},
+        )
 
-    def _examples(self, failure: _Failure, rows: pl.DataFrame) -> list[str]:
+    def _examples(self, failure: _Failure, rows: pl.DataFrame) -> tuple[str, ...]:
         names = [name for name in failure.suite.example_columns if name in rows.columns]
         examples = []
         for row, source in zip(rows.to_dicts(), self._sources(failure.suite.table, rows), strict=True):
             cells = ", ".join(f"{name} {_short(row[name])}" for name in names if row[name] is not None)
             file = Path(source).name if source else ""
             examples.append(f"{cells} ({file})" if cells and file else cells or file)
-        return list(dict.fromkeys(filter(None, examples)))
+        return tuple(filter(None, examples))
+
+
+def tallies(validation: Validation) -> list[Tally]:
+    """What failed, in a form that adds up over the parts of a table."""
+    return list(map(validation._tally, validation._failures))
 
 
 def _shown(rows: pl.DataFrame, table: str, derived: set[str]) -> Iterator[pl.Series]:
@@ -142,15 +147,35 @@ def _short(value: object) -> str:
     return text if len(text) <= 300 else f"{text[:300]}..."
 
 
-def _listed(column: pl.Series) -> str:
-    """The first few distinct values."""
-    values = unnamed(column).drop_nulls().unique(maintain_order=True)
-    more = f"; and {len(values) - _EXAMPLES:,} more" if len(values) > _EXAMPLES else ""
-    return "; ".join(map(_short, values.head(_EXAMPLES))) + more
+def _values(column: pl.Series) -> tuple[str, ...]:
+    return tuple(map(_short, unnamed(column).drop_nulls().unique(maintain_order=True)))
 
 
 def _no_sources(table: str, rows: pl.DataFrame) -> pl.Series:
     return pl.repeat(None, rows.height, dtype=pl.String, eager=True)
+
+
+def choose_suites(
+    names: Iterable[str], own: Iterable[SuitePath] | SuitePath, tables: Collection[str]
+) -> list[Suite]:
+    """The shipped suites `names`, then a team's `own`, each of which must be about one of `tables`."""
+    chosen = [shipped_suite(name) for name in names]
+    shown = {suite.table: suite.example_columns for suite in chosen}
+    for path in [own] if isinstance(own, str | PathLike) else own:
+        suite = load_suite(path)
+        if suite.table not in tables:
+            raise InputError(f"{path}: there is no table {suite.table!r}; use one of: {', '.join(tables)}")
+        chosen.append(replace(suite, example_columns=suite.example_columns or shown.get(suite.table, ())))
+    return chosen
+
+
+def allowed_rules(allow: Iterable[str], suites: Iterable[Suite]) -> list[str]:
+    """The rules to waive, each of which some suite must have."""
+    allowed = [allow] if isinstance(allow, str) else list(allow)
+    rules = sorted({expectation.rule for suite in suites for expectation in suite.expectations})
+    for rule in allowed:
+        require_choice("rule", rule, rules)
+    return allowed
 
 
 def run_suites(
@@ -169,28 +194,35 @@ def run_suites(
     A derived column is a column of its frame whose name starts with `_`. With `gx` or `data_docs`, Great
     Expectations runs everything; otherwise only what is not compiled.
     """
-    parameters = parameters or {}
-    allowed = [allow] if isinstance(allow, str) else list(allow)
-    chosen = [shipped_suite(name) for name in names]
-    derived = {name for suite in chosen for e in suite.expectations for name in e.columns if name[0] == "_"}
-    shown = {suite.table: suite.example_columns for suite in chosen}
-    for path in [suites] if isinstance(suites, str | PathLike) else suites:
-        suite = load_suite(path)
-        if suite.table not in frames:
-            raise InputError(f"{path}: there is no table {suite.table!r}; use one of: {', '.join(frames)}")
-        chosen.append(replace(suite, example_columns=suite.example_columns or shown.get(suite.table, ())))
-    rules = sorted({expectation.rule for suite in chosen for expectation in suite.expectations})
-    for rule in allowed:
-        require_choice("rule", rule, rules)
+    names = list(names)
+    chosen = choose_suites(names, suites, frames)
+    validation = run_chosen(
+        chosen, frames, parameters or {}, allowed_rules(allow, chosen), sources, gx=gx, data_docs=data_docs
+    )
+    used = (name for suite in chosen[: len(names)] for e in suite.expectations for name in e.columns)
+    return replace(validation, _derived={name for name in used if name[0] == "_"})
 
-    judged = _judge(chosen, frames, parameters, gx or data_docs is not None, data_docs)
+
+def run_chosen(
+    suites: list[Suite],
+    frames: Mapping[str, pl.DataFrame],
+    parameters: Mapping[str, Any],
+    allowed: list[str],
+    sources: Sources = _no_sources,
+    *,
+    gx: bool = False,
+    data_docs: Path | None = None,
+) -> Validation:
+    """Run those of the suites whose table is among `frames`."""
+    due = {place: suite for place, suite in enumerate(suites) if suite.table in frames}
+    judged = _judge(list(due.values()), frames, parameters, gx or data_docs is not None, data_docs)
     failures = [
         failure
-        for suite, verdicts in zip(chosen, judged, strict=True)
-        for failure in _failures(suite, frames[suite.table], verdicts, allowed)
+        for (place, suite), verdicts in zip(due.items(), judged, strict=True)
+        for failure in _failures(place, suite, frames[suite.table], verdicts, allowed)
     ]
     failures.sort(key=lambda failure: SEVERITIES.index(failure.severity))
-    return Validation(failures, frames, parameters, sources, derived)
+    return Validation(failures, frames, parameters, sources, set())
 
 
 def require_passed(validation: Validation) -> pl.DataFrame:
@@ -261,17 +293,23 @@ def _runnable(
 
 
 def _failures(
-    suite: Suite, frame: pl.DataFrame, verdicts: list[tuple[Expectation, Verdict]], allowed: list[str]
+    place: int,
+    suite: Suite,
+    frame: pl.DataFrame,
+    verdicts: list[tuple[Expectation, Verdict]],
+    allowed: list[str],
 ) -> Iterator[_Failure]:
     groups: dict[tuple[str, str, str], list[tuple[Expectation, Verdict]]] = {}
     for expectation, verdict in verdicts:
         if verdict is not None:
             key = (expectation.rule, expectation.severity, expectation.message)
             groups.setdefault(key, []).append((expectation, verdict))
-    for (rule, severity, _), group in groups.items():
+    order = [(e.rule, e.severity, e.message) for e in suite.expectations]
+    for (rule, severity, message), group in groups.items():
         by_row = [(e, verdict) for e, verdict in group if isinstance(verdict, pl.Series)]
         waived = severity == "critical" and rule in allowed
         failure = _Failure(
+            place=(place, order.index((rule, severity, message))),
             suite=suite,
             expectation=group[0][0],
             table_name=suite.table,
