@@ -103,16 +103,17 @@ class Assembly:
             found_reading = replace(truth_reading, role="detections", box_format=options.get("box_format"))
             bundled = truth.detections or Side(pl.DataFrame())
             found = shape_side(bundled, found_reading)
+            if earlier is not None:
+                truth_reading.notes.append(earlier._provenance.notes.filter(table_name="detections"))
         has_detections = source is not None or truth.detections is not None
 
         pool = ImagePool(truth, truth_reading)
         if (images := options.get("images")) is not None:
             pool.restrict(read_images(images, reading := self.reading("images", images)), reading)
-        annotations = pool.annotations
         if (excluded := options.get("excluded_findings")) is not None:
-            annotations = self._with_excluded(annotations, excluded, pool)
+            pool.annotations = self._with_excluded(pool.annotations, excluded, pool)
         objects = pool.attach(found, found_reading)
-        truth = replace(truth, objects=pool.keep_listed(annotations, truth_reading))
+        truth = replace(truth, objects=pool.keep_listed(pool.annotations, truth_reading))
         found = replace(found, objects=pool.keep_listed(objects, found_reading))
         image_table = pool.evaluated()
         if (metadata := options.get("metadata")) is not None:
@@ -133,6 +134,8 @@ class Assembly:
 
         inputs = [reading.input for reading in self.readings]
         if earlier is not None:
+            if source is None and classes.label_offset is None:
+                classes.label_offset = earlier._provenance.label_offset
             kept = [i for i in earlier._provenance.inputs if source is None or i.role != "detections"]
             inputs = kept + inputs[1:] if kept else inputs
         sources = (("annotations", "annotation_id", annotations), ("detections", "detection_id", objects))

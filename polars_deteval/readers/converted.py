@@ -89,7 +89,7 @@ def write_converted(
         path = folder / f"{name}.parquet"
         path.unlink(missing_ok=True)
         if (frame := tables.get(name)) is not None:
-            frame.write_parquet(path)
+            frame.write_parquet(path, compression="lz4")  # reads twice as fast as zstd
             written[path] = frame.height
     manifest = _Manifest(
         1, table, side.listed, side.named, declared, side.box_format, side.fixed, side.relative

@@ -20,21 +20,28 @@ _NAMES = ("file_name", "label")
 _ABSENT = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"]
 
 _NUMBER = r"^[-+]?[0-9.,]*[0-9][.,]?([eE][-+]?[0-9]+)?$"
-_DECIMAL_COMMA = r"^[-+]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)?$"
-_COMMA_GROUPS = r"^[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?$"
+DECIMAL_COMMA = r"^[-+]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)?$"
+COMMA_GROUPS = r"^[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?$"
 _POINT_GROUPS = r"^[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?$"
 
 
 def _find_header(lines: list[str], reading: Reading) -> tuple[int, str, list[str]]:
-    """The line and separator that give the most known column names: titles may stand above it."""
-    best, found = (-1, 0), (0, ",", [""])
+    """The line and separator that give the most known column names: titles may stand above it.
+
+    A line no wider than one with known names above it is data, though it may hold `left` or `top`.
+    """
+
+    def split(line: str, separator: str) -> tuple[int, int, str, list[str]]:
+        names = [name.strip() for name in next(csv.reader([line[:100_000]], delimiter=separator), [])]
+        known = len({meaning(name, reading) for name in names} - {None})
+        width = max((place for place, name in enumerate(names, 1) if name), default=0)
+        return known, width, separator, names
+
+    most_known, its_width, found = -1, 0, (0, ",", [""])
     for number, line in enumerate(lines):
-        for separator in _SEPARATORS:
-            names = [name.strip() for name in next(csv.reader([line[:100_000]], delimiter=separator), [])]
-            known = len({meaning(name, reading) for name in names} - {None})
-            filled = sum(map(bool, names))
-            if filled and (known > best[0] or (known == best[0] and number == found[0] and filled > best[1])):
-                best, found = (known, filled), (number, separator, names)
+        known, width, separator, names = max((split(line, s) for s in _SEPARATORS), key=lambda way: way[:2])
+        if width and known > most_known and (most_known < 1 or width > its_width):
+            most_known, its_width, found = known, width, (number, separator, names)
     return found
 
 
@@ -112,9 +119,9 @@ def _with_decimal_points(
     known = [values for name, values in numeric.items() if meaning(name, reading) not in (None, *_IDS)]
     numbers = pl.concat([values.alias("") for values in known or numeric.values()]).drop_nulls()
     numbers = numbers.filter(numbers.str.contains(_NUMBER))
-    grouped = numbers.str.contains(_COMMA_GROUPS)
-    commas = (numbers.str.contains(_DECIMAL_COMMA) & ~grouped).any()
-    points = (numbers.str.contains(r"\.") & ~numbers.str.contains(f"{_POINT_GROUPS}|{_DECIMAL_COMMA}")).any()
+    grouped = numbers.str.contains(COMMA_GROUPS)
+    commas = (numbers.str.contains(DECIMAL_COMMA) & ~grouped).any()
+    points = (numbers.str.contains(r"\.") & ~numbers.str.contains(f"{_POINT_GROUPS}|{DECIMAL_COMMA}")).any()
     if not commas and not points and grouped.any() and separator != ";":
         raise reading.error(
             f"{numbers.filter(grouped)[0]!r} could be a fraction or thousands; "
@@ -131,11 +138,11 @@ def _with_decimal_points(
         )
     cell = pl.first()
     if decimal_comma:
-        mended = pl.when(cell.str.contains(f"{_DECIMAL_COMMA}|{_POINT_GROUPS}")).then(
+        mended = pl.when(cell.str.contains(f"{DECIMAL_COMMA}|{_POINT_GROUPS}")).then(
             cell.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
         )
     else:
-        mended = pl.when(cell.str.contains(_COMMA_GROUPS)).then(cell.str.replace_all(",", "", literal=True))
+        mended = pl.when(cell.str.contains(COMMA_GROUPS)).then(cell.str.replace_all(",", "", literal=True))
     return columns | {
         name: values.to_frame().select(mended.otherwise(cell)).to_series() for name, values in numeric.items()
     }

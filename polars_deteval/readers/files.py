@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import codecs
+import io
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import msgspec
 
@@ -31,16 +33,33 @@ def record(path: Path, reading: Reading) -> int:
     return status.st_size
 
 
-def read_bytes(path: Path, reading: Reading, limit: int = MAX_TEXT_BYTES) -> bytes:
-    """A file's content without its byte-order mark."""
+@contextmanager
+def open_bytes(path: Path, reading: Reading, limit: int = MAX_TEXT_BYTES) -> Iterator[BinaryIO]:
+    """A file that can seek, at the end of its byte-order mark."""
     if record(path, reading) > limit:
         raise reading.error(
             f"is over the limit of {limit >> 20:,} MiB for its format; split it, or save it as Parquet", path
         )
     try:
-        return path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        with path.open("rb", buffering=0) as opened:
+            file: BinaryIO = opened if opened.seekable() else io.BytesIO(opened.read())
+            if file.read(3) != codecs.BOM_UTF8:
+                file.seek(0)
+            yield file
     except OSError as error:
         raise reading.error(f"{error.strerror}; give a file that can be read", path) from None
+
+
+def read_bytes(path: Path, reading: Reading, limit: int = MAX_TEXT_BYTES) -> bytes:
+    with open_bytes(path, reading, limit) as file:
+        return file.read()
+
+
+def peek(file: BinaryIO, count: int) -> bytes:
+    """The next bytes, which stay to be read."""
+    head = file.read(count)
+    file.seek(-len(head), io.SEEK_CUR)
+    return head
 
 
 def decode(data: bytes, reading: Reading, path: Path | None = None) -> str:
@@ -76,6 +95,8 @@ def parse_json(data: bytes, reading: Reading, path: Path | None = None, shape: A
         cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
         if error.msg == "Extra data":
             remedy = "if it has one record a line, name it .jsonl"
+        elif not error.doc[: error.pos].strip():
+            remedy = "remove what stands before the first bracket, or check that it is the right file"
         elif not data.rstrip().endswith((b"]", b"}")) or error.pos >= len(error.doc.rstrip()):
             remedy = "it looks truncated, so export or copy it again"
         else:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -14,7 +14,7 @@ from polars_deteval.errors import require_choice
 from polars_deteval.readers.base import Reading, Side, as_path
 from polars_deteval.readers.coco import document_side
 from polars_deteval.readers.converted import MANIFEST, read_converted, tables_side
-from polars_deteval.readers.files import files_under, parse_json, read_bytes, record
+from polars_deteval.readers.files import files_under, open_bytes, parse_json, peek, record
 from polars_deteval.readers.flat import table_side
 from polars_deteval.readers.records import parse_records
 from polars_deteval.readers.tabular import DELIMITED, PARQUET, read_table
@@ -63,7 +63,8 @@ def read_side(source: object, reading: Reading, name: str | None) -> Side:
     if name in ("table", "open-images"):
         return table_side(read_table(path, reading), reading, name)
     if name in ("json", "coco", "label-studio", "bdd") and not path.is_dir():
-        return _json(read_bytes(path, reading), reading, None if name == "json" else name)
+        with open_bytes(path, reading) as file:
+            return _json(file, reading, None if name == "json" else name)
     if name in ("coco", "label-studio"):
         raise reading.error("is a folder; give the JSON file inside it")
     side: Side = _reader(name).read_path(path, reading)
@@ -95,19 +96,20 @@ def _parsed(source: Any, reading: Reading, name: str | None) -> Side:
     return table_side(read_table(source, reading), reading, name)
 
 
-def _json(data: bytes, reading: Reading, name: str | None) -> Side:
-    head = data[:_HEAD_BYTES]
+def _json(file: BinaryIO, reading: Reading, name: str | None) -> Side:
+    head = peek(file, _HEAD_BYTES)
     if name in (None, "coco") and head.lstrip().startswith(b"{"):
+        data = file.read()
         parts = parse_json(data, reading, shape=dict[str, msgspec.Raw])
         if name == "coco" or not ("frames" in parts or {"data", "annotations"} <= set(parts)):
             return document_side(parts, reading)
-        name = "bdd" if "frames" in parts else "label-studio"
-    elif name is None and b'"bbox"' not in head:
+        return _parsed(parse_json(data, reading), reading, "bdd" if "frames" in parts else "label-studio")
+    if name is None and b'"bbox"' not in head:
         is_task = _LABEL_STUDIO.search(head) and re.search(rb'"(result|data)"\s*:', head)
         name = "label-studio" if is_task else "bdd" if _SCALABEL.search(head) and b'"name"' in head else None
     if name in (None, "coco"):
-        return table_side(parse_records(data, reading, "the file"), reading, None)
-    return _parsed(parse_json(data, reading), reading, name)
+        return table_side(parse_records(file, reading, "the file"), reading, None)
+    return _parsed(parse_json(file.read(), reading), reading, name)
 
 
 def _head(path: Path) -> bytes:

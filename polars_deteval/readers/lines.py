@@ -10,6 +10,7 @@ import polars as pl
 
 from polars_deteval.progress import track
 from polars_deteval.readers.base import SOURCE, Reading
+from polars_deteval.readers.delimited import COMMA_GROUPS, DECIMAL_COMMA
 from polars_deteval.readers.files import common_folder, files_under, read_text, relative_stem
 
 _NOT_LABELS = re.compile(r"(?i)classes|labels|_darknet|readme.*|license|train|val|valid|test|trainval")
@@ -41,13 +42,23 @@ def read_lines(files: Sequence[Path], image_ids: Sequence[str], reading: Reading
         schema=dict.fromkeys(("image_id", SOURCE, "text"), pl.String),
     )
     text = pl.col("text")
-    return (
+    lines = (
         contents.with_columns(text.str.replace_all(r"\r\n?", "\n").str.split("\n"))
         .with_columns(line=pl.int_ranges(1, text.list.len() + 1))
         .explode("text", "line")
         .filter(text.str.contains(r"^\s*[^\s#\x1a]"))
         .select("image_id", SOURCE, "line", fields=text.str.extract_all(r'"[^"]*"|\S+'))
     )
+    return _with_decimal_points(lines) if contents["text"].str.contains(",", literal=True).any() else lines
+
+
+def _with_decimal_points(lines: pl.DataFrame) -> pl.DataFrame:
+    """Mend decimal commas, unless all of them could mark thousands: those fields stay, as no numbers."""
+    fields = lines["fields"].explode()
+    if not (fields.str.contains(DECIMAL_COMMA) & ~fields.str.contains(COMMA_GROUPS)).any():
+        return lines
+    mended = pl.element().str.replace(r"^([-+]?[0-9]*),([0-9]+([eE][-+]?[0-9]+)?)$", "${1}.${2}")
+    return lines.with_columns(FIELDS.list.eval(mended))
 
 
 def field(position: int) -> pl.Expr:

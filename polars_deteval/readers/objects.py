@@ -187,7 +187,8 @@ def _split_bbox(columns: Columns) -> tuple[str, list[pl.Series]]:
     if boxes.dtype == pl.Array:
         boxes = boxes.arr.to_list()
     elif boxes.dtype != pl.List:
-        boxes = as_text(boxes).str.extract_all(r'[^\s,;\[\]()"]+')
+        # A colon marks the text of a mapping, whose keys must not pass for numbers.
+        boxes = as_text(boxes).str.replace(r"(?s).*:.*", "").str.extract_all(r'[^\s,;\[\](){}"]+')
     wrong = given.is_not_null() & boxes.list.len().ne_missing(4)
     if wrong.any():
         columns.cells.reject(given, wrong, "bbox", "four numbers")

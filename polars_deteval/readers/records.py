@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
-from typing import Any
+from operator import attrgetter
+from types import GenericAlias
+from typing import Any, BinaryIO
 
 import msgspec
 import polars as pl
@@ -20,21 +24,56 @@ MAX_KEYS = 1000
 _MAX_DEPTH = 4
 """Values that nest deeper than this are kept as JSON text."""
 _SKIPPED = ("segmentation", "keypoints")
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _PLAIN = {bool, int, float, str, list, dict}
 
 
-def parse_records(data: bytes, reading: Reading, what: str) -> pl.DataFrame:
+def parse_records(file: BinaryIO, reading: Reading, what: str) -> pl.DataFrame:
     """The frame of a JSON array of objects. The text of skipped keys is never parsed."""
-    frame = read_uniform(data, _SKIPPED)
-    if frame is not None:
+    start = file.tell()
+    size = file.seek(0, io.SEEK_END) - file.seek(start)
+    if (frame := read_uniform(file, size, _SKIPPED)) is not None:
         return frame
-    return records_frame(parse_json(data, reading, shape=list[dict[str, msgspec.Raw]]), reading, what)
+    file.seek(start)
+    data = file.read()
+    if (found := _as_structs(data)) is None:
+        return records_frame(parse_json(data, reading), reading, what)
+    keys, structs = found
+    values = (list(map(attrgetter(field), structs)) for field in keys.values())
+    return _frame(list(keys), values, len(structs), reading)
+
+
+def _as_structs(data: bytes) -> tuple[dict[str, str], list[Any]] | None:
+    """Each key's field, and the records as structs, which are lighter than dicts; None if that fails.
+
+    Only if a record has keys that the first one lacks are all of them searched for keys.
+    """
+    try:
+        texts = msgspec.json.decode(data, type=list[msgspec.Raw])
+        for sample in (texts[:1], texts):
+            keys = dict.fromkeys(chain.from_iterable(map(_MEMBERS.decode, sample)))
+            if len(keys) > MAX_KEYS:
+                break
+            fields = {key: f"field{number}" for number, key in enumerate(keys)}
+            struct = msgspec.defstruct(
+                "Record",
+                [(field, msgspec.Raw if key in _SKIPPED else Any, None) for key, field in fields.items()],
+                rename={field: key for key, field in fields.items()},
+                forbid_unknown_fields=True,
+                gc=False,
+            )
+            with suppress(msgspec.ValidationError):
+                structs = msgspec.json.decode(data, type=GenericAlias(list, struct))
+                return {key: field for key, field in fields.items() if key not in _SKIPPED}, structs
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        pass
+    return None
 
 
 def records_frame(records: Any, reading: Reading, what: str) -> pl.DataFrame:
     """A column for each key. The keys of an `attributes` object become columns too."""
     if isinstance(records, msgspec.Raw):
-        return parse_records(bytes(records), reading, what)
+        return parse_records(io.BytesIO(records), reading, what)
     if not isinstance(records, list | tuple) or not all(
         issubclass(kind, Mapping) for kind in set(map(type, records))
     ):
@@ -44,18 +83,18 @@ def records_frame(records: Any, reading: Reading, what: str) -> pl.DataFrame:
         raise reading.error(
             f"{what} has {len(keys):,} different keys, over the limit of {MAX_KEYS:,}; drop some"
         )
-    columns: dict[str, pl.Series] = {}
-    for key in track(keys, f"Reading {reading.name}"):
-        values = [record.get(key) for record in records]
-        if isinstance(next((value for value in values if value is not None), None), msgspec.Raw):
-            values = parse_json(b"[%b]" % b",".join([value or b"null" for value in values]), reading)
-        columns[str(key)] = to_series(values)
+    return _frame(keys, ([record.get(key) for record in records] for key in keys), len(records), reading)
+
+
+def _frame(keys: list[Any], values: Iterable[list[Any]], height: int, reading: Reading) -> pl.DataFrame:
+    named = zip(track(keys, f"Reading {reading.name}"), values, strict=True)
+    columns = {str(key): to_series(values_of_one) for key, values_of_one in named}
     if "attributes" in columns and columns["attributes"].dtype in (pl.Struct, pl.Null):
         attributes = columns.pop("attributes")
         for values_of_one in attributes.struct.unnest() if attributes.dtype == pl.Struct else ():
             name = attribute_name(values_of_one.name, columns, reading)
             columns[name] = values_of_one
-    return pl.DataFrame([series.alias(name) for name, series in columns.items()] or None, height=len(records))
+    return pl.DataFrame([series.alias(name) for name, series in columns.items()] or None, height=height)
 
 
 def attribute_name(name: str, taken: Iterable[str], reading: Reading, table: str | None = None) -> str:

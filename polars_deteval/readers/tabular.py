@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
 
 from polars_deteval.readers.base import Reading, as_path
 from polars_deteval.readers.delimited import read_delimited
-from polars_deteval.readers.files import files_under, parse_json, read_bytes, record
+from polars_deteval.readers.files import files_under, open_bytes, parse_json, peek, read_bytes, record
 from polars_deteval.readers.records import parse_records, records_frame, to_series
 
 PARQUET = (".parquet", ".pq")
 ARROW = (".arrow", ".arrows", ".feather", ".ipc")
 JSON_LINES = (".jsonl", ".ndjson")
 DELIMITED = (".csv", ".tsv", ".tab")
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def read_table(source: object, reading: Reading) -> pl.DataFrame:
@@ -28,17 +30,21 @@ def read_table(source: object, reading: Reading) -> pl.DataFrame:
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in PARQUET + ARROW:
         return _columnar(path, reading)
-    if suffix == ".json":
-        return parse_records(read_bytes(path, reading), reading, "the file")
-    if suffix in JSON_LINES:
-        # Each line keeps its break, so that an error names the right one.
-        lines = read_bytes(path, reading).rstrip().split(b"\n")
-        array = b"\n".join([line + b"," if line.strip() else line for line in lines])
-        return parse_records(b"[%b]" % array.removesuffix(b","), reading, "the file")
+    if suffix == ".json" or suffix in JSON_LINES:
+        with open_bytes(path, reading) as file:
+            is_array = suffix == ".json" or peek(file, 100).lstrip().startswith(b"[")
+            return parse_records(file if is_array else _as_array(file.read()), reading, "the file")
     if suffix in (".xlsx", ".xls", ".ods", ".zip", ".gz"):
         remedy = "unpack it" if suffix in (".zip", ".gz") else "save it as CSV"
         raise reading.error(f"{suffix} files are not read; {remedy} first")
     return read_delimited(path, reading)
+
+
+def _as_array(json_lines: bytes) -> BinaryIO:
+    """Lines keep their breaks, so that an error names the right one. One cut short leaves it open."""
+    lines = b"\n".join([line + b"," if line.strip() else line for line in json_lines.rstrip().splitlines()])
+    closing = b"]" if not lines or lines.endswith(b"},") else b""
+    return io.BytesIO(b"[%b%b" % (lines.removesuffix(b","), closing))
 
 
 def read_document(source: object, reading: Reading) -> Any:
@@ -56,10 +62,16 @@ def _columnar(path: Path, reading: Reading) -> pl.DataFrame:
     try:
         if path.suffix.lower() not in ARROW:
             return pl.scan_parquet(paths, glob=False, hive_partitioning=path.is_dir()).collect()
-        with path.open("rb") as handle:
-            is_file = handle.read(6) == b"ARROW1"
+        # Polars reads the descriptor, whose position a buffer would leave ahead.
+        with path.open("rb", buffering=0) as handle:
+            if peek(handle, 6) == b"ARROW1":
+                return pl.read_ipc(handle)
+            # A stream that is cut between two batches would read without complaint.
+            handle.seek(-len(_END_OF_STREAM), io.SEEK_END)
+            if handle.read() != _END_OF_STREAM:
+                raise OSError("it has no end-of-stream marker")
             handle.seek(0)
-            return pl.read_ipc(handle) if is_file else pl.read_ipc_stream(handle)
+            return pl.read_ipc_stream(handle)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         cause = str(error).partition("\n")[0]
         raise reading.error(

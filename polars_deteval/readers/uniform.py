@@ -8,9 +8,10 @@ in the same order. Anything else gives None, and is left to the general path.
 from __future__ import annotations
 
 import re
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import polars as pl
@@ -25,7 +26,7 @@ _MEASURES = ("bbox", "score", "area")
 _SPACE = r"[ \t\r\n]*"
 _PATTERNS = {
     pl.Int64(): r"-?(?:0|[1-9][0-9]{0,17})",
-    pl.Float64(): r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?",
+    pl.Float64(): r"-?(?:0|[1-9][0-9]{0,14}|(?:0|[1-9][0-9]*)\.[0-9]+)(?:[eE][-+]?[0-9]+)?",
     pl.Boolean(): r"(?:true|false)",
     pl.String(): r'"[0-9A-Za-z_./()+=@-]+"',
 }
@@ -79,51 +80,68 @@ def _shape_of(record: dict[str, Any], skipped: Collection[str]) -> _Shape | None
     )
 
 
-def _spans(data: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
-    while start < end:
-        stop = data.find(b"}", min(start + CHUNK_BYTES, end - 1)) + 1
-        yield start, stop
-        start = stop
+def _chunks(file: BinaryIO, block: bytes) -> Iterator[bytes]:
+    """Runs of whole records, from `block` on. Whatever follows them, unless it is `]`, comes last."""
+    while True:
+        end = block.rfind(b"}") + 1
+        if end:
+            yield block[:end]
+        more = file.read(CHUNK_BYTES) if len(block) - end <= _MAX_RECORD_BYTES else None
+        if not more:
+            if more is None or block[end:].strip(b" \t\r\n") != b"]":
+                yield block[end:]
+            return
+        block = block[end:] + more
 
 
-def read_uniform(data: bytes, skipped: Collection[str] = ()) -> pl.DataFrame | None:
-    """The records' frame, with `bbox` as a struct of four; None unless all records share one flat shape."""
-    opening = re.match(rb"[ \t\r\n]*\[", data)
-    end = data.rfind(b"}") + 1
-    if opening is None or data[end:].strip(b" \t\r\n") != b"]":
-        return None
-    start = opening.end()
-    try:
-        first = data[start : data.find(b"}", start, start + _MAX_RECORD_BYTES) + 1]
-        shape = _shape_of(msgspec.json.decode(first, type=dict[str, Any]), skipped)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return None
-    if shape is None:
+def _parse(chunk: bytes, shape: _Shape) -> pl.DataFrame | None:
+    if not chunk.isascii() or not pl.Series([chunk]).cast(pl.String).str.contains(shape.pattern).item():
         return None
     wanted = [int(position) for positions in shape.fields.values() for position in positions]
+    lines = chunk.translate(_TO_CSV, shape.dropped)
+    return pl.read_csv(lines, has_header=False, schema=shape.schema, columns=wanted, quote_char=None)
 
-    def parse(span: tuple[int, int]) -> pl.DataFrame | None:
-        chunk = b"," * (span[0] == start) + data[span[0] : span[1]]
-        if not pl.Series([chunk]).cast(pl.String, strict=False).str.contains(shape.pattern).item():
+
+def _parsed(chunks: Iterator[bytes], shape: _Shape, size: int) -> Iterator[pl.DataFrame | None]:
+    """The chunks' frames in order, from a few threads. Only the chunks in hand are in memory."""
+    threads = min(pl.thread_pool_size(), 4)
+    waiting: deque[Future[pl.DataFrame | None]] = deque()
+    with ThreadPoolExecutor(threads) as pool, progress("Reading JSON", size) as advance:
+        for chunk in chunks:
+            waiting.append(pool.submit(_parse, chunk, shape))
+            advance(len(chunk))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+def _first_record(head: bytes) -> tuple[int, dict[str, Any]] | None:
+    """Where an array's records start, and the first one if it is flat."""
+    opening = re.match(rb"[ \t\r\n]*\[", head)
+    if opening is None:
+        return None
+    try:
+        first = head[opening.end() : head.find(b"}") + 1]
+        return opening.end(), msgspec.json.decode(first, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+def read_uniform(file: BinaryIO, size: int, skipped: Collection[str] = ()) -> pl.DataFrame | None:
+    """The records' frame, with `bbox` as a struct of four; None unless all records share one flat shape."""
+    head = file.read(_MAX_RECORD_BYTES)
+    first = _first_record(head)
+    shape = first and _shape_of(first[1], skipped)
+    if not first or not shape:
+        return None
+    pieces: defaultdict[str, list[pl.Series]] = defaultdict(list)
+    for part in _parsed(_chunks(file, b"," + head[first[0] :]), shape, size):
+        if part is None:
             return None
-        lines = chunk.translate(_TO_CSV, shape.dropped)
-        return pl.read_csv(lines, has_header=False, schema=shape.schema, columns=wanted, quote_char=None)
-
-    spans = list(_spans(data, start, end))
-    parts = []
-    with (
-        ThreadPoolExecutor(min(pl.thread_pool_size(), 4)) as pool,
-        progress("Reading", len(spans)) as advance,
-    ):
-        try:
-            for part in pool.map(parse, spans):
-                if part is None:
-                    return None
-                parts.append(part)
-                advance(1)
-        finally:
-            pool.shutdown(cancel_futures=True)
-    frame = pl.concat(parts, rechunk=True)
+        for piece in part:
+            pieces[piece.name].append(piece)
+    # Each column's pieces are freed as it is joined.
+    frame = pl.DataFrame([pl.concat(pieces.pop(name), rechunk=True) for name in list(pieces)])
     return pl.DataFrame(
         frame[positions].to_struct(key) if key == "bbox" else frame[positions[0]].alias(key)
         for key, positions in shape.fields.items()

@@ -1,3 +1,4 @@
+import io
 import json
 import math
 import subprocess
@@ -177,8 +178,9 @@ RECORDS = st.lists(
 
 def fast(text):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(uniform, "CHUNK_BYTES", 300)
-        frame = uniform.read_uniform(text.encode(), ["segmentation"])
+        patch.setattr(uniform, "CHUNK_BYTES", 100)
+        patch.setattr(uniform, "_MAX_RECORD_BYTES", 330)
+        frame = uniform.read_uniform(io.BytesIO(text.encode()), len(text), ["segmentation"])
     if frame is None or "bbox" not in frame.columns:
         return frame if frame is None else frame.to_dicts()
     return frame.with_columns(bbox=pl.concat_list(pl.col("bbox").struct.unnest())).to_dicts()
@@ -190,7 +192,7 @@ def slow(text):
 
 @given(RECORDS, st.sampled_from([None, 1]), st.booleans())
 def test_the_fast_path_takes_uniform_records_exactly(records, indent, with_text):
-    records = [{k: v for k, v in record.items() if with_text or k != "x2"} for record in records]
+    records = [{key: record[key] for key in records[0] if with_text or key != "x2"} for record in records]
     text = json.dumps(records, indent=indent)
     assert fast(text) == slow(text)
 
@@ -200,7 +202,16 @@ def test_the_fast_path_takes_uniform_records_exactly(records, indent, with_text)
 def test_the_fast_path_never_misreads_a_damaged_file(records, data):
     text = json.dumps(records)
     at = data.draw(st.integers(0, len(text) - 1))
-    insert = data.draw(st.sampled_from(["", *['0', '1', '2', 'e', '-', '.', ',', ':', '"', '{', '}', '[', ']', '\\', 'é', 'null'], " ", "\n"]))
+    insert = data.draw(
+        st.sampled_from(
+            [
+                "",
+                *["0", "1", "2", "e", "-", ".", ",", ":", '"', "{", "}", "[", "]", "\\", "é", "null"],
+                " ",
+                "\n",
+            ]
+        )
+    )
     text = text[:at] + insert + text[at + data.draw(st.integers(0, 2)) :]
     rows = fast(text)
     assert rows is None or rows == slow(text)
@@ -214,4 +225,4 @@ def test_the_fast_path_declines_another_shape(second):
 
 
 def test_the_fast_path_declines_invalid_bytes():
-    assert uniform.read_uniform(b'[{"a": "b"}, {"a": "\xff"}]') is None
+    assert uniform.read_uniform(io.BytesIO(b'[{"a": "b"}, {"a": "\xff"}]'), 24) is None
