@@ -98,7 +98,8 @@ def write_converted(
     return written
 
 
-def read_converted(folder: Path, reading: Reading) -> Side:
+def read_converted(folder: Path, reading: Reading, head: pl.DataFrame | None = None) -> Side:
+    """With `head`, the first of the objects, the rest of them are left unread."""
     try:
         manifest = msgspec.json.decode(read_bytes(folder / MANIFEST, reading), type=_Manifest)
     except msgspec.DecodeError:
@@ -111,7 +112,7 @@ def read_converted(folder: Path, reading: Reading) -> Side:
         )
     paths = {name: folder / f"{name}.parquet" for name in _TABLES}
     tables = {
-        name: read_table(path, reading)
+        name: head if name == reading.table and head is not None else read_table(path, reading)
         for name, path in paths.items()
         if path.exists() or name == reading.table
     }
