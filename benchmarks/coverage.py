@@ -1,26 +1,32 @@
-#!/usr/bin/env python3
-"""Measure how often nominal 95 % intervals cover the population's value, for several methods.
+"""Measures how often nominal 95 % intervals cover the population's value, beside two plainer bootstraps.
 
-    python benchmarks/coverage.py [--samples N] [--resamples N] [--seed N]
+    python -m benchmarks.coverage [SCENARIO ...] [--samples 500] [--resamples 200] [--seed 0]
 
 Each scenario simulates one population and cuts it into disjoint samples. The population's own score is the
-target. The table has the share of samples whose interval holds it.
+target. The table has the share of samples whose interval holds it. The exit status is 1 if that is outside
+92 to 98 % where each class has 50 objects.
 """
 
 import argparse
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from polars_deteval.analysis import intervals
 from polars_deteval.analysis.detection_scorer import DetectionScorer
-from polars_deteval.analysis.resampling import Bootstrap, resampled, units_of
+from polars_deteval.analysis.point_scorer import PointScorer
+from polars_deteval.analysis.resampling import units_of
+from polars_deteval.analysis.scorer import Scorer
 from polars_deteval.analysis.slices import Slices
 from polars_deteval.engines import matcher_for
 from polars_deteval.protocols import Protocol
+from polars_deteval.segmentation.scorer import PixelScorer
 from polars_deteval.tables import Tables
 
-METRICS = ["AP", "AP50", "AR100"]
+LEVEL = 0.95
+BATCH = 10
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,35 @@ class Scenario:
     clusters: int | None = None
     skill: float = 0.0
     """Shifts how often, how surely and how tightly the model finds an object."""
-    long_tail: bool = False
-    """Whether a class's share falls as 1 / rank."""
+    tail: float = 0.0
+    """A class's share falls as its rank to this power."""
+    task: str = "coco"
+    """A protocol, `segmentation`, or `compare` for a paired difference."""
+
+
+SCENARIOS = {
+    "one class": Scenario(1, 50, 50),
+    "one class, strong model": Scenario(1, 50, 50, skill=2),
+    "5 classes": Scenario(5, 50, 100),
+    "5 classes, 10 clusters": Scenario(5, 50, 100, 10),
+    "20 classes": Scenario(20, 50, 200),
+    "20 classes, 40 clusters": Scenario(20, 50, 200, 40),
+    "20 classes, strong model": Scenario(20, 50, 200, skill=2),
+    "20 classes, weak model": Scenario(20, 50, 200, skill=-1),
+    "80 classes": Scenario(80, 50, 600),
+    "80 classes, 30 clusters": Scenario(80, 50, 600, 30),
+    "5 classes, large": Scenario(5, 500, 1000),
+    "voc12": Scenario(20, 50, 200, task="voc12"),
+    "luna16": Scenario(1, 100, 90, task="luna16", skill=1),
+    "segmentation": Scenario(10, 50, 100, task="segmentation"),
+    "paired difference": Scenario(10, 50, 100, task="compare"),
+    "paired difference, 20 clusters": Scenario(10, 50, 100, 20, task="compare"),
+    "small": Scenario(1, 20, 20),
+    "80 small classes": Scenario(80, 10, 100),
+    "long tail": Scenario(80, 46, 500, tail=1),
+    "a few rare classes": Scenario(8, 125, 300, tail=2.5),
+    "long tail, 100 images": Scenario(80, 9, 100, tail=1),
+}
 
 
 def population(shape: Scenario, samples: int, rng: np.random.Generator) -> Tables:
@@ -42,14 +75,16 @@ def population(shape: Scenario, samples: int, rng: np.random.Generator) -> Table
     count, classes = shape.images * samples, shape.classes
     cluster = np.arange(count) // (shape.images // (shape.clusters or shape.images))
     ease = rng.normal(0, 0.4, count) + rng.normal(0, 0.7 if shape.clusters else 0, cluster[-1] + 1)[cluster]
-    prior = 1 / np.arange(1, classes + 1) if shape.long_tail else np.ones(classes)
+    prior = np.arange(1.0, classes + 1) ** -shape.tail
     prior /= prior.sum()
     favourites = rng.choice(classes, (cluster[-1] + 1, 3 if shape.clusters is None else 8), p=prior)
 
     def scatter(per_image: float) -> tuple[np.ndarray, np.ndarray]:
         image = np.repeat(np.arange(count), rng.negative_binomial(3, 3 / (3 + per_image), count))
         favourite = favourites[cluster[image], rng.integers(favourites.shape[1], size=len(image))]
-        return image, np.where(rng.random(len(image)) < 0.5, favourite, rng.choice(classes, len(image), p=prior))
+        return image, np.where(
+            rng.random(len(image)) < 0.5, favourite, rng.choice(classes, len(image), p=prior)
+        )
 
     def boxes(image: np.ndarray, label: np.ndarray, x: np.ndarray) -> pl.DataFrame:
         frame = pl.DataFrame({"image_id": image, "label": label, "x": x.astype(float)})
@@ -61,13 +96,124 @@ def population(shape: Scenario, samples: int, rng: np.random.Generator) -> Table
     skill = shape.skill + ease[image] + np.linspace(-0.6, 0.6, classes + 2)[1:-1][label]
     found = rng.logistic(skill + 1.7) > 0
     shift = rng.gamma(2, 6 * np.exp(-0.3 * skill))
-    hits = boxes(image, label, x + shift).with_columns(score=rng.normal(2.4 + 0.6 * skill - shift / 25)).filter(found)
+    hits = (
+        boxes(image, label, x + shift)
+        .with_columns(score=rng.normal(2.4 + 0.6 * skill - shift / 25))
+        .filter(found)
+    )
     stray_image, stray_label = scatter(density)
     strays = boxes(stray_image, stray_label, np.full(len(stray_image), -500))
     strays = strays.with_columns(score=rng.normal(0.4 - 0.5 * ease[stray_image]))
     return Tables(
-        pl.DataFrame({"image_id": np.arange(count), "cluster": cluster, "sample": np.arange(count) // shape.images}),
+        pl.DataFrame(
+            {"image_id": np.arange(count), "cluster": cluster, "sample": np.arange(count) // shape.images}
+        ),
         pl.DataFrame({"label": [str(number) for number in range(classes)]}),
-        boxes(image, label, x).with_columns(annotation_id=pl.int_range(pl.len()), area=1e4, iscrowd=False, ignore=False),
+        boxes(image, label, x).with_columns(
+            annotation_id=pl.int_range(pl.len()), area=1e4, iscrowd=False, ignore=False
+        ),
         pl.concat([hits, strays]).with_columns(detection_id=pl.int_range(pl.len())),
     )
+
+
+def pixel_scorer(tables: Tables, rng: np.random.Generator) -> Scorer:
+    """Each object is a region of a skewed size, part of which is taken for the next class."""
+    regions, classes = tables.annotations, tables.categories.height
+    size = rng.lognormal(7, 0.8, regions.height).astype(int) + 1
+    right = rng.binomial(size, rng.beta(4, 1, regions.height))
+    truth = pl.col("label").cast(pl.Int64)
+    pixels = pl.concat(
+        regions.select("image_id", truth=truth, predicted=(truth + shift) % classes, pixels=amount)
+        for shift, amount in enumerate((right, size - right))
+    )
+    return PixelScorer(
+        tables.images, tables.categories.with_columns(category_id=truth, excluded=False), pixels
+    )
+
+
+def scorers(shape: Scenario, tables: Tables, rng: np.random.Generator) -> list[Scorer]:
+    """The one scorer of a population, or the two to compare."""
+    if shape.task == "segmentation":
+        return [pixel_scorer(tables, rng)]
+    if shape.task == "luna16":
+        point = {"cx": pl.col("x"), "cy": 0.0, "cz": 0.0}
+        objects = tables.annotations.with_columns(**point, diameter=60.0)
+        tables = replace(tables, annotations=objects, detections=tables.detections.with_columns(**point))
+        return [PointScorer(matcher_for("polars", tables, Protocol.named("luna16")))]
+    models = [tables]
+    if shape.task == "compare":
+        shift, doubt = rng.normal(0, [[6], [0.7]], (2, tables.detections.height))
+        looser = tables.detections.with_columns(pl.col("x") + shift, pl.col("score") + doubt)
+        models.append(replace(tables, detections=looser))
+    protocol = Protocol.named("coco" if shape.task == "compare" else shape.task)
+    found = [DetectionScorer(matcher_for("polars", model, protocol)) for model in models]
+    for scorer in found:
+        scorer.metric_names = [name for name in scorer.metric_names if name in ("AP", "AP50", "AR100")]
+    return found
+
+
+def measure(shape: Scenario, samples: int, resamples: int, seed: int) -> dict[str, float]:
+    """The first metric's `target`, the share of `thin` samples, and each metric's coverage on the others.
+
+    `percentile` and `basic` are the coverage of those bootstraps, for the first metric, on all samples.
+    """
+    rng = np.random.default_rng([seed, shape.classes, shape.images])
+    tables = population(shape, samples, rng)
+    models = scorers(shape, tables, rng)
+    names, sides = models[0].metric_names, [Slices(model, "sample") for model in models]
+
+    def combined(values: list[np.ndarray]) -> np.ndarray:
+        return values[0] if len(values) == 1 else values[1] - values[0]
+
+    target = combined([intervals.as_values(model.scores(per_class=False).select(names)) for model in models])
+    estimates = combined([intervals.as_values(side.scores().select(names)) for side in sides])
+    weighers = [side.weigher(np.ones(samples, bool)) for side in sides]
+    units, count = units_of(tables.images, "cluster"), shape.clusters or shape.images
+    draws = []
+    for _ in range(0, resamples, BATCH):
+        # Each sample draws from its own units alone, as a run of its own would.
+        drawn = rng.multinomial(count, np.full(count, 1 / count), (BATCH, samples)).reshape(BATCH, -1)
+        counts = drawn[:, units["unit"].to_numpy()].T.astype(np.int32)
+        draws += list(np.moveaxis(combined([weigher.weigh(counts) for weigher in weighers]), 2, 0))
+    footing = intervals.footing_of(sides[0], units)
+    asked = estimates, intervals.spread_of(estimates, draws), footing, LEVEL
+    low, high = intervals.difference_bounds(*asked) if models[1:] else intervals.metric_bounds(*asked, names)
+    thin, tails = footing.thin[:, 0], np.nanquantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+
+    def covered(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        return ((low <= target) & (target <= high)).mean(axis=0) if len(low) else np.full(len(names), np.nan)
+
+    return {
+        "target": target[0, 0],
+        "percentile": covered(*tails)[0],
+        "basic": covered(*(2 * estimates - tails[::-1]))[0],
+        "thin": thin.mean(),
+        **dict(zip(names, covered(low[~thin], high[~thin]), strict=True)),
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"of: {'; '.join(SCENARIOS)}")
+    parser.add_argument("--samples", type=int, default=500)
+    parser.add_argument("--resamples", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    if unknown := set(args.scenarios) - set(SCENARIOS):
+        parser.error(f"no scenario {unknown.pop()!r}")
+    columns = "scenario", "images", "objects a class", "value", "percentile", "basic", "thin", "**ours**"
+    print(f"| {' | '.join(columns)} | ours, AP50 | ours, AR100 |\n{'|---' * (len(columns) + 2)}|")
+    missed = False
+    for name in args.scenarios or SCENARIOS:
+        shape = SCENARIOS[name]
+        found = measure(shape, args.samples, args.resamples, args.seed)
+        target, *shares = list(found.values())[:5]
+        missed |= shape.objects_per_class >= 50 and not shape.tail and not 0.92 <= shares[-1] <= 0.98
+        shares += [found.get(metric, np.nan) for metric in ("AP50", "AR100")]
+        cells = " | ".join("" if np.isnan(share) else f"{100 * share:.1f}" for share in shares)
+        print(f"| {name} | {shape.images} | {shape.objects_per_class} | {target:.2f} | {cells} |", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -7,9 +7,11 @@ from itertools import groupby
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_deteval.analysis import intervals
 from polars_deteval.analysis.dimensions import By
+from polars_deteval.analysis.intervals import Footing
 from polars_deteval.analysis.resampling import Bootstrap, resampled, units_of
 from polars_deteval.analysis.scorer import Scorer, Weigher
 from polars_deteval.analysis.sliced_summary import Summary, thin_note
@@ -30,6 +32,10 @@ def _defining(annotations: pl.DataFrame, points: bool) -> list[str]:
     return [name for name in _DEFINING if name in annotations.columns and name not in others]
 
 
+def _first_row(rows: pl.DataFrame) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in rows.row(0, named=True).items())
+
+
 def _require_same(what: str, a: pl.DataFrame, b: pl.DataFrame) -> None:
     """Refuse two frames unless they have the same rows, in any order."""
     remedy = "evaluate both models on the same truth"
@@ -41,7 +47,7 @@ def _require_same(what: str, a: pl.DataFrame, b: pl.DataFrame) -> None:
         for name, own, other in (("a", first, second), ("b", second, first))
     }
     sides = [
-        f"{rows.height:,} only in {name} (such as {', '.join(f'{k}={v!r}' for k, v in rows.row(0, named=True).items())})"
+        f"{rows.height:,} only in {name} (such as {_first_row(rows)})"
         for name, rows in alone.items()
         if rows.height
     ]
@@ -73,9 +79,9 @@ class Pair:
         self._places = ids.join(places, on="image_id", maintain_order="left")["place"].to_numpy()
 
     def _table(
-        self, a: Values, b: Values, weighers: list[Weigher], units: Values, bootstrap: Bootstrap | None
+        self, a: Values, b: Values, weighers: list[Weigher], footing: Footing, bootstrap: Bootstrap | None
     ) -> pl.DataFrame:
-        """A row per cell of the two runs' rows × metrics. The bounds are null where `units` is NaN."""
+        """A row per cell of the two runs' rows × metrics. The bounds are null where it is thin."""
         difference = np.where(np.abs(b - a) < _ROUNDING, 0, b - a)
         columns = {"a": a, "b": b, "difference": difference}
         if bootstrap is not None:
@@ -86,13 +92,13 @@ class Pair:
             drawn = units_of(self._images, bootstrap.cluster)["unit"]
             resamples = resampled(Weigher(weighers[0].rows, weigh), drawn, bootstrap) if weighers else ()
             spread = intervals.spread_of(difference, resamples)
-            bounds = intervals.difference_bounds(difference, spread, units, bootstrap.ci)
+            bounds = intervals.difference_bounds(difference, spread, footing, bootstrap.ci)
             columns |= dict(zip(("difference_low", "difference_high"), bounds, strict=True))
         table = pl.DataFrame([intervals.as_column(name, values.ravel()) for name, values in columns.items()])
-        return table if bootstrap is None else table.with_columns(thin=np.isnan(units).ravel())
+        return table if bootstrap is None else table.with_columns(thin=footing.thin.ravel())
 
-    def _units(self, slices: Slices, bootstrap: Bootstrap | None) -> Values:
-        return intervals.effective_units(slices, units_of(self._images, bootstrap and bootstrap.cluster))
+    def _footing(self, slices: Slices, bootstrap: Bootstrap | None) -> Footing:
+        return intervals.footing_of(slices, units_of(self._images, bootstrap.cluster if bootstrap else None))
 
     def metrics(
         self,
@@ -111,15 +117,18 @@ class Pair:
         keys = [side.keys(list(_COLUMNS)) for side in sides]
         places = _shared_rows(keys, scores)
         a, b = (intervals.as_values(rows.select(names))[at] for rows, at in zip(scores, places, strict=True))
-        units = self._units(sides[0], bootstrap)
-        wanted, weighers = ~np.isnan(units[places[0], 0]), []
+        footing = self._footing(sides[0], bootstrap).of_rows(places[0])
+        wanted, weighers = ~footing.thin[:, 0], []
         if bootstrap is not None and wanted.any():
             for side, rows, at in zip(sides, scores, places, strict=True):
                 weighers.append(_rows_of(side.weigher(np.isin(np.arange(rows.height), at[wanted])), at))
         rows = pl.DataFrame([*keys[0], *scores[0].select(COUNTS)])[places[0]]
         rows = rows.join(pl.DataFrame({"metric": names}), how="cross", maintain_order="left_right")
         notes = sides[0].notes + ([] if bootstrap is None else thin_note(pl.Series(~wanted), bootstrap))
-        return Summary(rows.hstack(self._table(a, b, weighers, units[places[0]], bootstrap)), notes)
+        table = rows.hstack(self._table(a, b, weighers, footing, bootstrap))
+        if headline:
+            table = table.remove(table["metric"].is_in(self._scorers[0].metric_names[1:]))
+        return Summary(table, notes)
 
     def thresholds(self, bootstrap: Bootstrap | None) -> pl.DataFrame | None:
         """A row per `iou_threshold`, with both APs and the `winner`. None for runs without thresholds.
@@ -130,9 +139,10 @@ class Pair:
         if len(weighers) < 2:
             return None
         rows, once = weighers[0].rows, np.ones((self._images.height, 1), np.int32)
-        units = self._units(Slices(self._scorers[0].headline(), None), bootstrap).repeat(rows.height, axis=0)
+        whole = self._footing(Slices(self._scorers[0].headline(), None), bootstrap)
+        footing = whole.of_rows(np.zeros(rows.height, np.intp))
         a, b = (weigher.weigh(once)[:, :, 0] for weigher in weighers)
-        table = rows.hstack(self._table(a, b, [] if np.isnan(units).all() else weighers, units, bootstrap))
+        table = rows.hstack(self._table(a, b, [] if footing.thin.all() else weighers, footing, bootstrap))
         low, high = (pl.coalesce(f"^difference_{end}$", "difference") for end in ("low", "high"))
         return table.with_columns(
             winner=pl.when(low > _ROUNDING).then(pl.lit("b")).when(high < -_ROUNDING).then(pl.lit("a"))
@@ -154,11 +164,11 @@ class Pair:
         return listed.sort("found_by", maintain_order=True)
 
 
-def _rows_of(weigher: Weigher, places: np.ndarray) -> Weigher:
+def _rows_of(weigher: Weigher, places: NDArray[np.intp]) -> Weigher:
     return Weigher(weigher.rows[places], lambda counts: weigher.weigh(counts)[places])
 
 
-def _shared_rows(keys: list[list[pl.Series]], scores: list[pl.DataFrame]) -> list[np.ndarray]:
+def _shared_rows(keys: list[list[pl.Series]], scores: list[pl.DataFrame]) -> list[NDArray[np.intp]]:
     """Each run's places of the slices that both have. One may have a further class, without truth."""
     first, second = (
         pl.DataFrame(

@@ -116,7 +116,10 @@ class DetectionScorer(Scorer):
         curves = held.select(keys).unique().sort(keys).with_row_index("curve")
 
         def on_curves(rows: pl.DataFrame) -> pl.DataFrame:
-            return rows.filter(chosen).join(members, on="image_id").join(curves, on=keys)
+            placed = (
+                rows.lazy().filter(chosen).join(members.lazy(), on="image_id").join(curves.lazy(), on=keys)
+            )
+            return placed.drop("image_id", "label", "slice", "score", "annotation_id", strict=False).collect()
 
         parts = []
         for size in dict.fromkeys(metric.size for metric in metrics):

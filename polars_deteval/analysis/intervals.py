@@ -1,8 +1,8 @@
-"""Intervals from resamples, and the rule for rows too thin to have one. `benchmarks/coverage.py` tests both.
+"""Intervals from resamples, and the rule for rows too thin for one. `benchmarks/coverage.py` tests both.
 
-AP is biased upward on a small sample, and a resample is biased upward again. A mean over classes averages their
-noise away but keeps their bias, so the resamples' percentiles can lie wholly above the truth. Here the interval
-moves the other way, against the bias that the resamples show, and takes only its width from their spread.
+AP is biased upward on a small sample, and a resample is biased upward again. A mean over classes averages
+their noise away but keeps their bias, so the resamples' percentiles can lie wholly above the truth. Here the
+resamples' deviation gives an interval around the estimate, which is then extended against the bias they show.
 """
 
 from __future__ import annotations
@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_deteval.analysis import student
 from polars_deteval.analysis.slices import Slices
 from polars_deteval.analysis.weighing import Values, ratio
 
-MIN_UNITS = 8
-MIN_OBJECTS_PER_CLASS = 10
-BIAS_FACTOR = 1.5
-"""A resample holds nothing that the sample lacks, so it shows only a part of the sample's own bias."""
+MIN_UNITS = 5
+MIN_OBJECTS_PER_CLASS = 7
+MIN_UNITS_PER_CLASS = 3
 _RATES = ("fp_per_image",)
 
 
@@ -29,6 +29,22 @@ class Spread(NamedTuple):
 
     bias: Values
     deviation: Values
+
+
+class Footing(NamedTuple):
+    """How much truth each row and metric rests on. NaN where that is too thin for an interval."""
+
+    units: Values
+    """How many equal images, or clusters, would carry as much as the unequal ones do (Kish)."""
+    objects: Values
+    """The harmonic mean over the classes, since the bias of each falls about as 1 / objects."""
+
+    @property
+    def thin(self) -> NDArray[np.bool_]:
+        return np.isnan(self.units)
+
+    def of_rows(self, places: NDArray[np.intp]) -> Footing:
+        return Footing(self.units[places], self.objects[places])
 
 
 def spread_of(estimates: Values, resamples: Iterable[Values]) -> Spread:
@@ -44,52 +60,74 @@ def spread_of(estimates: Values, resamples: Iterable[Values]) -> Spread:
     return Spread(bias, np.sqrt(np.maximum(ratio(squares - total * bias, count - 1), 0)))
 
 
-def effective_units(slices: Slices, units: pl.DataFrame) -> Values:
-    """Rows × metrics: how many equal units would hold the truth that each rests on. NaN where it is too thin."""
-    columns, amount = {}, pl.col("annotations").cast(pl.Float64)
+def footing_of(slices: Slices, units: pl.DataFrame) -> Footing:
+    """Given each `image_id`'s `unit`. Where a row's first metric is thin, so are the others."""
+    amount, found = pl.col("annotations").cast(pl.Float64), {}
     for names, held in slices.footings():
-        by_unit = held.join(units, on="image_id").group_by("row", "unit").agg(amount.sum())
+        held = held.join(units, on="image_id")
+        by_unit = held.group_by("row", "unit").agg(amount.sum())
         kish = by_unit.group_by("row").agg(units=amount.sum() ** 2 / (amount**2).sum())
-        # A class's bias falls about as 1 / objects, so the harmonic mean measures that of their mean.
-        by_class = held.group_by("row", *["label"] * (not slices.pooled)).agg(amount.sum())
-        typical = by_class.group_by("row").agg(objects=1 / (1 / amount).mean())
-        rows = slices.per_row(kish.join(typical, on="row")).select(pl.all().round(6))
-        enough = (pl.col("units") >= MIN_UNITS) & (pl.col("objects") >= MIN_OBJECTS_PER_CLASS)
-        columns |= dict.fromkeys(names, rows.select(pl.when(enough).then("units")).to_series().to_numpy())
-    effective = np.stack([columns[name] for name in slices.metric_names], axis=1)
-    return np.where(np.isnan(effective[:, :1]), np.nan, effective)
+        by_class = held.group_by("row", *["label"] * (not slices.pooled)).agg(
+            objects=amount.sum(), holders=pl.col("unit").n_unique()
+        )
+        typical = by_class.group_by("row").agg(
+            pl.col("objects", "holders").cast(pl.Float64).pow(-1).mean() ** -1
+        )
+        # Rounding hides the order in which the sums were taken.
+        rows = kish.join(typical, on="row").with_columns(pl.exclude("row").round(6))
+        enough = rows.filter(
+            pl.col("units") >= MIN_UNITS,
+            pl.col("objects") >= MIN_OBJECTS_PER_CLASS,
+            pl.col("holders") >= MIN_UNITS_PER_CLASS,
+        )
+        found |= dict.fromkeys(names, as_values(slices.per_row(enough).select(Footing._fields)).T)
+    stacked = np.stack([found[name] for name in slices.metric_names], axis=2)
+    return Footing(*np.where(np.isnan(stacked[:, :, :1]), np.nan, stacked))
 
 
-def _reach(ci: float, units: Values) -> tuple[Values, Values]:
-    """Student's t for so many units, and the factor by which resampling them understates a deviation."""
+def _centres(estimates: Values, spread: Spread, footing: Footing) -> tuple[Values, Values]:
+    """The estimate with and without its bias, the lower first.
+
+    A resample holds nothing that the sample lacks, so it shows only part of the sample's own bias: in
+    simulation about a half, and a third where a class has 8 objects.
+    """
+    unbiased = estimates - (2 + 8 / footing.objects) * spread.bias
+    return np.minimum(estimates, unbiased), np.maximum(estimates, unbiased)
+
+
+def _reach(spread: Spread, units: Values, ci: float) -> tuple[Values, Values]:
+    """Student's t for so many units, and the standard error, which resampling few of them understates."""
     freedom = pl.lit(pl.Series(units.ravel() - 1))
     t = pl.select(student.critical(ci, freedom)).to_series().to_numpy().reshape(units.shape)
-    return t, np.sqrt(units / (units - 1))
+    return t, spread.deviation * np.sqrt(units / (units - 1))
 
 
 def metric_bounds(
-    estimates: Values, spread: Spread, units: Values, ci: float, names: list[str]
+    estimates: Values, spread: Spread, footing: Footing, ci: float, names: list[str]
 ) -> tuple[Values, Values]:
-    """Wilson's interval, for as many trials as would give the resamples' deviation. It holds the estimate.
+    """Wilson's interval, for as many trials as would give the standard error; for a rate, Poisson's likewise.
 
     It stays inside a metric's range, and keeps a width where every resample agrees, as at a recall of 1.
     """
-    (t, widening), bounded = _reach(ci, units), np.array([name not in _RATES for name in names])
-    ceiling = np.where(bounded, 1, np.inf)
-    centre = np.clip(estimates - BIAS_FACTOR * spread.bias, 0, ceiling)
-    one_trial = estimates * (1 - estimates * bounded)
-    per_trial = np.where(one_trial > 1e-12, ratio((widening * spread.deviation) ** 2, one_trial), 1 / units)
-    pull = t**2 * per_trial
-    half = np.sqrt(pull * centre * (1 - centre * bounded) + pull**2 / 4)
-    low, high = ((centre + pull / 2 + side * half) / (1 + pull * bounded) for side in (-1, 1))
-    return np.clip(low, 0, estimates), np.clip(high, estimates, ceiling)
+    (t, error), bounded = _reach(spread, footing.units, ci), np.array([name not in _RATES for name in names])
+    ceiling, one_trial = np.where(bounded, 1, np.inf), estimates * (1 - estimates * bounded)
+    pull = t**2 * np.where(one_trial > 1e-12, ratio(error**2, one_trial), 1 / footing.units)
+
+    def end(centre: Values, side: int) -> Values:
+        centre = np.clip(centre, 0, ceiling)
+        half = np.sqrt(pull * centre * (1 - centre * bounded) + pull**2 / 4)
+        return np.asarray((centre + pull / 2 + side * half) / (1 + pull * bounded))
+
+    lower, upper = _centres(estimates, spread, footing)
+    return np.clip(end(lower, -1), 0, estimates), np.clip(end(upper, 1), estimates, ceiling)
 
 
-def difference_bounds(estimates: Values, spread: Spread, units: Values, ci: float) -> tuple[Values, Values]:
-    """Student's interval for paired differences. It holds the estimate."""
-    t, widening = _reach(ci, units)
-    centre, half = estimates - BIAS_FACTOR * spread.bias, t * widening * spread.deviation
-    return np.minimum(centre - half, estimates), np.maximum(centre + half, estimates)
+def difference_bounds(
+    estimates: Values, spread: Spread, footing: Footing, ci: float
+) -> tuple[Values, Values]:
+    """Student's interval, for paired differences."""
+    (t, error), (lower, upper) = _reach(spread, footing.units, ci), _centres(estimates, spread, footing)
+    return lower - t * error, upper + t * error
 
 
 def as_values(frame: pl.DataFrame) -> Values:

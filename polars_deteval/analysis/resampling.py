@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
     from polars_deteval.analysis.weighing import Values
 
 _RESAMPLES = range(50, 1_000_001)
-_ENTRIES = 1 << 19  # of the counts, or of the values, that one batch holds
+_ENTRIES = 1 << 21  # of the counts, or of the values, that one batch holds
+_BATCH = 48
+_THREADS = 8
 
 
 def require_level(ci: object) -> None:
@@ -83,10 +86,14 @@ def resampled(weigher: Weigher, units: pl.Series, bootstrap: Bootstrap) -> Itera
         drawn = np.random.default_rng([bootstrap.seed, number]).integers(count, size=count)
         return np.bincount(drawn, minlength=count)[unit]
 
-    step = min(max(_ENTRIES // max(len(unit), 16 * weigher.rows.height, 1), 1), 25)
-    with progress("Resampling", bootstrap.resamples) as advance:
-        for start in range(0, bootstrap.resamples, step):
-            numbers = range(start, min(start + step, bootstrap.resamples))
-            values = weigher.weigh(np.array([draw(number) for number in numbers], np.int32).T)
-            yield from np.moveaxis(values, 2, 0)
-            advance(len(numbers))
+    def batch(start: int) -> Values:
+        numbers = range(start, min(start + step, bootstrap.resamples))
+        return weigher.weigh(np.array([draw(number) for number in numbers], np.int32).T)
+
+    step = min(max(_ENTRIES // max(len(unit), 16 * weigher.rows.height, 1), 1), _BATCH)
+    starts, threads = range(0, bootstrap.resamples, step), min(pl.thread_pool_size(), _THREADS)
+    with progress("Resampling", bootstrap.resamples) as advance, ThreadPoolExecutor(threads) as pool:
+        for first in range(0, len(starts), threads):
+            for values in pool.map(batch, starts[first : first + threads]):
+                yield from np.moveaxis(values, 2, 0)
+                advance(values.shape[2])

@@ -55,7 +55,7 @@ class Scorer(ABC):
         """A row per `image_id` and `label` that has something true to find, counted in `annotations`."""
 
     def footings(self) -> list[tuple[list[str], pl.DataFrame]]:
-        """The metrics that rest on only a part of `support`, as those of a size range do, with that part."""
+        """Metrics with the objects that they rest on, where that is not `support`, as for a size range."""
         return []
 
     def weigher(

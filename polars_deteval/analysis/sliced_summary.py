@@ -22,28 +22,27 @@ class Summary(NamedTuple):
 
 def thin_note(thin: pl.Series, bootstrap: Bootstrap) -> list[str]:
     """Why some rows have no interval, if any has none."""
-    from polars_deteval.analysis.intervals import MIN_OBJECTS_PER_CLASS, MIN_UNITS
+    from polars_deteval.analysis.intervals import MIN_OBJECTS_PER_CLASS, MIN_UNITS, MIN_UNITS_PER_CLASS
 
     which = "the run is" if len(thin) == 1 else f"{thin.sum():,} of {len(thin):,} rows are"
     units = "images" if bootstrap.cluster is None else f"values of {bootstrap.cluster!r}"
     return [
-        f"{which} too thin for an interval, which needs truth spread evenly over {MIN_UNITS} {units} and "
-        f"about {MIN_OBJECTS_PER_CLASS} objects in each class"
+        f"{which} too thin for an interval, which needs truth spread evenly over {MIN_UNITS} {units}, and "
+        f"for each class about {MIN_OBJECTS_PER_CLASS} objects in {MIN_UNITS_PER_CLASS} of them; "
+        "use larger slices, or judge the frequent classes by label"
     ] * bool(thin.any())
 
 
 def _with_intervals(
     table: pl.DataFrame, slices: Slices, units: pl.DataFrame, bootstrap: Bootstrap
 ) -> pl.DataFrame:
-    import numpy as np
-
     from polars_deteval.analysis import intervals
 
-    names, effective = slices.metric_names, intervals.effective_units(slices, units)
-    estimates, thin = intervals.as_values(table.select(names)), np.isnan(effective[:, 0])
+    names, footing = slices.metric_names, intervals.footing_of(slices, units)
+    estimates, thin = intervals.as_values(table.select(names)), footing.thin[:, 0]
     resamples = () if thin.all() else resampled(slices.weigher(~thin), units["unit"], bootstrap)
     spread = intervals.spread_of(estimates, resamples)
-    low, high = intervals.metric_bounds(estimates, spread, effective, bootstrap.ci, names)
+    low, high = intervals.metric_bounds(estimates, spread, footing, bootstrap.ci, names)
     columns = table.select(COUNTS).get_columns()
     for place, name in enumerate(names):
         ends = {f"{name}_low": low[:, place], f"{name}_high": high[:, place]}

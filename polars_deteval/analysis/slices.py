@@ -128,7 +128,7 @@ class Slices:
     def footings(self) -> Iterator[tuple[list[str], pl.DataFrame]]:
         """Metrics, with the truth that they rest on: `annotations` by `row`, `image_id` and `label`.
 
-        The first has every metric; a later one is narrower.
+        The first has every metric; a later one replaces it for some.
         """
         yield self.metric_names, self._held
         for parts in zip(*(scorer.footings() for scorer in self._scorers), strict=True):

@@ -7,6 +7,7 @@ positives. Arrays here have a row per resample. Frames have `image`, a column nu
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,8 @@ from polars_deteval.protocols import Interpolation, Metric, Protocol
 
 Weights = NDArray[np.int32]
 Values = NDArray[np.float64]
+Counts = NDArray[np.int64]
+T = TypeVar("T", bound=np.generic)
 _CACHED = 1 << 16  # entries of an array that stays in the processor's cache
 
 
@@ -58,19 +61,26 @@ def weighted_sums(rows: pl.DataFrame, amount: pl.Expr, curves: int) -> Callable[
     return in_batches(sums, rows.height)
 
 
-def _running(weights: Weights) -> Weights:
-    """The sum of the first 0, 1, 2, ... entries."""
-    totals = np.zeros((len(weights), weights.shape[1] + 1), np.int32)
-    np.cumsum(weights, axis=1, out=totals[:, 1:])
-    return totals
+def _running(packed: Counts, images: NDArray[np.intp], signs: Counts | None = None) -> Counts:
+    """The summed weight of the first 0, 1, 2, ... of these images."""
+    totals = np.empty((len(packed), len(images) + 1), np.int64)
+    totals[:, 0] = 0
+    for weights, row in zip(packed, totals[:, 1:], strict=True):
+        weights.take(images, out=row, mode="wrap")  # the default mode goes through a buffer
+    if signs is not None:
+        totals[:, 1:] *= signs
+    return np.cumsum(totals, axis=1, out=totals)
 
 
 class _Areas:
-    """Each curve's AP at each threshold. A *lane* is a curve at a threshold; `tp` rows are by lane and rank."""
+    """Each curve's AP at each threshold. A *lane* is a curve at a threshold.
+
+    Precision only rises between false positives, so a streak of hits makes one *point*, at its last hit.
+    """
 
     def __init__(self, records: Records, curves: int, interpolation: Interpolation) -> None:
         self._shape, self._interpolation = (curves, records.steps), interpolation
-        rank, counted, tp, lane = pl.col("rank"), pl.col("counted"), pl.col("tp"), pl.col("lane")
+        rank, counted, tp, lane, odd = map(pl.col, ("rank", "counted", "tp", "lane", "odd"))
         # Nothing after a curve's last true positive changes its area.
         last = records.claims.filter(tp).group_by("curve").agg(last=rank.max())
         ranked = (
@@ -85,61 +95,103 @@ class _Areas:
         claims = (
             records.claims.filter(tp | counted)
             .join(ranked.select("curve", "rank", "seen", "seen_from"), on=["curve", "rank"])
-            .with_columns(
-                lane=pl.col("curve").cast(pl.Int64) * records.steps + pl.col("step"), odd=tp != counted
-            )
+            .with_columns(lane=pl.col("curve").cast(pl.Int64) * records.steps + pl.col("step"))
             .sort("lane", "rank")
-            .with_columns(odds=pl.col("odd").cum_sum())
-            .with_columns(odds_from=((pl.col("odds") - pl.col("odd")) * run_starts(lane)).cum_max())
+            .with_columns(odd=tp != counted, sign=tp.cast(pl.Int64) - counted)
+            .with_columns(odds=odd.cum_sum(), fp=pl.col("seen") + (pl.col("sign") - tp).cum_sum())
+            .with_columns(odds_from=((pl.col("odds") - odd) * run_starts(lane)).cum_max())
         )
-        hits, odd = claims.filter(tp), claims.filter("odd")
-        firsts = hits.with_row_index("start").filter(run_starts(lane))
-        self._counted, self._odd = _indices(ranked.filter(counted)["image"]), _indices(odd["image"])
-        self._sign = np.where(odd["tp"].to_numpy(), 1, -1).astype(np.int32)
-        self._image, self._seen, self._odds = (_indices(hits[name]) for name in ("image", "seen", "odds"))
+        hits, odds = claims.filter(tp), claims.filter(odd)
+        ends = lane.ne_missing(lane.shift(-1)) | pl.col("fp").ne_missing(pl.col("fp").shift(-1))
+        points = hits.with_row_index("hits", offset=1).filter(ends)
+        firsts = points.with_row_index("start").filter(run_starts(lane))
+        self._hit, self._counted, self._odd = (
+            _indices(rows["image"]) for rows in (hits, ranked.filter(counted), odds)
+        )
+        self._sign = odds["sign"].to_numpy()
+        self._hits, self._seen, self._odds = (_indices(points[name]) for name in ("hits", "seen", "odds"))
         self._lane, self._start, self._seen_from, self._odds_from = (
             _indices(firsts[name]) for name in ("lane", "start", "seen_from", "odds_from")
         )
-        self._length = np.diff(self._start, append=hits.height)
+        self._hits_from = np.append(0, self._hits)[self._start]
+        self._length = np.diff(self._start, append=points.height)
+        self._longest = int(np.bincount(_indices(ranked["curve"])).max(initial=1))
         # In fixed point under a falling lane number, one backward running maximum restarts at each lane.
         self._bits = 61 - firsts.height.bit_length()
         self._lifts = self._spread(-np.arange(firsts.height) << (self._bits + 1))
-        self.entries = max(hits.height, len(self._counted) // 4, curves * records.steps)
 
-    def _spread(self, by_lane: NDArray[np.generic]) -> NDArray[np.int64]:
-        return np.repeat(by_lane, self._length, axis=-1)  # type: ignore[return-value]
+    def _spread(self, by_lane: NDArray[T]) -> NDArray[T]:
+        return np.repeat(by_lane, self._length, axis=-1)
 
-    def _envelope(self, tp: Weights, seen: Weights) -> NDArray[np.int64]:
-        fixed = (tp / np.maximum(seen, 1) * 2.0**self._bits).astype(np.int64) + self._lifts
-        return np.maximum.accumulate(fixed[:, ::-1], axis=1)[:, ::-1] - self._lifts
-
-    def __call__(self, weights: Weights, objects: Values) -> Values:
-        """Resamples × curves × thresholds, given each curve's weighted `objects`."""
-        copies = weights.take(self._image, axis=1)
-        hits, counted = _running(copies), _running(weights.take(self._counted, axis=1))
-        odd = _running(weights.take(self._odd, axis=1) * self._sign)
-        tp = hits[:, 1:] - self._spread(hits[:, self._start])
-        seen = counted.take(self._seen, axis=1) + odd.take(self._odds, axis=1)
+    def _counts(self, packed: Counts) -> tuple[Counts, Counts]:
+        """The weight of a lane's hits, and of all its counted detections, up to each point."""
+        hits, counted = _running(packed, self._hit), _running(packed, self._counted)
+        odd = _running(packed, self._odd, self._sign)
+        tp, seen = hits.take(self._hits, axis=1), counted.take(self._seen, axis=1)
+        tp -= self._spread(hits[:, self._hits_from])
+        seen += odd.take(self._odds, axis=1)
         seen -= self._spread(counted[:, self._seen_from] + odd[:, self._odds_from])
+        return tp, seen
+
+    def _rises(self, totals: NDArray[T]) -> NDArray[T]:
+        """What each point adds to a total that starts afresh in each lane."""
+        rises = np.empty_like(totals)
+        np.subtract(totals[:, 1:], totals[:, :-1], out=rises[:, 1:])
+        rises[:, self._start] = totals[:, self._start]
+        return rises
+
+    def _envelope(self, tp: Values, seen: Counts) -> Values:
+        """In units of 2 ** -`_bits`."""
+        precision = tp / np.maximum(seen, 1)
+        precision *= 2.0**self._bits
+        fixed = precision.astype(np.int64)
+        fixed += self._lifts
+        np.maximum.accumulate(fixed[:, ::-1], axis=1, out=fixed[:, ::-1])
+        fixed -= self._lifts
+        return fixed.astype(float)
+
+    def _lane_areas(self, tp: Counts, seen: Counts, objects: Values) -> Values:
         total, grid = (
             np.maximum(objects[:, self._lane // self._shape[1]], 1),
             recall_grid(self._interpolation),
         )
         if self._interpolation == "raw":
-            # The precisions at a hit's copies add up to a difference of harmonic numbers.
-            harmonic = np.append(0, np.cumsum(1 / np.arange(1, seen.max(initial=0) + 1)))
-            areas = copies - (seen - tp) * (harmonic[seen] - harmonic[seen - copies])
-        elif grid is None:
-            areas, total = self._envelope(tp, seen) * copies.astype(float), total * 2.0**self._bits
-        else:
-            recall = tp / self._spread(total)
-            upto = np.rint(recall * (len(grid) - 1))
-            upto += upto * grid[1] <= recall  # as `curves.samples_upto`
-            samples = np.diff(upto, axis=1, prepend=0.0)
-            samples[:, self._start] = upto[:, self._start]
-            areas, total = self._envelope(tp, seen) * samples, np.array(len(grid) * 2.0**self._bits)
-        values = np.zeros((len(weights), self._shape[0] * self._shape[1]))
-        values[:, self._lane] = np.add.reduceat(areas, self._start, axis=1) / total
+            # The precisions along a streak add up to a difference of harmonic numbers.
+            harmonic, streak = np.append(0, np.cumsum(1 / np.arange(1, seen.max() + 1))), self._rises(tp)
+            areas = streak - (seen - tp) * (harmonic[seen] - harmonic[seen - streak])
+            return np.asarray(np.add.reduceat(areas, self._start, axis=1) / total)
+        samples = tp.astype(float)
+        areas = self._envelope(samples, seen)
+        if grid is not None:  # as `curves.samples_upto`
+            recall, total = samples / self._spread(total), np.array(len(grid))
+            np.rint(np.multiply(recall, len(grid) - 1, out=samples), out=samples)
+            samples += samples * grid[1] <= recall
+        areas *= self._rises(samples)
+        return np.asarray(np.add.reduceat(areas, self._start, axis=1) / (total * 2.0**self._bits))
+
+    def __call__(self, weights: Weights, objects: Values) -> Values:
+        """Resamples × curves × thresholds, given each curve's weighted `objects`.
+
+        Counting only adds and subtracts, so several resamples go through it as fields of one 64-bit word.
+        Carries cancel, since each final count fits its field.
+        """
+        width = (int(weights.max(initial=1)) * self._longest).bit_length()
+        fields, values = 63 // width, np.zeros((len(weights), self._shape[0] * self._shape[1]))
+        step = fields * max(_CACHED // max(len(self._hit), len(self._counted), weights.shape[1]), 1)
+        for start in range(0, len(weights) if len(self._lane) else 0, step):
+            own = [
+                slice(start + field, start + step, fields)
+                for field in range(min(fields, len(weights) - start))
+            ]
+            packed = np.zeros(weights[own[0]].shape, np.int64)
+            for field, rows in enumerate(own):
+                packed[: len(weights[rows])] += weights[rows].astype(np.int64) << field * width
+            counts = self._counts(packed)
+            for field, rows in enumerate(own):
+                tp, seen = (
+                    words[: len(weights[rows])] >> field * width & (1 << width) - 1 for words in counts
+                )
+                values[rows, self._lane] = self._lane_areas(tp, seen, objects[rows])
         return np.where(objects[:, :, None] > 0, values.reshape(len(weights), *self._shape), np.nan)
 
 
@@ -167,7 +219,7 @@ def curve_metrics(
 
         return np.stack([value(metric) for metric in metrics], axis=2)
 
-    return in_batches(weigh, areas.entries)
+    return in_batches(weigh, curves * records.steps // 32)
 
 
 def class_means(values: Values, starts: NDArray[np.intp]) -> Values:

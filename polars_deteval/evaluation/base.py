@@ -58,7 +58,7 @@ class Result(ABC, Generic[P]):
     @abstractmethod
     def _scorer(self) -> Scorer: ...
 
-    def _derive(self, name: str) -> pl.DataFrame:
+    def _derive(self, name: str) -> pl.DataFrame | pl.LazyFrame:
         """A table that was not given."""
         return summary_table(self._scorer)
 
