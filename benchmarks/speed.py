@@ -2,8 +2,9 @@
 
     python -m benchmarks.speed [ROW ...] [--repeats 5] [--data DIR]
 
-Contenders take turns, each in a fresh process, after one round that warms the disk cache. A figure is the median
-of the rounds. This process imports nothing large, since a child's peak memory starts from its parent's.
+Contenders take turns, each in a fresh process, after one round that warms the disk cache. A figure is the
+median of the rounds. This process imports nothing large, since a child's peak memory starts from its
+parent's.
 """
 
 import argparse
@@ -25,7 +26,7 @@ class Row:
     workload: str
     peer: str
     source: str = "json"
-    """What we start from: `json`, `parquet`, or tables in `memory`. Peers start from JSON, or have it loaded."""
+    """What we start from: `json`, `parquet`, or tables in `memory`. Peers have JSON, read or not."""
     cap: int = 100
     flags: tuple[str, ...] = ()
 
@@ -38,6 +39,7 @@ ROWS = {
     "duckdb": Row("coco", "faster-coco-eval", flags=("--engine", "duckdb")),
     "dense": Row("dense", "hotcoco"),
     "large": Row("large", "hotcoco"),
+    "large-parquet": Row("large", "hotcoco", "parquet"),
     "pile": Row("pile", "pycocotools", cap=300),
     "chain": Row("chain", "pycocotools", cap=1000),
     "scatter": Row("scatter", "hotcoco", cap=20_000),

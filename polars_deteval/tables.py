@@ -54,7 +54,7 @@ ASSIGNMENTS = pl.Schema(
         "outcome": pl.String(),
     }
 )
-"""A row per detection that took an object at a threshold (`tp` or `ignored`): the sparse part of `matches`."""
+"""A row per detection that took an object at a threshold (`tp` or `ignored`): sparse `matches`."""
 
 MATCHES = (
     "image_id",
@@ -82,7 +82,7 @@ FINDINGS = pl.Schema(
 NOTES = pl.Schema(
     {"rule": pl.String(), "table_name": pl.String(), "source": pl.String(), "detail": pl.String()}
 )
-"""What a reader met and the tables can't show, a row per occurrence. Expectations turn these into findings."""
+"""What a reader met and the tables can't show, a row per occurrence. Expectations make them findings."""
 
 
 @dataclass(frozen=True)

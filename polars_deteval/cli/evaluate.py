@@ -9,9 +9,11 @@ import click
 from polars_deteval.cli.checking import check_options
 from polars_deteval.cli.options import protocol_options, take_protocol
 from polars_deteval.cli.reading import read_options, take_read_options
-from polars_deteval.cli.results import present, result_options, take_request
+from polars_deteval.cli.results import Request, present, result_options, take_request
 from polars_deteval.engines import ENGINES
+from polars_deteval.errors import InputError
 from polars_deteval.evaluation.api import evaluate
+from polars_deteval.evaluation.detection import Evaluation
 
 
 @click.command("evaluate")
@@ -19,12 +21,38 @@ from polars_deteval.evaluation.api import evaluate
 @click.argument("detections")
 @protocol_options
 @result_options
+@click.option("--save-matches", metavar="PATH", help="Write the matches table as Parquet.")
 @read_options
 @check_options
 @click.option("--engine", type=click.Choice(ENGINES), default="polars", show_default=True)
-def command(truth: str, detections: str, **flags: Any) -> int:
+@click.option(
+    "--memory-limit", metavar="SIZE", help="Such as 4GB. Detections that need more are evaluated in shards."
+)
+def command(truth: str, detections: str, save_matches: str | None, **flags: Any) -> int:
     """Validate DETECTIONS and TRUTH, then score the one against the other."""
     protocol, request, reading = take_protocol(flags), take_request(flags), take_read_options(flags)
-    return present(
-        lambda: evaluate(truth, detections, protocol=protocol, **reading, **flags), protocol, request
-    )
+    _refuse_beyond_shards(request, truth, detections, flags["engine"], flags["memory_limit"])
+
+    def run() -> Evaluation:
+        evaluation = evaluate(truth, detections, protocol=protocol, **reading, **flags)
+        if save_matches:
+            evaluation.save_matches(save_matches)
+        return evaluation
+
+    return present(run, protocol, request)
+
+
+def _refuse_beyond_shards(
+    request: Request, truth: str, detections: str, engine: str, limit: str | None
+) -> None:
+    """Say now, not after a long run, that a flag needs the detections in memory."""
+    asked = [name for name in ("ci", "min_score", "report") if getattr(request, name) is not None]
+    asked += ["worst_slices"] * request.worst_slices
+    if asked and (engine == "spark" or limit is not None):
+        from polars_deteval.shards.run import budget_for
+
+        if budget_for(truth, detections, engine, limit):
+            raise InputError(
+                f"--{asked[0].replace('_', '-')} needs all the detections in memory, and this run would "
+                "hold them in shards; leave it out, or evaluate in memory"
+            )

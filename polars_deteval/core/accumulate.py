@@ -63,10 +63,10 @@ class Curves:
 def with_standing(
     claims: pl.DataFrame, detections: pl.DataFrame, members: pl.DataFrame, sizes: tuple[str, ...]
 ) -> pl.DataFrame:
-    """Claims by curve and rank, with `seen_<size>`: the curve's detections in that range, up to the claim's own.
+    """Claims by curve and rank, with `seen_<size>`: the curve's detections in that range so far.
 
-    `members` lists each `curve` and `row` of `detections`, by rank. The detections have `rank`, `place` and a flag
-    `in_<size>`, and so does the result.
+    `members` lists each `curve` and `row` of `detections`, by rank. The detections have `rank`, `place` and a
+    flag `in_<size>`, and so does the result.
     """
     # Grouping keeps each curve's rows in order, and is several times quicker than sorting by curve.
     curves = members.group_by("curve").agg("row").sort("curve")
@@ -163,7 +163,7 @@ def _totals(
 def curve_metrics(
     standings: Iterable[tuple[Lanes, pl.DataFrame]], objects: pl.DataFrame, protocol: Protocol
 ) -> pl.DataFrame:
-    """A row per curve of `objects`: its keys, `annotations` and each metric. The claims are `with_standing`."""
+    """A row per curve of `objects`: its keys, `annotations` and metrics, from claims `with_standing`."""
 
     def mean(metric: Metric) -> pl.Expr:
         count = pl.col(metric.size).cast(pl.Float64)

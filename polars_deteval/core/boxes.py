@@ -1,4 +1,4 @@
-"""Box arithmetic, in the order of operations of the reference evaluators, so that results agree to the bit."""
+"""Box arithmetic, in the reference evaluators' order of operations, so that results agree to the bit."""
 
 from __future__ import annotations
 

@@ -52,9 +52,10 @@ def average_precision(
 ) -> pl.Expr:
     """Average precision, as an aggregate over rows of `matches` that share one `iou_threshold`.
 
-    `101-point` (COCO) and `11-point` (VOC 2007) average the precision envelope on a grid of recalls, `all-points`
-    (VOC 2010 on) is the area under the envelope, and `raw` the mean precision at each true positive, with 0 for
-    each miss. The result is null for a group with no counted object. A group that mixes thresholds raises.
+    `101-point` (COCO) and `11-point` (VOC 2007) average the precision envelope on a grid of recalls,
+    `all-points` (VOC 2010 on) is the area under the envelope, and `raw` the mean precision at each true
+    positive, with 0 for each miss. The result is null for a group with no counted object. A group that mixes
+    thresholds raises.
 
     Don't filter `matches` by score: that drops the misses, and AP comes out too high. Give `min_score`, which
     turns the hits below it into misses.
@@ -89,8 +90,8 @@ def average_precision(
 def pr_curve(matches: pl.LazyFrame | pl.DataFrame, *, by: str | Sequence[str] = "label") -> pl.LazyFrame:
     """A row per counted detection, with the cumulative `tp`, `fp`, `precision` and `recall` of its curve.
 
-    There is a curve for each `iou_threshold` and value of `by`; `by=[]` pools the classes. `envelope` is the best
-    precision at this recall or a higher one. Recall is null where the curve has no counted object.
+    There is a curve for each `iou_threshold` and value of `by`; `by=[]` pools the classes. `envelope` is the
+    best precision at this recall or a higher one. Recall is null where the curve has no counted object.
 
     >>> matches = pl.DataFrame({"label": "car", "outcome": ["fp", "tp", "fn"], "rank": [1, 2, None]})
     >>> pr_curve(matches).select("precision", "recall").collect().rows()

@@ -8,7 +8,7 @@ from polars_deteval.errors import InputError
 
 
 def refuse(broken: pl.Expr, message: str) -> pl.Expr:
-    """True where `broken` is false; an `InputError` otherwise. The plan must use the value, or it is pruned."""
+    """True where `broken` is false; else an `InputError`. The plan must use the value, or it is pruned."""
 
     def check(flags: pl.Series) -> pl.Series:
         if flags.any():

@@ -1,7 +1,8 @@
 """Many matchings at once, as the bits of one integer.
 
-COCO matches the same pairs forty times: at ten thresholds in four size ranges. Each of those is a *lane*, and a
-UInt64 says in which lanes something holds. One bitwise operation then serves them all, and no pair is repeated.
+COCO matches the same pairs forty times: at ten thresholds in four size ranges. Each of those is a *lane*, and
+a UInt64 says in which lanes something holds. One bitwise operation then serves them all, and no pair is
+repeated.
 """
 
 from __future__ import annotations

@@ -1,9 +1,9 @@
 """Exact greedy matching, without a loop over boxes. `sql/matching.sql` takes the same steps.
 
-Detections choose in rank order, and one whose best object is taken falls back to its next best. A pair that is
-both its detection's first choice and its object's best-ranked suitor is matched whatever happens to the rest.
-So a round accepts all such pairs and drops the pairs that they rule out. The first round settles every object
-whose suitors have no other choice; ordinary data needs four or five. All lanes are settled together.
+Detections choose in rank order, and one whose best object is taken falls back to its next best. A pair that
+is both its detection's first choice and its object's best-ranked suitor is matched whatever happens to the
+rest. So a round accepts all such pairs and drops the pairs that they rule out. The first round settles every
+object whose suitors have no other choice; ordinary data needs four or five. All lanes are settled together.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _WON = pl.Schema({"rank": pl.UInt32(), "object": pl.UInt32(), "iou": pl.Float64(
 
 
 def candidate_pairs(objects: pl.LazyFrame, detections: pl.LazyFrame, protocol: Protocol) -> pl.LazyFrame:
-    """A row per detection (`rank`) and `object` that it may take, with their `iou`, best first for each detection.
+    """A row per detection (`rank`) and `object` that it may take, with their `iou`, its best first.
 
     `objects` are numbered annotations, each with its row's number as `object`; `detections` are ranked.
     """
@@ -121,7 +121,7 @@ def _round(choices: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def _one_by_one(choices: pl.DataFrame) -> pl.DataFrame:
-    """Finish in plain order what rounds would be slow at: a pile or a chain of boxes needs a round per box."""
+    """Finish in plain order what rounds are slow at: a pile or a chain of boxes needs a round per box."""
     taken: dict[int, int] = {}
     served: dict[int, int] = {}
     wins = []

@@ -19,8 +19,8 @@ def overlapping(
     Both frames have a non-negative Int64 `cell` (say, an image and a class) and a finite Float64 box; targets
     also have `iscrowd`. The result keeps their other columns, whose names must differ, and `iscrowd`.
 
-    The plane is cut into tiles about the size of a target. A probe goes in the tile of its centre, and a target
-    in every tile where the centre of such a probe could lie, so each pair meets at most once.
+    The plane is cut into tiles about the size of a target. A probe goes in the tile of its centre, and a
+    target in every tile where the centre of such a probe could lie, so each pair meets at most once.
     """
     pad = 1.0 if inclusive else 0.0
     # The shared width is at least min_iou of the probe's, which keeps its centre this near the target.

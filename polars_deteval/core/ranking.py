@@ -1,7 +1,7 @@
 """Puts the detections in their one total order.
 
-Matching works on *numbered* tables, which have integers in place of ids and labels: `image` rises with `image_id`,
-and `cell` is one number for an image and a `class`. Detections compete only within a cell.
+Matching works on *numbered* tables, which have integers in place of ids and labels: `image` rises with
+`image_id`, and `cell` is one number for an image and a `class`. Detections compete only within a cell.
 """
 
 from __future__ import annotations

@@ -62,7 +62,7 @@ def expand(
 def _conformed(
     frame: pl.LazyFrame, table: str, schema: pl.Schema, defaults: dict[str, pl.Expr]
 ) -> pl.LazyFrame:
-    """A user's frame with the contract's columns, which raises when it is collected if a row can't be scored."""
+    """A user's frame with the contract's columns, which raises on collection if a row can't be scored."""
     identifier, *columns = schema.names()
     defaults = {identifier: pl.int_range(1, pl.len() + 1), **defaults}
     present = require_columns(frame, table, "image_id", *(name for name in columns if name not in defaults))
@@ -92,8 +92,9 @@ def match(
 ) -> pl.LazyFrame:
     """The `matches` table of two frames. Nothing runs before `collect()`, and the rows come in no set order.
 
-    Both frames have `image_id`, `label`, `x`, `y`, `w` and `h`, and detections have `score`. Ids, `area`, `iscrowd`
-    and `ignore` are used where present. A row that can't be scored raises; for all the expectations, use `evaluate`.
+    Both frames have `image_id`, `label`, `x`, `y`, `w` and `h`, and detections have `score`. Ids, `area`,
+    `iscrowd` and `ignore` are used where present. A row that can't be scored raises; for all the
+    expectations, use `evaluate`.
 
     >>> truth = pl.LazyFrame({"image_id": [1], "label": "cat", "x": 0, "y": 0, "w": 10, "h": 10})
     >>> found = truth.with_columns(x=2, score=0.9)

@@ -31,7 +31,7 @@ def count_in_run(flag: pl.Expr, starts: pl.Expr) -> pl.Expr:
 
 
 def max_of_rest(value: pl.Expr, key: pl.Expr) -> pl.Expr:
-    """The greatest non-negative Float64 `value` from this row to the end of its run, for a rising integer `key`.
+    """The greatest non-negative Float64 `value` from here to the run's end, for a rising integer `key`.
 
     Such floats order as their bits do. With the negated key in the upper half of a 128-bit integer, every
     row outweighs all rows of later runs, so one backward scan restarts by itself, and loses no digit.

@@ -7,7 +7,7 @@ from polars_deteval.errors import InputError
 from polars_deteval.protocols import Protocol
 from polars_deteval.tables import Tables
 
-ENGINES = ("polars", "duckdb")
+ENGINES = ("polars", "duckdb", "spark")
 
 
 def matcher_for(engine: str, tables: Tables, protocol: Protocol) -> Matcher:

@@ -34,10 +34,8 @@ def connect(*, memory_limit: str | None = None) -> DuckDBPyConnection:
     import duckdb
 
     spill = Path(gettempdir()) / f"deteval-{os.urandom(8).hex()}"  # DuckDB makes it on first need
-    connection = duckdb.connect(
-        config={"autoinstall_known_extensions": False, "temp_directory": str(spill)}
-        | ({"memory_limit": memory_limit} if memory_limit else {})
-    )
+    config: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": str(spill)}
+    connection = duckdb.connect(config=config | ({"memory_limit": memory_limit} if memory_limit else {}))
     connection.execute("set python_enable_replacements = false; set enable_progress_bar = false")
     weakref.finalize(connection, rmtree, spill, ignore_errors=True)
     return connection

@@ -19,7 +19,7 @@ from polars_deteval.tables import BOX, RANKING, Tables
 
 
 def _run(plan: pl.LazyFrame) -> pl.DataFrame:
-    """Collect a plan of sorts and scans, which the in-memory engine does much faster than the streaming one."""
+    """Collect a plan of sorts and scans, which the in-memory engine does much faster than streaming."""
     return plan.collect(engine="in-memory")
 
 
@@ -36,7 +36,7 @@ def number_images(*columns: pl.Series) -> tuple[pl.Series, list[pl.Series]]:
 
 
 def number_classes(declared: pl.Series, *columns: pl.Series) -> tuple[pl.Series, list[pl.Series]]:
-    """The distinct labels, and each column as positions in them. Only undeclared labels cost a second pass."""
+    """The distinct labels, and each column as positions in them. Only undeclared ones cost a second pass."""
     labels = declared.unique(maintain_order=True)
     numbers = [column.cast(pl.Enum(labels), strict=False).to_physical() for column in columns]
     unknown = pl.concat(c.filter(number.is_null()) for c, number in zip(columns, numbers, strict=True))

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable
 from typing import Any, Unpack
 
+import polars as pl
+
 from polars_deteval.core.settings import apply_protocol
 from polars_deteval.engines import ENGINES
 from polars_deteval.errors import InputError, require_choice
@@ -13,7 +15,8 @@ from polars_deteval.evaluation.base import log_findings
 from polars_deteval.evaluation.detection import Evaluation
 from polars_deteval.protocols import Protocol, resolve
 from polars_deteval.readers import Source, read
-from polars_deteval.validation import admit
+from polars_deteval.tables import Tables
+from polars_deteval.validation.admission import TABLES, admit
 from polars_deteval.validation.api import Options, split_options
 
 
@@ -23,17 +26,19 @@ def evaluate(
     *,
     protocol: str | Protocol = "coco",
     engine: str = "polars",
+    memory_limit: str | int | None = None,
     allow: Iterable[str] = (),
     suites: Iterable[str | os.PathLike[str]] = (),
     **options: Unpack[Options],
 ) -> Evaluation:
     """Read the inputs, run the expectations on them, match, and score.
 
-    `truth` and `detections` are paths, or Polars, Arrow, pandas or DuckDB tables. `options` are those of `read`
-    (`images`, `metadata`, `box_format`, ...) and of `Protocol.named` (`iou_thresholds`, `max_detections`, ...).
-    A critical finding raises `ValidationError`, unless `allow` names its rule. `suites` adds a team's own.
+    `truth` and `detections` are paths, or Polars, Arrow, pandas or DuckDB tables. `options` are those of
+    `read` (`images`, `metadata`, `box_format`, ...) and of `Protocol.named` (`iou_thresholds`,
+    `max_detections`, ...). A critical finding raises `ValidationError`, unless `allow` names its rule.
+    `suites` adds a team's own. `engine` is `polars`, `duckdb` or `spark`. Detections too many for a
+    `memory_limit`, such as `4GB`, are evaluated in shards on disk.
 
-    >>> import polars as pl
     >>> truth = pl.DataFrame({"image_id": [1], "label": "cat", "x": 0, "y": 0, "w": 10, "h": 10})
     >>> evaluate(truth, truth.with_columns(x=2, score=0.9)).metrics["AP"]
     0.4
@@ -41,21 +46,33 @@ def evaluate(
     require_choice("engine", engine, ENGINES)
     reading, varying = split_options(options)
     protocol = resolve(protocol, **varying)
-    tables = read(truth, detections, protocol=protocol, **reading)
-    if not tables._provenance.has_detections:
+    if engine == "spark" or memory_limit is not None:
+        from polars_deteval.evaluation.sharded import ShardedEvaluation
+        from polars_deteval.shards.run import budget_for, run_in_shards
+
+        if budget := budget_for(truth, detections, engine, memory_limit):
+            shards, findings = run_in_shards(
+                truth, detections, protocol, reading, budget, engine, allow=allow, suites=suites
+            )
+            tables = _lazy(shards.tables, findings, "images", "categories", "annotations")
+            inputs = shards.tables._provenance.inputs
+            return _scored(
+                ShardedEvaluation(protocol, inputs, tables, engine, _shards=shards, _budget=budget)
+            )
+    given = read(truth, detections, protocol=protocol, **reading)
+    if not given._provenance.has_detections:
         raise InputError("no detections were given; pass them as the second argument")
-    tables, findings = admit(tables, protocol, allow=allow, suites=suites)
+    given, findings = admit(given, protocol, allow=allow, suites=suites)
+    tables = _lazy(apply_protocol(given, protocol), findings, *TABLES)
+    return _scored(Evaluation(protocol, given._provenance.inputs, tables, engine))
+
+
+def _lazy(tables: Tables, findings: pl.DataFrame, *names: str) -> dict[str, pl.LazyFrame]:
     log_findings(findings)
-    held = apply_protocol(tables, protocol)
-    frames = {
-        "images": held.images,
-        "categories": held.categories,
-        "annotations": held.annotations,
-        "detections": held.detections,
-        "findings": findings,
-    }
-    lazy = {name: frame.lazy() for name, frame in frames.items()}
-    evaluation = Evaluation(protocol, tables._provenance.inputs, lazy, engine)
+    return {name: getattr(tables, name).lazy() for name in names} | {"findings": findings.lazy()}
+
+
+def _scored(evaluation: Evaluation) -> Evaluation:
     evaluation._table("summary")
     return evaluation
 

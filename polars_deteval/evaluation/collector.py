@@ -41,9 +41,9 @@ class Collector:
     def add(self, targets: Sequence[Record], predictions: Sequence[Record]) -> None:
         """Add a batch: one dict per image on each side. The values are copied; a refused batch adds nothing.
 
-        Both sides have `boxes` (N × 4 corners, in pixels) and `labels`, and predictions have `scores`. Any other
-        array of N values (`area`, `iscrowd`, ...) is a column of the boxes. A target's single values are columns of
-        its image; without an `image_id`, images are numbered from 0 as they come.
+        Both sides have `boxes` (N × 4 corners, in pixels) and `labels`, and predictions have `scores`. Any
+        other array of N values (`area`, `iscrowd`, ...) is a column of the boxes. A target's single values
+        are columns of its image; without an `image_id`, images are numbered from 0 as they come.
         """
         if isinstance(targets, Mapping) or isinstance(predictions, Mapping):
             raise InputError(
@@ -53,7 +53,9 @@ class Collector:
             raise InputError(
                 f"{len(targets)} targets and {len(predictions)} predictions; give one of each per image"
             )
-        images, annotations, detections = [], [], []
+        images: list[dict[str, Any]] = []
+        annotations: list[pl.DataFrame] = []
+        detections: list[pl.DataFrame] = []
         for place, (target, prediction) in enumerate(zip(targets, predictions, strict=True)):
             objects, facts = _split(target, f"targets[{place}]", ("boxes", "labels"))
             found, _ = _split(prediction, f"predictions[{place}]", ("boxes", "labels", "scores"))

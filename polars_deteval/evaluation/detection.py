@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -52,7 +53,8 @@ class Evaluation(Result[Protocol]):
 
     @cached_property
     def _frames(self) -> Tables:
-        return Tables(*pl.collect_all(map(self._table, _INPUT_TABLES)))
+        images, categories, annotations, detections = pl.collect_all(map(self._table, _INPUT_TABLES))
+        return Tables(images, categories, annotations, detections)
 
     @cached_property
     def _matcher(self) -> Matcher:
@@ -63,7 +65,7 @@ class Evaluation(Result[Protocol]):
         matcher = self._matcher
         return PointScorer(matcher) if isinstance(matcher, PointMatcher) else DetectionScorer(matcher)
 
-    def _derive(self, name: str) -> pl.DataFrame:
+    def _derive(self, name: str) -> pl.DataFrame | pl.LazyFrame:
         if name == "ranking":
             return self._matcher.ranking()
         if name == "assignments":
@@ -110,11 +112,18 @@ class Evaluation(Result[Protocol]):
         sparse = self._table("ranking"), self._table("assignments")
         return expand(self.annotations, self.detections, *sparse, self.protocol)
 
+    def save_matches(self, path: str | os.PathLike[str]) -> None:
+        """Write `matches` as Parquet: one file or, from Spark's executors, a new folder of them."""
+        from polars_deteval.store import atomic_write
+
+        with atomic_write(path) as file:
+            self.matches.sink_parquet(file)
+
     def errors(self, *, iou_threshold: float | None = None) -> pl.DataFrame:
         """A row per false positive, and per object that was missed outright, typed in `error`.
 
-        The types are TIDE's: `localization`, `classification`, `both`, `duplicate`, `background` and `missed`.
-        `annotation_id`, `true_label` and `iou` describe the object concerned. `error_summary` weighs the types.
+        The types are TIDE's: `localization`, `classification`, `both`, `duplicate`, `background`, `missed`.
+        `annotation_id`, `true_label` and `iou` describe the object concerned. See also `error_summary`.
         """
         require_boxes(self.protocol, "errors")
         if iou_threshold in (None, default_threshold(self.protocol)):
@@ -122,7 +131,7 @@ class Evaluation(Result[Protocol]):
         return typed_errors(self._outcomes(iou_threshold))
 
     def error_summary(self, *, iou_threshold: float | None = None) -> pl.DataFrame:
-        """A row per type of error: its `count`, the `AP` at this threshold, and the `AP_gain` from mending it.
+        """A row per type of error: its `count`, the `AP` at this threshold, and the `AP_gain` if mended.
 
         Each type is mended alone, so the gains don't add up to 1 - AP.
         """
@@ -132,7 +141,7 @@ class Evaluation(Result[Protocol]):
     def confusion(
         self, *, min_score: float | None = None, iou_threshold: float | None = None
     ) -> pl.DataFrame:
-        """A row per non-empty cell of class against class: `truth`, `predicted`, `count`. Null is the background."""
+        """A row per non-empty cell of class against class: `truth`, `predicted` (null for none), `count`."""
         require_boxes(self.protocol, "confusion")
         return confusion(self._outcomes(iou_threshold).above(min_score))
 
@@ -154,9 +163,9 @@ class Evaluation(Result[Protocol]):
     ) -> pl.DataFrame:
         """The confidence cut-off, `min_score`, that serves one target best, or else gives the best F1.
 
-        There is one row, or with `by="label"` one per class. The cut-off is a score in the data, and keeps all
-        detections with that score. Where none meets the target, `reached` is false, `min_score` is null, and
-        the other columns show how close one comes.
+        There is one row, or with `by="label"` one per class. The cut-off is a score in the data, and keeps
+        all detections with that score. Where none meets the target, `reached` is false, `min_score` is null,
+        and the other columns show how close one comes.
         """
         return operating.operating_point(
             self._outcomes(iou_threshold),
@@ -169,7 +178,7 @@ class Evaluation(Result[Protocol]):
     def calibration(
         self, *, bins: int = 10, min_score: float | None = None, iou_threshold: float | None = None
     ) -> pl.DataFrame:
-        """A row per equal bin of scores: `mean_score` against `precision`, and the expected calibration error `ECE`."""
+        """A row per equal bin of scores: `mean_score` against `precision`, and their mean gap, `ECE`."""
         return operating.calibration(self._outcomes(iou_threshold).above(min_score), bins)
 
     def heatmap(
@@ -181,7 +190,7 @@ class Evaluation(Result[Protocol]):
         min_score: float | None = None,
         by: By | None = None,
     ) -> pl.DataFrame:
-        """A row per cell of a (rows, columns) `grid` over the frame: `row`, `col` and the `count` of box centres.
+        """A row per cell of a (rows, columns) `grid` over the frame: `row`, `col`, `count` (of box centres).
 
         Each centre is relative to its own image's size; one on or past the edge goes in the edge cell.
         `outcome="fn"` maps the misses. `by`, as in `summary`, gives a grid for each slice.
@@ -193,7 +202,7 @@ class Evaluation(Result[Protocol]):
     def false_positive_heatmap(
         self, *, iou_threshold: float | None = None, grid: Sequence[int] = (32, 32)
     ) -> dict[str, Any]:
-        """`{"grid": [[...], ...], "false_positives_by_class": {"car": 2}}`: `heatmap` as plain lists, for JSON."""
+        """`{"grid": [[...], ...], "false_positives_by_class": {"car": 2}}`: `heatmap`, ready for JSON."""
         require_boxes(self.protocol, "false_positive_heatmap")
         outcomes = self._outcomes(iou_threshold)
         rows = heatmap(outcomes, grid, "fp").group_by("row", maintain_order=True).agg("count")

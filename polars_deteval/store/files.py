@@ -83,10 +83,8 @@ def check_target(path: str | os.PathLike[str], force: bool = False) -> None:
             ) from None
 
 
-def save(
-    run: Run, path: str | os.PathLike[str], *, force: bool = False, memory_limit: str | None = None
-) -> None:
-    """Write the run as one file, whole or not at all. `memory_limit` is DuckDB's, such as `2GB`.
+def save(run: Run, path: str | os.PathLike[str], *, force: bool = False) -> None:
+    """Write the run as one file, whole or not at all.
 
     The file is built in the system's temporary folder, so that no log or spill appears beside `path`.
     """
@@ -94,7 +92,7 @@ def save(
     target = Path(path).expanduser().resolve()
     with TemporaryDirectory(prefix="deteval-") as scratch:
         draft = Path(scratch) / "draft.duckdb"
-        with plain_errors(f"{path} was not saved"), connect(memory_limit=memory_limit) as connection:
+        with plain_errors(f"{path} was not saved"), connect(memory_limit=run.memory_limit) as connection:
             connection.execute(
                 f"attach {literal(str(draft))} as saved (storage_version '{_OLDEST_READER}'); use saved"
             )

@@ -11,6 +11,7 @@ import polars as pl
 
 from polars_deteval.engines.connection import registered, to_frame
 from polars_deteval.engines.macros import literal, quoted
+from polars_deteval.progress import progress
 from polars_deteval.resources import shipped
 from polars_deteval.store.comments import column_comment, table_comment
 from polars_deteval.store.dtypes import convert, stored_schema
@@ -37,6 +38,8 @@ class Run:
     protocol: dict[str, Any]
     inputs: tuple[Input, ...]
     tables: Mapping[str, pl.LazyFrame]
+    memory_limit: str | None = None
+    """What DuckDB may use while it takes the tables in, such as `2GB`."""
 
 
 def _script(name: str) -> str:
@@ -51,9 +54,11 @@ def _write_table(connection: DuckDBPyConnection, name: str, rows: pl.LazyFrame) 
     )
     with registered(connection, schema.to_frame()):
         connection.execute(f"create table {quoted(name)} as from frame")
-    for batch in rows.collect_batches(chunk_size=_BATCH_ROWS):
-        with registered(connection, convert(batch, schema)):
-            connection.execute(f"insert into {quoted(name)} from frame")
+    with progress(f"Saving {name}", None) as advance:
+        for batch in rows.collect_batches(chunk_size=_BATCH_ROWS):
+            with registered(connection, convert(batch, schema)):
+                connection.execute(f"insert into {quoted(name)} from frame")
+            advance(batch.height)
 
 
 def _write_comments(connection: DuckDBPyConnection) -> None:

@@ -39,7 +39,7 @@ class Database:
     """A run in memory, laid out as in its file. Keep one to make repeated queries cheap."""
 
     def __init__(self, run: Run) -> None:
-        self._connection = connect()
+        self._connection = connect(memory_limit=run.memory_limit)
         write_run(self._connection, run)
 
     def query(self, sql: str) -> pl.DataFrame:

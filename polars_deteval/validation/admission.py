@@ -46,9 +46,13 @@ def admit(
 ) -> tuple[Tables, pl.DataFrame]:
     """The rows that can be scored, and the findings. A critical finding raises `ValidationError`."""
     validation = check(tables, protocol, allow=allow, suites=suites)
-    findings = require_passed(validation)
+    return scorable_tables(validation, tables), require_passed(validation)
+
+
+def scorable_tables(validation: Validation, tables: Tables) -> Tables:
+    """The tables less the rows that allowed rules leave out."""
     kept = {name: scorable(validation, name, getattr(tables, name)) for name in TABLES}
-    return replace(tables, **kept, _provenance=tables._provenance), findings
+    return replace(tables, **kept, _provenance=tables._provenance)
 
 
 def source_files(provenance: Provenance, table: str, rows: pl.DataFrame) -> pl.Series:

@@ -80,7 +80,7 @@ def detection_frame(
 def _geometry(
     rows: pl.DataFrame, images: pl.DataFrame, protocol: Protocol, point: tuple[str, ...]
 ) -> Columns:
-    """A point's columns get derived names, since under another protocol columns of their names are metadata."""
+    """A point's columns get derived names, since under another protocol their own mean metadata."""
     if protocol.name == "luna16":
         return {f"_{name}": pl.col(name) for name in point}
     return _overhang(rows, _sizes(images))
