@@ -86,6 +86,7 @@ class Assembly:
             name, reading.box_format = options.get("truth_format"), options.get("truth_box_format")
         else:
             name, reading.box_format = options.get("detections_format"), options.get("box_format")
+            reading.keypoints = self.readings[0].keypoints
         return shape_side(read_side(source, reading, name), reading), reading
 
     def tables(self, truth: Source, detections: Source | None) -> Tables:
@@ -123,8 +124,8 @@ class Assembly:
         offset = options.get("label_offset")
         objects = classes.attach(found, None if offset is None else int(offset), found_reading)
         self.refuse_unused_renames()
-        annotations = _in_pixels(classes.annotations, truth, image_table, truth_reading)
-        objects = _in_pixels(objects, found, image_table, found_reading)
+        annotations = in_pixels(classes.annotations, truth, image_table, truth_reading)
+        objects = in_pixels(objects, found, image_table, found_reading)
         if not self.points:
             area = pl.col("w") * pl.col("h")
             if "area" not in annotations.columns:
@@ -195,7 +196,7 @@ def _renames(columns: Mapping[str, str] | None) -> dict[str, str]:
     )
 
 
-def _in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     """Scale boxes that are fractions of their image. Those on unknown images stay, for validation to find."""
     if not side.relative or not objects.height:
         return objects

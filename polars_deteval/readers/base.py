@@ -68,6 +68,10 @@ class Reading:
     """As the user declared it."""
     points: bool = False
     """Whether objects are LUNA16's points rather than boxes."""
+    keypoints: bool = False
+    """Whether YOLO lines have keypoints after the box, as the truth's data.yaml says for both sides."""
+    rows_before: int = 0
+    """Where a table is read in batches, how many of its rows came before this one."""
     files: list[tuple[Path, int, int]] = field(default_factory=list)
     notes: list[pl.DataFrame] = field(default_factory=list)
     renamed: set[str] = field(default_factory=set)

@@ -60,6 +60,14 @@ def as_text(values: pl.Series) -> pl.Series:
     return values.cast(pl.String)
 
 
+def as_name(values: pl.Series) -> pl.Series:
+    """Text with its accents composed, since both spellings of `é` look alike. An empty name is none."""
+    names = as_text(values)
+    seen = names.unique().drop_nulls()
+    composed = seen.str.normalize("NFC").replace("", None)
+    return names if composed.equals(seen) else names.replace(seen, composed)
+
+
 def as_id(values: pl.Series) -> pl.Series:
     """Int64 for numbers, and String for text and for integers that Int64 can't hold."""
     if _is_text(values):
@@ -82,6 +90,7 @@ _EXPECTED: dict[Callable[[pl.Series], pl.Series], str] = {
     as_whole: "a whole number",
     as_flag: "0, 1, true or false",
     as_text: "text",
+    as_name: "text",
     as_id: "a whole number or text",
 }
 
@@ -104,7 +113,7 @@ class Cells:
     def reject(self, values: pl.Series, wrong: pl.Series, column: str, expected: str) -> None:
         rows = wrong.arg_true()
         details = [
-            f"row {row + 1}, column {column}: {value!r:.80} is not {expected}"
+            f"row {self.reading.rows_before + row + 1}, column {column}: {value!r:.80} is not {expected}"
             for row, value in zip(rows.to_list(), values.gather(rows).to_list(), strict=True)
         ]
         files = None if self.files is None else self.files.gather(rows)

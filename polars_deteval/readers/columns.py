@@ -94,7 +94,8 @@ class Columns:
         moved = {}
         for old, new in self.reading.renames.items():
             found = [old] if old in self.left else [n for n in self.left if simplify(n) == simplify(old)]
-            if found and not (keep_own and (new in self.left or self.table == "categories")):
+            displaces = new in self.left or old == "image_id" or self.table == "categories"
+            if found and not (keep_own and displaces):
                 moved[new] = self.left.pop(found[0])
                 self.reading.renamed.add(old)
         for new, values in moved.items():

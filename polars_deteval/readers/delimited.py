@@ -8,10 +8,11 @@ from pathlib import Path
 
 import polars as pl
 
+from polars_deteval.progress import track
 from polars_deteval.readers.base import Reading
 from polars_deteval.readers.cells import as_flag, as_whole, spells_integers
 from polars_deteval.readers.columns import free_name, meaning, simplify
-from polars_deteval.readers.files import read_text
+from polars_deteval.readers.files import MAX_COLUMNS, read_text
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
@@ -53,6 +54,8 @@ def read_delimited(path: Path, reading: Reading, text: str | None = None) -> pl.
         raise reading.error("is empty; a table with no rows still needs its header")
     lines = text.split("\n", _HEADER_WITHIN)
     start, separator, header = _find_header(lines[:_HEADER_WITHIN], reading)
+    if (named := sum(map(bool, header))) > MAX_COLUMNS:
+        raise reading.error(f"has {named:,} columns, over the limit of {MAX_COLUMNS:,}; drop some")
     body = "\n".join(lines[start + 1 :])
     cells = _cells(body, separator, len(header), start + 1, reading)
     # Joined exports repeat the header.
@@ -65,9 +68,8 @@ def read_delimited(path: Path, reading: Reading, text: str | None = None) -> pl.
         if name or values.null_count() < len(values):
             columns[name if name and name not in columns else free_name(name, columns)] = values
     columns = _with_decimal_points(columns, separator, reading)
-    return pl.DataFrame(
-        [typed(values, meaning(name, reading)).alias(name) for name, values in columns.items()]
-    )
+    named = track(columns.items(), f"Reading {reading.name}")
+    return pl.DataFrame([typed(values, meaning(name, reading)).alias(name) for name, values in named])
 
 
 def _cells(body: str, separator: str, width: int, above: int, reading: Reading) -> pl.DataFrame:
@@ -111,9 +113,12 @@ def _with_decimal_points(
     numeric = {
         name: values
         for name, values in columns.items()
-        if meaning(name, reading) not in _NAMES and (values.head(100).str.contains(_NUMBER).mean() or 0) > 0.5  # type: ignore[operator]
+        if meaning(name, reading) not in (*_NAMES, "bbox")
+        and (values.head(100).str.contains(_NUMBER).mean() or 0) > 0.5  # type: ignore[operator]
     }
-    if not any(values.str.contains(",", literal=True).any() for values in numeric.values()):
+    # Where semicolons part the cells, a point may mark thousands though no number has a comma.
+    marks = "[,.]" if separator == ";" else ","
+    if not any(values.str.contains(marks).any() for values in numeric.values()):
         return columns
     # Metadata such as "1,2" may be a list, so only the columns that we know have a say, where there are any.
     known = [values for name, values in numeric.items() if meaning(name, reading) not in (None, *_IDS)]
@@ -122,10 +127,11 @@ def _with_decimal_points(
     grouped = numbers.str.contains(COMMA_GROUPS)
     commas = (numbers.str.contains(DECIMAL_COMMA) & ~grouped).any()
     points = (numbers.str.contains(r"\.") & ~numbers.str.contains(f"{_POINT_GROUPS}|{DECIMAL_COMMA}")).any()
-    if not commas and not points and grouped.any() and separator != ";":
+    unclear = numbers.str.contains(_POINT_GROUPS) if separator == ";" else grouped
+    if not commas and not points and unclear.any():
         raise reading.error(
-            f"{numbers.filter(grouped)[0]!r} could be a fraction or thousands; "
-            "save numbers with a decimal point and no thousands separator"
+            f"{numbers.filter(unclear)[0]!r} could be a fraction or thousands; "
+            "save the table with commas between cells, decimal points and no thousands separator"
         )
     decimal_comma = commas or (not points and separator == ";")
     if (

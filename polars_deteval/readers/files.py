@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 MAX_TEXT_BYTES = 4 << 30
 MAX_XML_BYTES = 1 << 30
 MAX_YAML_BYTES = 4 << 20
+MAX_COLUMNS = 1000
+_TOO_DEEP = "nests too deeply for annotations; check that it is the right file"
 
 
 def record(path: Path, reading: Reading) -> int:
@@ -86,9 +88,7 @@ def parse_json(data: bytes, reading: Reading, path: Path | None = None, shape: A
             # Python writes NaN and Infinity, which only its own parser reads back.
             return json.loads(decode(data, reading, path))
     except RecursionError:
-        raise reading.error(
-            "nests too deeply for annotations; check that it is the right file", path
-        ) from None
+        raise reading.error(_TOO_DEEP, path) from None
     except json.JSONDecodeError as error:
         if not data.strip():
             raise reading.error("is empty; a JSON file with no objects holds []", path) from None
@@ -116,7 +116,9 @@ def read_xml(path: Path, reading: Reading) -> Element:
         return ElementTree.fromstring(data.lstrip(b" \t\r\n"))
     except DefusedXmlException:
         raise reading.error("declares XML entities, which are refused; remove its DOCTYPE", path) from None
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
+    except (LookupError, ValueError) as error:
+        raise reading.error(f"its encoding can't be read ({error}); save it as UTF-8", path) from None
+    except ElementTree.ParseError as error:
         raise reading.error(
             f"is not valid XML ({error}); if it is truncated, export it again", path
         ) from None
@@ -128,7 +130,9 @@ def read_yaml(path: Path, reading: Reading) -> Any:
 
     try:
         return yaml.load(read_text(path, reading, MAX_YAML_BYTES), Loader=yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except RecursionError:
+        raise reading.error(_TOO_DEEP, path) from None
+    except yaml.YAMLError as error:
         raise reading.error(f"is not valid YAML ({' '.join(str(error).split())}); mend it", path) from None
 
 

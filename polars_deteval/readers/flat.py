@@ -33,6 +33,8 @@ def table_side(frame: pl.DataFrame, reading: Reading, name: str | None) -> Side:
     if own is None:
         wanted = "predictions" if reading.role == "detections" else "label"
         raise reading.error(f"has a row for each image but no list column {wanted!r}; add it")
+    if "'original_width'" in str(frame[own].dtype) and "annotator" in names:
+        raise reading.error("is Label Studio's JSON-MIN; export the project as JSON")
     bundled = None if detections in (None, own) else Side(_unnest(frame[detections or ""], ids))
     return Side(_unnest(frame[own], ids), images, detections=bundled)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -64,7 +65,7 @@ def names_by_id(content: Any, reading: Reading) -> dict[int, str]:
             raise reading.error(
                 f"gives id {number} to both {names[number]!r} and {name!r}; give each its own"
             )
-        names[number] = str(name)
+        names[number] = unicodedata.normalize("NFC", str(name))
     if not names or len(names) < len(pairs):
         raise reading.error('holds no usable class names; give {"cat": 1, "dog": 2}, or one name a line')
     return names

@@ -58,6 +58,10 @@ def _read_task(
     image: dict[str, Any] = {"image_id": image_id, "file_name": unquote(address).rpartition("/")[2] or None}
     for results in regions.values():
         shape = next((one for one in results if one["type"].removesuffix("labels") in _SHAPES), None)
+        # Only a region has its image's size, so one of a kind that we don't know is still a shape.
+        shape = shape or next(
+            (one for one in results if "original_width" in one and not _answers([one])), None
+        )
         if shape is None:
             data |= _answers(results)
             continue

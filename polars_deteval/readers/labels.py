@@ -7,7 +7,7 @@ from typing import TypeGuard
 import polars as pl
 
 from polars_deteval.readers.base import Reading, Side, some
-from polars_deteval.readers.cells import as_text, as_whole, spells_integers
+from polars_deteval.readers.cells import as_name, as_whole, spells_integers
 from polars_deteval.readers.columns import Columns
 from polars_deteval.tables import CATEGORIES, MATCHES
 
@@ -23,10 +23,10 @@ def shape_categories(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame | No
     columns = Columns(frame, reading, "categories")
     ids = columns.take("category_id" if columns.has("category_id") else "id", as_whole)
     if ids is None:
-        known = {"label": columns.require("label", as_text)}
+        known = {"label": columns.require("label", as_name)}
     else:
         named = "name" in columns.left
-        labels = as_text(columns.left.pop("name")) if named else columns.take("label", as_text)
+        labels = as_name(columns.left.pop("name")) if named else columns.take("label", as_name)
         digits = ids.cast(pl.String)
         known = {"label": digits if labels is None else labels.fill_null(digits), "category_id": ids}
     categories = columns.finish(known, [*CATEGORIES, *MATCHES])

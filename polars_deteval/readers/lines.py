@@ -14,6 +14,7 @@ from polars_deteval.readers.delimited import COMMA_GROUPS, DECIMAL_COMMA
 from polars_deteval.readers.files import common_folder, files_under, read_text, relative_stem
 
 _NOT_LABELS = re.compile(r"(?i)classes|labels|_darknet|readme.*|license|train|val|valid|test|trainval")
+_BOX_LINE = re.compile(rb"\s*\S[^\r\n]*?([ \t]+[-+]?[0-9.,]+([eE][-+]?[0-9]+)?){4}")
 FIELDS = pl.col("fields")
 COUNT = FIELDS.list.len()
 
@@ -22,7 +23,15 @@ def label_files(path: Path) -> list[Path]:
     """The .txt files of a folder, without the class lists, image lists and notices that exports put there."""
     if not path.is_dir():
         return [path]
-    return [file for file in files_under(path, (".txt",)) if not _NOT_LABELS.fullmatch(file.stem)]
+    return [file for file in files_under(path, (".txt",)) if not _is_notice(file)]
+
+
+def _is_notice(file: Path) -> bool:
+    """By its name, unless it starts with a box: a picture may well be called train.jpg."""
+    if not _NOT_LABELS.fullmatch(file.stem):
+        return False
+    with file.open("rb") as opened:
+        return not _BOX_LINE.match(opened.read(1000))
 
 
 def require_label_files(path: Path, reading: Reading) -> tuple[list[Path], list[str]]:

@@ -28,7 +28,10 @@ SUFFIX = rf"(?i)\.({'|'.join(s[1:] for s in PICTURE_SUFFIXES)}|jp2|heic|dcm|mhd|
 
 
 def _path(names: pl.Series) -> pl.Series:
-    return names.cast(pl.String).str.strip_chars().str.replace_all("\\", "/", literal=True)
+    """macOS writes a name's accents apart from their letters, and Windows has its own slash."""
+    return (
+        names.cast(pl.String).str.normalize("NFC").str.strip_chars().str.replace_all("\\", "/", literal=True)
+    )
 
 
 def _base(names: pl.Series) -> pl.Series:
@@ -40,7 +43,8 @@ def _stem(names: pl.Series) -> pl.Series:
 
 
 def _number(names: pl.Series) -> pl.Series:
-    return _stem(names).str.extract(r"^0*([0-9]+?)(?:\.0+)?$")
+    """Other stems stay as they are: Ultralytics turns only those made of digits into numbers."""
+    return _stem(names).str.replace(r"^0*([0-9]+?)(?:\.0+)?$", "${1}")
 
 
 _Key = Callable[[pl.Series], pl.Series]
@@ -126,6 +130,17 @@ def _agree(references: pl.DataFrame, images: pl.DataFrame) -> bool:
     return references.select(keys).drop_nulls().join(images.select(keys), on=keys, how="anti").is_empty()
 
 
+def _may_be_stems(given: pl.Series, images: pl.DataFrame) -> bool:
+    """Whether numbers that are image ids are also, all of them, the stems of other images' files."""
+    ids, names = images["image_id"], images.get_column("file_name", default=None)
+    if names is None or not given.dtype == ids.dtype == pl.Int64 or not given.is_in(ids.implode()).any():
+        return False
+    # In most files the names are no numbers, or are the ids, and the first few show that.
+    if (as_whole(_number(names.head(20))) == ids.head(20)).all():
+        return False
+    return bool(given.is_in(as_whole(_number(names)).implode()).all())
+
+
 def locate(
     references: pl.DataFrame, images: pl.DataFrame, reading: Reading, table: str, *, named: bool = False
 ) -> pl.Series:
@@ -134,6 +149,12 @@ def locate(
     `named` says that the references' ids are file names. Any join but by equal ids is noted.
     """
     given = references["image_id"]
+    if table == "detections" and "file_name" not in references.columns and _may_be_stems(given, images):
+        reading.note(
+            "image_join",
+            "the image ids are taken as ids, though all fit the numbers in the file names too; "
+            "if those are meant, as in Ultralytics' predictions.json, pass --column image_id=file_name",
+        )
     if _agree(references, images):
         return given
     images = images.drop_nulls("image_id").unique("image_id", keep="first", maintain_order=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from polars_deteval.readers.base import Reading, Side
-from polars_deteval.readers.cells import as_flag, as_id, as_number, as_text, as_whole
+from polars_deteval.readers.cells import as_flag, as_id, as_name, as_number, as_text, as_whole
 from polars_deteval.readers.columns import Columns, meaning
 from polars_deteval.readers.images import shape_images
 from polars_deteval.readers.labels import shape_categories
@@ -46,6 +46,8 @@ def shape_side(side: Side, reading: Reading) -> Side:
         if not reading.points and (area := columns.take("area", as_number)) is not None:
             known["area"] = area
     else:
+        if not columns.has("score") and side.categories is not None:
+            raise reading.error("has no scores, like a truth file; give the truth first, then the detections")
         known["score"] = columns.require("score", as_number)
     known |= _take_ids(columns, "annotation_id" if is_truth else "detection_id")
     if side.images is None:
@@ -127,18 +129,18 @@ def _take_class(columns: Columns, side: Side) -> dict[str, pl.Series]:
         given = columns.left[name]
         are_names = given.dtype == pl.String and given.count() and not as_number(given).count()
         if are_names and not columns.has("label") and not side.fixed:
-            return {"label": columns.require("category_id")}
+            return {"label": columns.require("category_id", as_name)}
         found["category_id"] = columns.require("category_id", as_whole)
         if side.categories is not None and not columns.chosen("label"):
             return found
     if (name := columns.find("label")) is not None:
         if not columns.left[name].dtype.is_numeric():
-            found["label"] = columns.require("label", as_text)
+            found["label"] = columns.require("label", as_name)
         elif not found:
             found["category_id"] = columns.require("label", as_whole)
             # Ultralytics and YOLOv5 frames have both `class` and `name`.
             if (name := columns.find("label")) is not None and columns.left[name].dtype == pl.String:
-                found["label"] = columns.require("label")
+                found["label"] = columns.require("label", as_name)
     if not found:
         raise columns.missing("label or category_id column", "label")
     return found

@@ -17,10 +17,9 @@ import polars as pl
 from polars_deteval.progress import track
 from polars_deteval.readers.base import Reading
 from polars_deteval.readers.columns import free_name
-from polars_deteval.readers.files import parse_json
+from polars_deteval.readers.files import MAX_COLUMNS, parse_json
 from polars_deteval.readers.uniform import read_uniform
 
-MAX_KEYS = 1000
 _MAX_DEPTH = 4
 """Values that nest deeper than this are kept as JSON text."""
 _SKIPPED = ("segmentation", "keypoints")
@@ -52,7 +51,7 @@ def _as_structs(data: bytes) -> tuple[dict[str, str], list[Any]] | None:
         texts = msgspec.json.decode(data, type=list[msgspec.Raw])
         for sample in (texts[:1], texts):
             keys = dict.fromkeys(chain.from_iterable(map(_MEMBERS.decode, sample)))
-            if len(keys) > MAX_KEYS:
+            if len(keys) > MAX_COLUMNS:
                 break
             fields = {key: f"field{number}" for number, key in enumerate(keys)}
             struct = msgspec.defstruct(
@@ -79,9 +78,9 @@ def records_frame(records: Any, reading: Reading, what: str) -> pl.DataFrame:
     ):
         raise reading.error(f"{what} is not a list of objects; check the export's format")
     keys = [key for key in dict.fromkeys(chain.from_iterable(records)) if key not in _SKIPPED]
-    if len(keys) > MAX_KEYS:
+    if len(keys) > MAX_COLUMNS:
         raise reading.error(
-            f"{what} has {len(keys):,} different keys, over the limit of {MAX_KEYS:,}; drop some"
+            f"{what} has {len(keys):,} different keys, over the limit of {MAX_COLUMNS:,}; drop some"
         )
     return _frame(keys, ([record.get(key) for record in records] for key in keys), len(records), reading)
 
@@ -125,7 +124,7 @@ def to_series(values: Sequence[Any], depth: int = 0) -> pl.Series:
         keys = dict.fromkeys(chain.from_iterable(filter(None, values)))
         if not keys:
             return to_series([None] * len(values))
-        if len(keys) <= MAX_KEYS:
+        if len(keys) <= MAX_COLUMNS:
             fields = [
                 to_series([value.get(key) if value else None for value in values], depth + 1).alias(str(key))
                 for key in keys

@@ -36,10 +36,7 @@ def read_path(path: Path, reading: Reading) -> Side:
     more: dict[str, pl.Expr] = {}
     if reading.role == "detections":
         expected, numbers, first = "a label, a score and four numbers", 5, -4
-        # Fractions in the last place, after pixels in the first, can only be scores.
-        if lines.select(
-            number(-1).is_between(0, 1).all() & (number(-5) > 1).any() & (number(-2) > 1).any()
-        ).item():
+        if _has_score_last(lines, reading.box_format):
             first = -5
         more["score"] = field(-5 if first == -4 else -1)
     else:
@@ -58,6 +55,17 @@ def read_path(path: Path, reading: Reading) -> Side:
     box = {name: field(first + item) for item, name in enumerate(("xmin", "ymin", "xmax", "ymax"))}
     objects = lines.select("image_id", SOURCE, label=leading_name(numbers), **box, **more)
     return Side(objects, images_of(image_ids), named=True)
+
+
+def _has_score_last(lines: pl.DataFrame, box_format: str | None) -> bool:
+    """Only on proof: pixels stand where the score should, or many boxes fit their image in no other way."""
+    if not lines.select(number(-1).is_between(0, 1).all()).item():
+        return False
+    if box_format is None or not box_format.startswith("rel-"):
+        return bool(lines.select((number(-5) > 1).any() & (number(-2) > 1).any()).item())
+    return lines.height >= 20 and (
+        _share_inside(lines, -5, box_format) >= 0.95 and _share_inside(lines, -4, box_format) <= 0.75
+    )
 
 
 def recognise(path: Path, reading: Reading) -> str:

@@ -18,6 +18,7 @@ from polars_deteval.readers.lines import (
     field,
     images_of,
     label_files,
+    number,
     read_lines,
     refuse_lines,
     require_label_files,
@@ -31,7 +32,7 @@ _SPLITS = ("train", "val", "valid", "test")
 def read_path(path: Path, reading: Reading) -> Side:
     if reading.role == "detections":
         files, image_ids = require_label_files(path, reading)
-        objects = _objects(read_lines(files, image_ids, reading), reading, has_keypoints=False)
+        objects = _objects(read_lines(files, image_ids, reading), reading)
         return Side(objects, named=True, box_format="rel-cxcywh", fixed=True)
 
     config_file = next((path / name for name in _CONFIGS if (path / name).is_file()), None)
@@ -60,19 +61,22 @@ def read_path(path: Path, reading: Reading) -> Side:
         sizes = picture_sizes(pictures, reading).with_columns(image_id=pl.Series(ids[len(files) :]))
         images = images.join(sizes, on="image_id", how="left", maintain_order="left")
     lines = read_lines(files, ids[: len(files)], reading)
-    objects = _objects(lines, reading, has_keypoints="kpt_shape" in config)
+    reading.keypoints = "kpt_shape" in config
+    objects = _objects(lines, reading)
     categories = None if names is None else categories_of(names)
     return Side(objects, images, categories, named=True, box_format="rel-cxcywh", fixed=True)
 
 
-def _objects(lines: pl.DataFrame, reading: Reading, *, has_keypoints: bool) -> pl.DataFrame:
-    scored = reading.role == "detections"
+def _objects(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    scored, has_keypoints = reading.role == "detections", reading.keypoints
     coordinates = COUNT - 1 - scored
     is_polygon = (coordinates >= 6) & (coordinates % 2 == 0) & (not has_keypoints)
     is_box = coordinates >= 4 if has_keypoints else coordinates == 4
     expected = "a class and four fractions, or a polygon's points"
     expected += ", then a score; predict with save_conf=True" if scored else ", and no score"
     refuse_lines(lines, ~(is_box | is_polygon), expected, reading)
+    if scored:  # A tracker writes its id last, and a pose model without save_conf a keypoint.
+        refuse_lines(lines, number(-1) > 1, "a score from 0 to 1 last; predict with save_conf=True", reading)
     columns = {"category_id": field(0)} | {name: field(i) for i, name in enumerate(("cx", "cy", "w", "h"), 1)}
     polygons = lines.filter(is_polygon)
     if polygons.height:
@@ -100,7 +104,7 @@ def _twin(path: Path, old: str, new: str) -> Path:
 
 def _config(file: Path, reading: Reading) -> dict[str, Any]:
     config = read_yaml(file, reading)
-    if not isinstance(config, dict):
+    if not isinstance(config, dict) or not isinstance(config.get("path", ""), str):
         raise reading.error("is not a YOLO data.yaml; it needs `names` and a split such as `val`", file)
     return config
 
@@ -137,7 +141,7 @@ def _split(config: dict[str, Any], home: Path, reading: Reading) -> tuple[list[P
     for entry in entries:
         # Ultralytics reads an entry against `path`, and Roboflow writes one `../` too many.
         written = entry.replace("\\", "/")
-        root = home / str(config.get("path") or "")
+        root = home / config.get("path", "")
         places = (root / written, home / written, home / written.removeprefix("../"))
         place = next((p for p in places if p.exists() or _twin(p, "images", "labels").is_dir()), None)
         if place is None and len(entries) == 1:

@@ -9,10 +9,11 @@ import polars as pl
 
 from polars_deteval.core.settings import is_region
 from polars_deteval.protocols import Protocol
+from polars_deteval.readers.base import BOX_FORMATS
 from polars_deteval.tables import BOX, Tables
 from polars_deteval.validation import formats, numbering
 
-_SAMPLE = 1_000
+SAMPLE = 1_000
 _PAIRS = 30_000
 _SMALLEST_SAMPLE = 48
 """Taken however many pairs they make, so the pairs are at most this many times the objects."""
@@ -26,12 +27,16 @@ _Columns = dict[str, pl.Expr | pl.Series]
 def evidence(tables: Tables, protocol: Protocol, sizes: pl.DataFrame) -> tuple[_Columns, _Columns]:
     """Derived columns for the annotations and for the detections."""
     provenance = tables._provenance
-    on_truth: _Columns = {}
+    label = pl.col("label")
+    on_truth: _Columns = {
+        "_scored_label": pl.when(~is_region(protocol)).then(label) if protocol.ignore_labels else label
+    }
     on_detections: _Columns = {}
     pairs = _pairs(tables, protocol, sizes)
     misread = formats.better_reading(pairs, provenance.box_format, provenance.truth_box_format)
     if misread:
-        (on_truth if misread.truth else on_detections)["_better_format"] = pl.lit(misread.box_format)
+        column = "_better_format" if misread.box_format in BOX_FORMATS else "_better_reading"
+        (on_truth if misread.truth else on_detections)[column] = pl.lit(misread.box_format)
         pairs = misread.pairs
     if not (misread and misread.truth):
         if fitting := formats.fitting_format(tables.annotations, sizes, provenance.truth_box_format):
@@ -62,14 +67,14 @@ def _hit_share(pairs: pl.DataFrame) -> _Columns:
 def _best_scored(detections: pl.DataFrame) -> pl.DataFrame:
     """The best-scored detections, best first."""
     scores = detections["score"]
-    if len(scores) > _SAMPLE:
+    if len(scores) > SAMPLE:
         # A selection finds the cut-off without sorting every score.
-        cutoff = scores.filter(scores.is_finite()).quantile(1 - _SAMPLE / len(scores), "lower")
+        cutoff = scores.filter(scores.is_finite()).quantile(1 - SAMPLE / len(scores), "lower")
         detections = detections[(scores >= (cutoff or 0.0)).arg_true()]
     # Ties are scattered by a multiplicative hash, lest a file sorted by class show only its first classes.
     scattered = pl.int_range(pl.len(), dtype=pl.UInt64) * 2_654_435_761 % 2**32
     usable = detections.filter(_FINITE, pl.col("score").is_finite())
-    return usable.top_k(_SAMPLE, by=["score", scattered], reverse=[False, True]).sort(
+    return usable.top_k(SAMPLE, by=["score", scattered], reverse=[False, True]).sort(
         "score", descending=True, maintain_order=True
     )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -21,6 +21,7 @@ _FEWEST_WINS = 4
 """Objects. Fewer can be chance: a box that is off by half its size is perfect as `cxcywh`."""
 _SMALLEST_SHARE = 0.03
 _TRIED = 300
+_Y_FIRST = "{} with y before x, as TensorFlow writes them; swap the two axes"
 
 
 class Reading(NamedTuple):
@@ -28,11 +29,12 @@ class Reading(NamedTuple):
 
     truth: bool
     box_format: str
+    """One of `BOX_FORMATS`, or else words for a reading that no flag gives."""
     pairs: pl.DataFrame
     """The pairs as they are under it."""
 
 
-def _reread(names: Sequence[str], given: str, other: str) -> list[pl.Expr]:
+def _reread(names: Sequence[str], given: str, other: str, *, y_first: bool = False) -> list[pl.Expr]:
     """The box that `other` makes of the numbers that `given` turned into the columns `names`."""
     x, y, w, h = map(pl.col, names)
     scale = [pl.col("width"), pl.col("height")] * 2
@@ -41,6 +43,8 @@ def _reread(names: Sequence[str], given: str, other: str) -> list[pl.Expr]:
     ]
     if given.startswith("rel-"):
         numbers = [number / side for number, side in zip(numbers, scale, strict=True)]
+    if y_first:
+        numbers = [numbers[place] for place in (1, 0, 3, 2)]
     if other.startswith("rel-"):
         numbers = [number * side for number, side in zip(numbers, scale, strict=True)]
     a, b, c, d = numbers
@@ -67,6 +71,60 @@ def _best(pairs: pl.DataFrame) -> pl.DataFrame:
     return pairs.group_by("detection").agg(pl.col("iou").max(), nearest).sort("detection")
 
 
+def _candidates(
+    tried: pl.DataFrame, box_format: str | None, truth_box_format: str | None
+) -> Iterator[tuple[bool, str, list[pl.Expr], int]]:
+    """Each other reading: whether it is the truth's, its name, its box, and how many objects it must win."""
+    for truth, names, given in ((False, BOX, box_format), (True, _TRUTH_BOX, truth_box_format)):
+        is_relative = str(given).startswith("rel-")
+        may_be_relative = is_relative or are_fractions(tried, names)
+        for other in _other_formats(given):
+            if may_be_relative or not other.startswith("rel-"):
+                # Fractions never pass for pixels by chance, so one object is proof.
+                fewest = 1 if other.startswith("rel-") != is_relative else _FEWEST_WINS
+                yield truth, other, _reread(names, str(given), other), fewest
+                if not truth and other.endswith("xyxy"):
+                    yield (
+                        False,
+                        _Y_FIRST.format(other),
+                        _reread(BOX, str(given), other, y_first=True),
+                        2 * _FEWEST_WINS,
+                    )
+    if box_format in BOX_FORMATS:
+        yield (
+            False,
+            _Y_FIRST.format(box_format),
+            _reread(BOX, box_format, box_format, y_first=True),
+            2 * _FEWEST_WINS,
+        )
+    for name, box in _resized(tried):
+        yield False, name, box, 2 * _FEWEST_WINS
+
+
+def _resized(tried: pl.DataFrame) -> Iterator[tuple[str, list[pl.Expr]]]:
+    """Boxes left in the pixels of a network's square input, whose side is about as far as they reach."""
+    x, y, w, h = map(pl.col, BOX)
+    width, height = pl.col("width"), pl.col("height")
+    reach = tried.unique("detection").select(pl.max_horizontal(x + w, y + h).quantile(0.98, "higher")).item()
+    if not reach > 2:
+        return
+    across, down, longer = width / reach, height / reach, pl.max_horizontal(width, height)
+    both = longer / reach
+    ways = {
+        "stretched": [x * across, y * down, w * across, h * down],
+        "shrunk or enlarged": [x * both, y * both, w * both, h * both],
+        "letterboxed": [
+            x * both - (longer - width) / 2,
+            y * both - (longer - height) / 2,
+            w * both,
+            h * both,
+        ],
+    }
+    for way, box in ways.items():
+        name = f"pixels of the image {way} to about {reach:.0f} across; scale them back to the original image"
+        yield name, [side.alias(column) for side, column in zip(box, BOX, strict=True)]
+
+
 def better_reading(
     pairs: pl.DataFrame, box_format: str | None, truth_box_format: str | None
 ) -> Reading | None:
@@ -81,24 +139,29 @@ def better_reading(
     if given.is_empty() or (given >= 0.8).sum() * 3 >= len(given):
         return None
     candidates = []
-    for truth, names, read_as in ((False, BOX, box_format), (True, _TRUTH_BOX, truth_box_format)):
-        may_be_relative = str(read_as).startswith("rel-") or are_fractions(tried, names)
-        for other in _other_formats(read_as):
-            if other.startswith("rel-") and not may_be_relative:
-                continue
-            box = _reread(names, str(read_as), other)
-            reread = with_iou(tried.with_columns(box))
-            found = _best(reread)
-            # Fractions never pass for pixels by chance, so one object is proof.
-            rescaled = other.startswith("rel-") != str(read_as).startswith("rel-")
-            if _is_far_better(found, given, 1 if rescaled else _FEWEST_WINS):
-                # Misreading one side as the other was misread makes them agree too, but outside the image.
-                merit = (-_misfits(reread, _TRUTH_BOX), float(found["iou"].sum()) * (0.8 if truth else 1.0))
-                candidates.append((merit, truth, other, box))
+    for truth, other, box, fewest in _candidates(tried, box_format, truth_box_format):
+        reread = with_iou(tried.with_columns(box))
+        found = _best(reread)
+        if _is_far_better(found, given, fewest) and (
+            other in BOX_FORMATS or _is_far_better(found, _resized_in_place(tried, reread), fewest)
+        ):
+            # Misreading one side as the other was misread makes them agree too, but outside the image.
+            merit = (-_misfits(reread, _TRUTH_BOX), float(found["iou"].sum()) * (0.8 if truth else 1.0))
+            candidates.append((merit, truth, other, box))
     if not candidates:
         return None
     _, truth, other, box = max(candidates, key=lambda candidate: candidate[0])
     return Reading(truth, other, with_iou(pairs.with_columns(box)))
+
+
+def _resized_in_place(pairs: pl.DataFrame, reread: pl.DataFrame) -> pl.Series:
+    """Each detection's best IoU with its new size about its old centre.
+
+    A detector that only draws its boxes too large gains as much from this, and is not misread.
+    """
+    x, y, w, h = (pairs[side] for side in BOX)
+    across, down = reread["w"], reread["h"]
+    return _best(with_iou(reread.with_columns(x=x + (w - across) / 2, y=y + (h - down) / 2)))["iou"]
 
 
 def _is_far_better(found: pl.DataFrame, given: pl.Series, fewest_objects: int) -> bool:

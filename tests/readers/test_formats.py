@@ -84,7 +84,7 @@ def test_yolo_keypoints_are_not_a_polygon(yolo, write, boxes):
 
 def test_yolo_sizes_follow_exif_or_come_from_a_list(write):
     folder = write("set/a.txt", "0 0.5 0.5 1 1").parent
-    with pytest.raises(InputError, match="no size .*--images"):
+    with pytest.raises(InputError, match=r"no size .*--images"):
         read(folder)
     sized = read(folder, images=write("sizes.csv", "file_name,width,height\na.jpg,8,4\nb.jpg,8,4"))
     assert (sized.annotations["w"][0], sized.images.height) == (8, 2)
@@ -141,7 +141,8 @@ def test_text_truth(write, boxes):
 
 
 def test_kitti(write, boxes):
-    text = "Car 0.50 2 1.85 10 20 40 60 1.6 1.8 3.6 -16 2.3 58.4 1.57\nDontCare -1 -1 -10 1 2 4 6 -1 -1 -1 -9 -9 -9 -10"
+    text = "Car 0.50 2 1.85 10 20 40 60 1.6 1.8 3.6 -16 2.3 58.4 1.57\n"
+    text += "DontCare -1 -1 -10 1 2 4 6 -1 -1 -1 -9 -9 -9 -10"
     annotations = read(write("label_2/000007.txt", text).parent).annotations
     assert boxes(annotations) == [("000007", "Car", 10, 20, 30, 40), ("000007", "DontCare", 1, 2, 3, 4)]
     assert annotations.select("truncated", "occluded", "z_3d").row(0) == (0.5, 2, 58.4)
@@ -150,7 +151,8 @@ def test_kitti(write, boxes):
 def test_cvat_images(write, boxes, notes):
     text = """<annotations><meta><task><labels><label><name>car</name></label><label><name>bus</name></label>
     </labels></task></meta><image id="0" name="a.jpg" width="200" height="100"><tag label="night"/>
-    <box label="car" occluded="1" xtl="10" ytl="20" xbr="40" ybr="60"><attribute name="parked">true</attribute></box>
+    <box label="car" occluded="1" xtl="10" ytl="20" xbr="40" ybr="60">
+      <attribute name="parked">true</attribute></box>
     <box label="car" occluded="0" xtl="10" ytl="20" xbr="40" ybr="60" rotation="90"/>
     <polygon label="car" points="1,2;4,3;2,6"/><ellipse label="car" cx="5" cy="5" rx="2" ry="1"/>
     <mask label="car" rle="0, 4" left="1" top="2" width="2" height="2"/><points label="car" points="1,1"/>
@@ -166,8 +168,10 @@ def test_cvat_images(write, boxes, notes):
 
 def test_cvat_video(write, boxes):
     text = """<annotations><meta><task><start_frame>0</start_frame><stop_frame>2</stop_frame>
-    <original_size><width>200</width><height>100</height></original_size></task></meta><track id="4" label="car">
-    <box frame="1" outside="0" xtl="1" ytl="2" xbr="4" ybr="6"/><box frame="2" outside="1" xtl="1" ytl="2" xbr="4" ybr="6"/>
+    <original_size><width>200</width><height>100</height></original_size></task></meta>
+    <track id="4" label="car">
+    <box frame="1" outside="0" xtl="1" ytl="2" xbr="4" ybr="6"/>
+    <box frame="2" outside="1" xtl="1" ytl="2" xbr="4" ybr="6"/>
     </track></annotations>"""
     tables = read(write("annotations.xml", text))
     assert tables.images.rows() == [(frame, f"frame_00000{frame}", 200, 100) for frame in range(3)]
@@ -230,7 +234,8 @@ def test_bdd_corners_are_inclusive(write, boxes, notes):
 
 
 def test_open_images(write, coco, boxes):
-    text = "ImageID,LabelName,Confidence,XMin,XMax,YMin,YMax,IsGroupOf\na,/m/01,1,0.25,0.5,0.5,1,1\nb,/m/01,1,0,1,0,1,-1"
+    text = "ImageID,LabelName,Confidence,XMin,XMax,YMin,YMax,IsGroupOf\n"
+    text += "a,/m/01,1,0.25,0.5,0.5,1,1\nb,/m/01,1,0,1,0,1,-1"
     annotations = read(write("boxes.csv", text), images=coco).annotations
     assert boxes(annotations) == [(1, "/m/01", 50, 50, 50, 50), (2, "/m/01", 0, 0, 400, 200)]
     assert annotations["iscrowd"].to_list() == [True, False]

@@ -71,10 +71,42 @@ def test_fractions_are_caught_from_one_object_and_without_image_sizes():
     assert "rel- format" in critical({**truth, "images": [{"id": 1}]}, detections)["box_format"]
 
 
-def test_boxes_at_another_resolution_get_a_warning():
-    truth, detections = scene(clutter=0, size=30)
-    halved = [{**row, "bbox": [side / 2 for side in row["bbox"]]} for row in detections]
-    assert list(findings(truth, halved)) == ["no_overlap"]
+def redrawn(detections, box):
+    return [{**row, "bbox": list(box(*row["bbox"]))} for row in detections]
+
+
+@pytest.mark.parametrize(
+    ("box", "words"),
+    [
+        (lambda x, y, w, h: (y, x, y + h, x + w), "as xyxy with y before x"),
+        (lambda x, y, w, h: (y / 480, x / 640, (y + h) / 480, (x + w) / 640), "rel-xyxy with y before x"),
+        (lambda x, y, w, h: (y, x, h, w), "as xywh with y before x"),
+        (lambda x, y, w, h: (x / 2, y / 2, w / 2, h / 2), "shrunk or enlarged to about 3"),
+        (lambda x, y, w, h: (x, y * 4 / 3, w, h * 4 / 3), "stretched to about 6"),
+        (lambda x, y, w, h: (x, y + 80, w, h), "letterboxed to about 6"),
+    ],
+)
+def test_swapped_axes_and_a_networks_own_pixels_are_named(box, words):
+    truth, detections = scene()
+    assert words in critical(truth, redrawn(detections, box))["box_format"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_boxes_that_are_only_drawn_too_large_are_not_misread(seed):
+    truth, detections = scene(seed, images=30, per_image=3, size=350, noise=0.02)
+    loose = redrawn(detections, lambda x, y, w, h: (x - 0.15 * w, y - 0.15 * h, 1.3 * w, 1.3 * h))
+    assert critical(truth, loose) == {}
+
+
+def test_boxes_that_meet_nothing_get_a_warning():
+    truth, _ = scene(size=10)
+    assert "no_overlap" in findings(truth, scene(1, size=10)[1])
+
+
+def test_a_label_for_regions_is_a_warning_until_it_is_ignored():
+    truth = truth_of(thing(), thing((0, 0, 9, 9), 2), classes=("Car", "DontCare"))
+    assert "--ignore-label 'DontCare'" in findings(truth)["region_label"]["message"]
+    assert findings(truth, ignore_labels=["DontCare"]) == {}
 
 
 @pytest.mark.parametrize("ids", [(1,), (1, 2), (0, 1, 2), COCO_IDS], ids=len)
