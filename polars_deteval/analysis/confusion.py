@@ -10,9 +10,9 @@ from polars_deteval.analysis.outcomes import Outcomes
 def confusion(outcomes: Outcomes) -> pl.DataFrame:
     """A row per non-empty cell: `truth`, `predicted` and `count`, with null for the background.
 
-    Hits are on the diagonal. A false positive points at the unmatched object of another class that it overlaps
-    most, if that reaches the threshold, and each object goes to the best-ranked one that points at it. So every
-    counted object, and every counted detection, is in exactly one cell.
+    Hits are on the diagonal. A false positive points at the unmatched object of another class that it
+    overlaps most, if that reaches the threshold, and each object goes to the best-ranked one that points at
+    it. So every counted object, and every counted detection, is in exactly one cell.
     """
     matches = outcomes.matches.lazy()
     confused = (

@@ -74,8 +74,8 @@ def typed_errors(outcomes: Outcomes) -> pl.DataFrame:
 def error_summary(outcomes: Outcomes, errors: pl.DataFrame) -> pl.DataFrame:
     """A row per type of error: its `count`, the `AP` now, and the `AP_gain` from mending that type alone.
 
-    Of the localization and classification errors that point at one unmatched object, the best-ranked is mended
-    into its hit. Any other false positive is mended by deleting it, and a missed object by not counting it.
+    Of the localization and classification errors that point at one unmatched object, the best-ranked becomes
+    its hit. Any other false positive is mended by deleting it, and a missed object by not counting it.
     """
     outcome = pl.col("outcome")
     records = outcomes.matches.lazy().select("label", "detection_id", "annotation_id", "rank", "outcome")
@@ -107,7 +107,7 @@ def error_summary(outcomes: Outcomes, errors: pl.DataFrame) -> pl.DataFrame:
             error=pl.lit(error),
             count=pl.lit((errors["error"] == error).sum(), pl.Int64),
             AP=now,
-            AP_gain=pl.col("AP") - now,
+            AP_gain=(pl.col("AP") - now).round(14) + 0.0,  # sums in another order differ in the last bit
             iou_threshold=pl.lit(outcomes.iou_threshold, pl.Float64),
         )
         .collect()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
+from typing import Any
 
 import polars as pl
 
@@ -16,7 +17,12 @@ from polars_deteval.tables import BOX, OUTCOMES, Tables
 _MAX_SIDE = 128
 _MAX_ROWS = 50_000_000
 _CELL = ("row", "col", "count")
-_KEYS = {"images": "image_id", "categories": "label", "annotations": "annotation_id", "detections": "detection_id"}
+_KEYS = {
+    "images": "image_id",
+    "categories": "label",
+    "annotations": "annotation_id",
+    "detections": "detection_id",
+}
 
 
 def images_without_size(images: pl.DataFrame) -> pl.Series:
@@ -27,9 +33,9 @@ def images_without_size(images: pl.DataFrame) -> pl.Series:
 
 
 def _shape(grid: Sequence[int]) -> tuple[int, int]:
-    match grid:
-        case (Integral() as rows, Integral() as columns) if all(1 <= side <= _MAX_SIDE for side in grid):
-            return int(rows), int(columns)
+    sides: list[Any] = list(grid) if isinstance(grid, Iterable) else []
+    if len(sides) == 2 and all(isinstance(side, Integral) and 1 <= int(side) <= _MAX_SIDE for side in sides):
+        return int(sides[0]), int(sides[1])
     raise InputError(f"grid is {grid!r}; give (rows, columns), each a whole number from 1 to {_MAX_SIDE}")
 
 

@@ -17,7 +17,7 @@ _RATES = ("tp", "fp", "fn", "precision", "recall", "F1", "fp_per_image")
 
 
 def _counts(outcomes: Outcomes, by: str | None) -> tuple[pl.LazyFrame, pl.LazyFrame]:
-    """Each `curve` with its `objects`, and its cumulative `tp` and `fp` at each distinct score, the highest first."""
+    """Each `curve` with its `objects`, and its cumulative `tp` and `fp` at each distinct score, falling."""
     outcome, matches = pl.col("outcome"), outcomes.matches.lazy()
     if by is None:
         curves, matches = pl.LazyFrame({"curve": [0]}), matches.with_columns(curve=pl.lit(0, pl.Int64))
@@ -136,7 +136,7 @@ def calibration(outcomes: Outcomes, bins: int = 10) -> pl.DataFrame:
 
 
 def sampled_precision(outcomes: Outcomes, by: str | None) -> pl.DataFrame:
-    """The precision envelope at each hundredth of recall, for each curve with objects; 0 past its last hit."""
+    """The precision envelope at each hundredth of recall, for each curve with objects; 0 past its end."""
     matches = outcomes.matches.lazy().with_columns(label=pl.col("label") if by else pl.lit(None, pl.String))
     matches = matches.with_columns(curve=pl.col("label").rank("dense").fill_null(0))
     hits = pr_curve(matches, by="curve").filter(outcome="tp").select("curve", "recall", precision="envelope")

@@ -92,7 +92,7 @@ class Outcomes:
     def overlaps(self, object_outcomes: Sequence[str], min_iou: float) -> pl.DataFrame:
         """A row per false positive and object of any class that overlap enough, the best `iou` first.
 
-        The columns are `detection_id`, `label`, `annotation_id`, `true_label` and `iou`. Ties go to the earlier object.
+        It has `detection_id`, `label`, `annotation_id`, `true_label` and `iou`. An earlier object wins a tie.
         """
         cells = self.tables.images.lazy().select("image_id", cell=pl.int_range(pl.len()))
         objects = (

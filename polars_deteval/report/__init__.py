@@ -50,11 +50,10 @@ def write_report(
     image_dir: str | os.PathLike[str] | None,
 ) -> None:
     """Write the page, whole or not at all."""
-    from polars_deteval.analysis.resampling import Bootstrap
     from polars_deteval.report.page import render
 
     target = check_target(path)
-    page = render(result, by, Bootstrap.asked(ci, cluster, Bootstrap.resamples, Bootstrap.seed), image_dir)
+    page = render(result, by, ci, cluster, image_dir)
     with TemporaryDirectory(prefix=".deteval-", dir=target.parent) as scratch:
         draft = Path(scratch, "report.html")
         draft.write_bytes(page.encode(errors="replace"))

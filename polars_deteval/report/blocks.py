@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from decimal import ROUND_FLOOR, Context
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,7 +25,8 @@ class Cell(NamedTuple):
     text: str
     order: float | None = None
     """What it sorts by, in a column of numbers."""
-    aside: str = ""
+    aside: str | None = None
+    """Its interval, which may be empty; None in a column that has none."""
     bar: bool = False
 
 
@@ -39,7 +41,7 @@ class Table:
 
 @dataclass
 class Section:
-    """Its blocks come in the order of the fields."""
+    """Its `opening` tables come first, and the other blocks in the order of the fields."""
 
     title: str
     lead: str = ""
@@ -47,6 +49,7 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     cards: list[Card] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    opening: list[Table] = field(default_factory=list)
     takeaways: list[tuple[str, str]] = field(default_factory=list)
     """A heading and a sentence, for the top of the page."""
 
@@ -58,9 +61,16 @@ def shown(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int | float):
-        return f"{value:,}" if isinstance(value, int) else f"{value:,.3f}"
+        return f"{value:,}" if isinstance(value, int) else f"{value:z,.3f}"
     text = str(value)
     return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…"
+
+
+def short_cut_off(score: float, scores: pl.Series) -> float:
+    """A number with few digits that keeps the same `scores` as this one does."""
+    below = scores.filter(scores < score).max()
+    shorter = (float(Context(digits, ROUND_FLOOR).create_decimal(repr(score))) for digits in range(3, 18))
+    return next((value for value in shorter if not isinstance(below, float) or value > below), score)
 
 
 def counted(count: int, noun: str) -> str:
@@ -84,14 +94,20 @@ def table(
 ) -> Table:
     """`X_low` and `X_high` go beside `X`. The `bar` column gets a bar, and `verbatim` ones aren't rounded."""
     ends = {f"{name}_{end}" for name in frame.columns for end in ("low", "high")} - set(verbatim)
+    bounded = {column.name.rpartition("_")[0] for column in frame if column.name in ends and column.count()}
     heads = [(name, dtype.is_numeric()) for name, dtype in frame.schema.items() if name not in ends]
 
     def cell(row: dict[str, Any], name: str, numeric: bool) -> Cell:
         value = row[name]
         order = float(value) if numeric and value is not None else None
         if name in verbatim:
-            return Cell(str(value) if order is not None else shown(value), order)
-        return Cell(shown(value), order, interval(row, name), name == bar and order is not None)
+            return Cell(slice_value(value), order)
+        return Cell(
+            shown(value),
+            order,
+            interval(row, name) if name in bounded else None,
+            name == bar and order is not None,
+        )
 
     rows = [[cell(row, *head) for head in heads] for row in frame.head(MAX_ROWS).iter_rows(named=True)]
     cut = [f"the table has the first {MAX_ROWS:,} of {frame.height:,} rows"] * (frame.height > MAX_ROWS)
@@ -104,7 +120,7 @@ def slice_keys(summary: pl.DataFrame) -> list[str]:
 
 
 def slice_names(summary: pl.DataFrame) -> list[str]:
-    rows = summary.select(slice_keys(summary)).rows()
+    rows = summary[:, : len(slice_keys(summary))].rows()
     return [", ".join(map(slice_value, row)) for row in rows]
 
 

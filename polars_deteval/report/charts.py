@@ -1,4 +1,4 @@
-"""Altair charts of the analyses' tables. Field names are ours; users' text is only ever a value or a title."""
+"""Altair charts of the analyses. Field names are ours; users' text is only ever a value or a title."""
 
 from __future__ import annotations
 
@@ -39,10 +39,10 @@ _STYLE: dict[str, Any] = {
 
 
 def _text(value: Any) -> Any:
-    """Text that stays text. Altair puts data in a script element unescaped, and SVG has no control characters."""
+    """Text that stays text. Altair puts data in a script element unescaped, and XML bans some characters."""
     if not isinstance(value, str):
         return value
-    return re.sub(r"[\x00-\x1f]", "\ufffd", re.sub(r"<(?=[/!])", "<\u2060", value))
+    return re.sub(r"[\x00-\x1f\ufffe\uffff]", "\ufffd", re.sub(r"<(?=[/!])", "<\u2060", value))
 
 
 def _of(frame: pl.DataFrame) -> alt.Chart:
@@ -97,7 +97,7 @@ def froc(curve: pl.DataFrame, unit: str, subtitle: str) -> Chart:
                 "fp_per_image:Q",
                 title=f"False positives per {unit}",
                 scale=alt.Scale(type="symlog", constant=0.125, domain=[0, end], nice=False),
-                axis=alt.Axis(values=ticks, format="~g"),
+                axis=alt.Axis(values=ticks, format=".3~f"),
             ),
             alt.Y("sensitivity:Q", title="Sensitivity", scale=_FRACTION),
             order="step:Q",
@@ -171,7 +171,7 @@ def errors(summary: pl.DataFrame, subtitle: str) -> Chart:
         "gain", descending=True, maintain_order=True
     )
     notes = [
-        f"{'-' if gain is None else format(gain, '+.3f')}  ({count:,})"
+        f"{'-' if gain is None else format(gain, '+z.3f')}  ({count:,})"
         for gain, count in rows.select("AP_gain", "count").rows()
     ]
     base = _of(rows.with_columns(note=pl.Series(notes))).encode(
@@ -190,8 +190,13 @@ def errors(summary: pl.DataFrame, subtitle: str) -> Chart:
     return _finished(layers, "What mending each type of error would win", subtitle, height=220)
 
 
-def confusion(cells: pl.DataFrame, nothing: str, subtitle: str) -> Chart:
-    """`cells` has `truth`, `predicted` and `count`, with null for `nothing`. Colour is the share of the row."""
+def _natural(label: str) -> str:
+    """A key that puts class 2 before class 10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), label)
+
+
+def confusion(cells: pl.DataFrame, nothing: str, subtitle: str, most: int = MAX_CLASSES) -> Chart:
+    """`cells` has `truth`, `predicted` and `count`, with null for `nothing`. Shade is the row's share."""
     count, sides = pl.col("count"), ("truth", "predicted")
     confused = (pl.col("truth") != pl.col("predicted")).fill_null(False)
     weights = (
@@ -201,10 +206,12 @@ def confusion(cells: pl.DataFrame, nothing: str, subtitle: str) -> Chart:
         .sum()
         .sort("confused", "count", "label", descending=[True, True, False])
     )
-    shown, rest = weights["label"].head(MAX_CLASSES).sort().to_list(), max(weights.height - MAX_CLASSES, 0)
+    shown, rest = sorted(weights["label"].head(most), key=_natural), max(weights.height - most, 0)
     if rest:
-        subtitle += f"; the {MAX_CLASSES} most confused classes"
+        subtitle += f"; the {most} most confused classes"
     others = f"({rest:,} more)"
+    while nothing in shown:  # a class of that name keeps its own row
+        nothing = f"({nothing})"
     names = [_text(name) for name in (*shown, *[others] * bool(rest), nothing)]
     folded = (
         pl.when(pl.col(side).is_in(shown))
@@ -220,7 +227,7 @@ def confusion(cells: pl.DataFrame, nothing: str, subtitle: str) -> Chart:
         .sort(sides)
         .with_columns(share=count / count.sum().over("truth"))
     )
-    side = min(44, 480 // len(names)) if len(names) > 3 else 70
+    side = max(26, min(70, 18 * most // len(names)))
     predicted = names if cells["predicted"].has_nulls() else names[:-1]
     truth = names if cells["truth"].has_nulls() else names[:-1]
     base = _of(rows).encode(
@@ -268,7 +275,7 @@ def calibration(bins: pl.DataFrame, subtitle: str) -> Chart:
 def iou_sweep(sweep: pl.DataFrame, subtitle: str) -> Chart:
     """`AP` against `iou_threshold`."""
     line = (
-        _of(sweep)
+        _of(sweep.with_columns(pl.col("AP").round(12)))  # so that the order of a sum leaves no trace
         .mark_line(color=_ACCENT, point={"color": _ACCENT, "size": 45})
         .encode(
             alt.X("iou_threshold:Q", title="Matching threshold (IoU)", scale=alt.Scale(zero=False)),

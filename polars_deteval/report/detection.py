@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from polars_deteval.analysis.cutoff import cutoff_threshold
 from polars_deteval.analysis.error_types import worst_errors
 from polars_deteval.analysis.heatmap import images_without_size
 from polars_deteval.analysis.operating import scores_are_probabilities
+from polars_deteval.analysis.resampling import Bootstrap
+from polars_deteval.engines.points import FP_RATES
 from polars_deteval.report import charts
-from polars_deteval.report.blocks import Section, counted, shown, table
+from polars_deteval.report.blocks import Section, counted, short_cut_off, shown, table
 from polars_deteval.report.pictures import Box, Card, Pictures, image_name, missing_note
-from polars_deteval.report.slices import classes_section
+from polars_deteval.report.slices import classes_section, sliced
 from polars_deteval.report.wording import ERROR_MEANINGS
 from polars_deteval.tables import BOX, POINT
 
@@ -21,6 +24,15 @@ if TYPE_CHECKING:
 
 _WORST_OF_A_TYPE = 4
 _WORST_POINTS = 10
+_ENOUGH_OBJECTS = 10
+
+
+def _point(ev: Evaluation, **target: Any) -> pl.DataFrame:
+    """An operating point, with no more digits in its cut-off than it needs."""
+    point = ev.operating_point(**target)
+    if (score := point["min_score"].item()) is None:
+        return point
+    return point.with_columns(min_score=short_cut_off(score, ev._outcomes().matches["score"]))
 
 
 def _cut_offs(ev: Evaluation, best: pl.DataFrame) -> Section:
@@ -29,22 +41,24 @@ def _cut_offs(ev: Evaluation, best: pl.DataFrame) -> Section:
         ("scan", "") if outcomes.iou_threshold is None else ("image", f" at IoU {outcomes.iou_threshold:g}")
     )
     points = {"best F1": best}
-    for rate in (0.125, 1, 4) if unit == "scan" else (0.1, 1):
-        points[f"false positives per {unit} ≤ {rate:g}"] = ev.operating_point(max_fp_per_image=rate)
-    points["precision ≥ 0.9"] = ev.operating_point(min_precision=0.9)
-    points["recall ≥ 0.9"] = ev.operating_point(min_recall=0.9)
+    for rate in FP_RATES if unit == "scan" else (0.1, 1):
+        points[f"false positives per {unit} ≤ {rate:g}"] = _point(ev, max_fp_per_image=rate)
+    points["precision ≥ 0.9"] = _point(ev, min_precision=0.9)
+    points["recall ≥ 0.9"] = _point(ev, min_recall=0.9)
     rows = pl.concat(point.select(pl.lit(aim).alias("aim"), pl.all()) for aim, point in points.items())
     rows = rows.with_columns(
         aim=pl.col("aim") + pl.when("reached").then(pl.lit("")).otherwise(pl.lit(" (out of reach)"))
     )
     section = Section(
         "Cut-offs",
-        f"What a deployment would see{at} if it kept the detections that score at least min_score, in all classes.",
+        f"What a deployment would see{at} if it kept the detections that score at least min_score.",
         [plot.pr(), plot.froc()] if at else [plot.froc()],
-        [table(rows.drop("reached").rename({"fp_per_image": f"fp per {unit}"}), verbatim=["min_score"])],
     )
-    if not rows["reached"].all():
-        section.notes.append("Where an aim is out of reach, its row shows the cut-off that comes closest.")
+    notes = ["where an aim is out of reach, its row shows how close a cut-off comes"] * (
+        not rows["reached"].all()
+    )
+    rows = rows.drop("reached").rename({"fp_per_image": f"fp per {unit}"})
+    section.opening.append(table(rows, verbatim=["min_score"], notes=notes))
     if scores_are_probabilities(outcomes):
         section.charts.append(plot.calibration())
     else:
@@ -54,7 +68,7 @@ def _cut_offs(ev: Evaluation, best: pl.DataFrame) -> Section:
     if (row := best.row(0, named=True))["reached"]:
         gives = f"precision {shown(row['precision'])} and recall {shown(row['recall'])}{at}"
         cost = f"{row['fp_per_image']:.2f} false positives per {unit}"
-        section.takeaways.append(("Best F1", f"Scores from {row['min_score']:g} give {gives}, with {cost}."))
+        section.takeaways.append(("Best F1", f"Scores from {row['min_score']} give {gives}, with {cost}."))
     return section
 
 
@@ -68,13 +82,14 @@ def _errors(ev: Evaluation, min_score: float | None) -> Section:
     )
     section = Section(
         "Errors",
-        f"At IoU {threshold:g}, where AP is {shown(summary['AP'][0])}. Each type is mended alone, so the gains don't add up.",
+        f"At IoU {threshold:g}, where AP is {shown(summary['AP'][0])}. "
+        "Each type is mended alone, so the gains don't add up.",
         [charts.errors(summary, plot._setting(None)), plot.confusion(min_score=min_score)],
         [table(rows)],
     )
     if (sizeless := len(images_without_size(ev._frames.images))) or ev._frames.images.is_empty():
         section.notes.append(
-            f"There are no heatmaps, for want of the size of {counted(sizeless, 'image')}; --images gives sizes."
+            f"Heatmaps need sizes, which are missing for {counted(sizeless, 'image')}; --images gives them."
         )
     else:
         section.charts += [plot.heatmap(outcome=outcome, min_score=min_score) for outcome in ("fp", "fn")]
@@ -89,13 +104,18 @@ def _errors(ev: Evaluation, min_score: float | None) -> Section:
     return section
 
 
-def _classes(ev: Evaluation) -> Section:
-    rows, metric = (
-        ev.summary("label").drop("classes").rename({"annotations": "objects"}),
-        next(iter(ev.metrics)),
-    )
-    lead = "The weakest come first. A dash is a metric with no object to measure it on."
-    return classes_section(rows, metric, lead, pl.lit(True))
+def _classes(ev: Evaluation, min_score: float | None, bootstrap: Bootstrap | None) -> Section:
+    scorer = ev._scorer if min_score is None else ev._scorer.cut_at(min_score)
+    rows = sliced(scorer, "label", bootstrap).table.drop("classes", "F1", "fp_per_image", strict=False)
+    lead = "The weakest come first. A dash is a metric with nothing to measure it on."
+    if min_score is not None:
+        at = "" if (threshold := cutoff_threshold(ev.protocol)) is None else f", at IoU {threshold:g}"
+        lead += f" Precision and recall are those of the scores from {min_score}{at}."
+    # A class with an object or two would always be the lowest.
+    enough = _ENOUGH_OBJECTS if (rows["annotations"] >= _ENOUGH_OBJECTS).sum() > 1 else 0
+    which = f" with {enough} objects or more" * rows["annotations"].is_between(1, enough - 1).any()
+    rows = rows.rename({"annotations": "objects"})
+    return classes_section(rows, scorer.metric_names[0], lead, pl.col("objects") >= enough, which)
 
 
 def _by_key(frame: pl.DataFrame, key: str, wanted: pl.Series) -> dict[Any, dict[str, Any]]:
@@ -117,10 +137,10 @@ def _worst_boxes(ev: Evaluation, pictures: Pictures | None) -> Section:
     places = []
     for row in worst.iter_rows(named=True):
         boxes = [
-            Box(kind, *map(found[row[key]].get, BOX))
+            Box(kind, *(found[row[key]][side] for side in BOX))
             for kind, (key, found) in sides.items()
             if row[key] is not None
-        ]  # type: ignore[arg-type]
+        ]
         places.append(", ".join(f"{side:.0f}" for side in boxes[-1][1:]))
         if pictures:
             image = images[row["image_id"]]
@@ -172,11 +192,20 @@ def _worst_points(ev: Evaluation, pictures: Pictures | None) -> Section:
     return section
 
 
-def sections(ev: Evaluation, slices: Section, pictures: Pictures | None) -> list[Section]:
+def sections(
+    ev: Evaluation, slices: Section, bootstrap: Bootstrap | None, pictures: Pictures | None
+) -> list[Section]:
     """In the page's order."""
-    best = ev.operating_point()
+    best = _point(ev)
+    min_score = best["min_score"].item()
     if not ev.protocol.iou_thresholds:
-        classes = [_classes(ev)] if ev._frames.categories.height > 1 else []
+        classes = [_classes(ev, min_score, bootstrap)] if ev._frames.categories.height > 1 else []
         return [_cut_offs(ev, best), slices, *classes, _worst_points(ev, pictures)]
-    errors = _errors(ev, best["min_score"].item())
-    return [errors, slices, _classes(ev), _cut_offs(ev, best), _worst_boxes(ev, pictures)]
+    errors = _errors(ev, min_score)
+    return [
+        errors,
+        slices,
+        _classes(ev, min_score, bootstrap),
+        _cut_offs(ev, best),
+        _worst_boxes(ev, pictures),
+    ]

@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, cast
 
+import polars as pl
 import vl_convert
 from markupsafe import Markup
 
@@ -29,28 +30,43 @@ from polars_deteval.version import __version__
 if TYPE_CHECKING:
     from polars_deteval.evaluation.base import Result
 
+_RESAMPLED_ROWS = 50_000_000
+
 
 def _svg(chart: Chart, number: int) -> Markup:
     """The chart, drawn here so that the page needs no library. Vega escapes the text in it."""
     svg = vl_convert.vegalite_to_svg(chart.to_dict(validate=False), allowed_base_urls=[])
-    # Ids are shared by the whole page, so each chart gets its own.
-    svg = re.sub(r'(<[^<>]*?(?: id="|="url\(#))(?=gradient_|clip)', rf"\1chart{number}-", svg)
-    return Markup(svg)
+    # Ids are shared by the whole page, and Vega's depend on what it has drawn before: number them afresh.
+    ids: dict[str, int] = {}
+
+    def renumbered(found: re.Match[str]) -> str:
+        return f"{found[1]}chart{number}-{ids.setdefault(found[2], len(ids))}"
+
+    return Markup(re.sub(r'(<[^<>]*?(?: id="|="url\(#))((?:gradient_|clip)\d+)', renumbered, svg))
+
+
+def _resamples(result: Result[Any]) -> int:
+    """As many as `summary` takes, but fewer for a large run: an interval needs only their mean and spread."""
+    rows = result._table("pixels" if result._task == "segmentation" else "detections").select(pl.len())
+    affordable: int = _RESAMPLED_ROWS // max(rows.collect().item(), 1)
+    return min(max(affordable // 100 * 100, 100), Bootstrap.resamples)
 
 
 def render(
     result: Result[Any],
     by: Sequence[By],
-    bootstrap: Bootstrap | None,
+    ci: float | None,
+    cluster: str | None,
     image_dir: str | os.PathLike[str] | None,
 ) -> str:
     """The report's HTML."""
+    bootstrap = Bootstrap.asked(ci, cluster, _resamples(result), Bootstrap.seed)
     pictures = None if image_dir is None else Pictures(image_dir)
     for item in by:  # a misspelt column fails before any resampling
         Catalogue(result._scorer).dimensions(item)
     whole, notes = summarize(result._scorer, None, bootstrap, False)
     task = segmentation if result._task == "segmentation" else detection
-    sections = task.sections(cast(Any, result), slices_section(result, by, bootstrap), pictures)
+    sections = task.sections(cast(Any, result), slices_section(result, by, bootstrap), bootstrap, pictures)
     script, numbers = (TEMPLATES / "report.js").read_text(encoding="utf-8"), count()
     return (
         environment()

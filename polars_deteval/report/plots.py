@@ -25,6 +25,7 @@ _PLACED = {"tp": "hits", "fp": "false positives", "fn": "misses", "ignored": "ig
 
 def slice_chart(result: Result[Any], table: pl.DataFrame, metric: str, ci: float | None) -> Chart:
     """One metric of a summary's rows, against that of the whole run."""
+    ci = ci if ci and table[f"{metric}_low"].count() else None
     rows = table.select(
         pl.Series("slice", slice_names(table), dtype=pl.String),
         value=pl.col(metric),
@@ -36,7 +37,7 @@ def slice_chart(result: Result[Any], table: pl.DataFrame, metric: str, ci: float
 
 
 class Plots:
-    """Altair charts of an `Evaluation`. Each takes the options of its analysis, and has `.save("chart.png")`."""
+    """Altair charts of an `Evaluation`. Each takes the options of its analysis, and can `.save("a.png")`."""
 
     def __init__(self, evaluation: Evaluation) -> None:
         self._ev = evaluation
@@ -45,11 +46,11 @@ class Plots:
         threshold = default_threshold(self._ev.protocol) if iou_threshold is None else iou_threshold
         parts = [str(self._ev.protocol)]
         parts += [] if threshold is None else [f"IoU {threshold:g}"]
-        parts += [] if min_score is None else [f"score ≥ {min_score:g}"]
+        parts += [] if min_score is None else [f"score ≥ {min_score:.10g}"]
         return "; ".join(parts)
 
     def pr(self, labels: Sequence[str] | str | None = None, *, iou_threshold: float | None = None) -> Chart:
-        """The precision envelope of the classes in `labels`; by default, of the commonest and of all together."""
+        """The precision envelope of the classes in `labels`; by default, of the commonest and of all."""
         outcomes = self._ev._outcomes(iou_threshold)
         curves, subtitle = sampled_precision(outcomes, "label"), self._setting(iou_threshold)
         known = curves.sort("annotations", "label", descending=[True, False])["label"].unique(
@@ -61,7 +62,7 @@ class Plots:
             if len(known) > len(shown):
                 subtitle += f"; the {len(shown)} commonest of {len(known):,} classes"
             if len(known) > 1 and self._ev.protocol.average == "macro":
-                overall = curves.group_by("recall").agg(pl.col("precision").mean()).sort("recall")
+                overall = curves.group_by("recall").agg(pl.col("precision").sort().mean()).sort("recall")
             elif len(known) > 1:
                 overall = sampled_precision(outcomes, None)
         else:

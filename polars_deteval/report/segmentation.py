@@ -7,22 +7,24 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from polars_deteval.analysis.pixel_errors import worst_images
+from polars_deteval.analysis.resampling import Bootstrap
 from polars_deteval.report import charts
 from polars_deteval.report.blocks import Section, counted, shown, table
 from polars_deteval.report.pictures import Pictures, image_name, missing_note
-from polars_deteval.report.slices import classes_section
+from polars_deteval.report.slices import classes_section, sliced
 
 if TYPE_CHECKING:
     from polars_deteval.evaluation.segmentation import SegmentationEvaluation
 
 _NO_CLASS = "(no class)"
 _WORST_IMAGES = 12
-_MISTAKES = 10
+_MISTAKES = 8
+_MATRIX_CLASSES = 30
 
 
 def _confusion(ev: SegmentationEvaluation) -> Section:
     cells = ev.confusion()
-    chart = charts.confusion(cells.rename({"pixels": "count"}), _NO_CLASS, str(ev.protocol))
+    chart = charts.confusion(cells.rename({"pixels": "count"}), _NO_CLASS, str(ev.protocol), _MATRIX_CLASSES)
     section = Section(
         "Confusion", "The numbers are pixels. The shade is their share of the true class.", [chart]
     )
@@ -35,12 +37,12 @@ def _confusion(ev: SegmentationEvaluation) -> Section:
     if mistakes.height:
         section.tables.append(table(mistakes, title="The largest mistakes"))
         truth, predicted, pixels = mistakes.select("truth", "predicted", "pixels").row(0)
-        taken = f"{shown(truth)} is taken for {shown(predicted)} in {counted(pixels, 'pixel')}."
+        taken = f"Class {shown(truth)} is taken for {shown(predicted)} in {counted(pixels, 'pixel')}."
         section.takeaways.append(("Largest mistake", taken))
     return section
 
 
-def _classes(ev: SegmentationEvaluation) -> Section:
+def _classes(ev: SegmentationEvaluation, bootstrap: Bootstrap | None) -> Section:
     classes = ev.class_metrics()
     rows = classes.select(
         "label",
@@ -50,10 +52,17 @@ def _classes(ev: SegmentationEvaluation) -> Section:
         pl.col("truth_pixels").alias("true pixels"),
         pl.col("predicted_pixels").alias("predicted pixels"),
     )
+    if bootstrap:
+        ends = sliced(ev._scorer, "label", bootstrap).table.select(
+            "label", IoU_low="mIoU_low", IoU_high="mIoU_high"
+        )
+        rows = rows.join(ends, on="label", how="left", maintain_order="left")
     excluded = classes.filter("excluded")["label"]
     lead = "The weakest come first. A dash is a metric with no pixel to measure it on."
     section = classes_section(rows, "IoU", lead, ~pl.col("label").is_in(excluded.implode()))
-    section.notes += [f"Left out of the means: {shown(', '.join(excluded))}."] if len(excluded) else []
+    section.notes += (
+        [f"Classes left out of the means: {shown(', '.join(excluded))}."] if len(excluded) else []
+    )
     return section
 
 
@@ -84,6 +93,8 @@ def _worst(ev: SegmentationEvaluation, pictures: Pictures | None) -> Section:
     return section
 
 
-def sections(ev: SegmentationEvaluation, slices: Section, pictures: Pictures | None) -> list[Section]:
+def sections(
+    ev: SegmentationEvaluation, slices: Section, bootstrap: Bootstrap | None, pictures: Pictures | None
+) -> list[Section]:
     """In the page's order."""
-    return [_classes(ev), _confusion(ev), slices, _worst(ev, pictures)]
+    return [_classes(ev, bootstrap), _confusion(ev), slices, _worst(ev, pictures)]

@@ -11,7 +11,7 @@ ERROR_MEANINGS = {
     "both": "the wrong class and a loose box",
     "duplicate": "a further box on an object already found",
     "background": "a box where there is no object",
-    "missed": "an object that no box comes near",
+    "missed": "an object that was overlooked altogether",
 }
 _INTERPOLATIONS = {
     "101-point": "the mean of the precision envelope at 101 recalls",
@@ -21,11 +21,11 @@ _INTERPOLATIONS = {
 }
 _SIZES = {"s": "small objects", "m": "medium objects", "l": "large objects"}
 _PIXEL_METRICS = {
-    "mIoU": "mean IoU of the classes",
-    "PA": "share of pixels that are right",
-    "MPA": "mean accuracy of the classes",
-    "FWIoU": "IoU weighted by class area",
-    "Dice": "mean Dice of the classes",
+    "mIoU": "mean class IoU",
+    "PA": "pixel accuracy",
+    "MPA": "mean class accuracy",
+    "FWIoU": "IoU weighted by area",
+    "Dice": "mean class Dice",
 }
 
 
@@ -60,7 +60,8 @@ def _points(protocol: Protocol) -> list[str]:
         "A detection hits a nodule if it lies within the nodule's radius. The best-scored hit is the true "
         "positive; further hits, and detections on excluded findings, are ignored.",
         *([f"At most {cap:,} detections count in each scan."] if cap else []),
-        "CPM is the mean sensitivity at 1/8, 1/4, 1/2, 1, 2, 4 and 8 false positives a scan, over all listed scans.",
+        "CPM is the mean sensitivity at 1/8, 1/4, 1/2, 1, 2, 4 and 8 false positives a scan, "
+        "over all listed scans.",
     ]
 
 
@@ -92,12 +93,12 @@ def protocol_in_words(protocol: Protocol | SegmentationProtocol) -> str:
     if isinstance(protocol, SegmentationProtocol):
         void = "negative" if protocol.ignore_label is None else f"{protocol.ignore_label} or negative"
         sentences = [
-            "The pixels of all images go into one confusion matrix. A class's IoU is its right pixels over those "
-            "that either side gives it, and a class on neither side stays out of the means.",
+            "The pixels of all images go into one confusion matrix. A class's IoU is its right pixels over "
+            "those that either side gives it, and a class on neither side stays out of the means.",
             f"A pixel whose truth is {void} counts nowhere.",
         ]
         if protocol.exclude:
-            sentences.append(f"Left out of the means, but not of PA: {', '.join(protocol.exclude)}.")
+            sentences.append(f"Classes left out of the means, but not of PA: {', '.join(protocol.exclude)}.")
         if protocol.remap:
             sentences.append(
                 f"Truth values were changed first: {', '.join(f'{a} to {b}' for a, b in protocol.remap)}."

@@ -138,6 +138,12 @@ def test_the_duckdb_engine_and_iou_thresholds_are_refused(small):
         evaluate(*small).froc(iou_threshold=0.5)
 
 
+def plain_cpm(matches, scans):
+    hit = matches.drop_nulls("score").sort("score", descending=True)["outcome"].to_numpy() == "tp"
+    found = np.interp(scans * 2.0 ** np.arange(-3, 4), np.cumsum(~hit), np.cumsum(hit))
+    return found.mean() / (matches["outcome"] != "fp").sum()
+
+
 def test_real_candidates(public_data, deteval, tmp_path):
     folder = public_data / "luna16_deepseed"
     finished = deteval(
@@ -150,4 +156,12 @@ def test_real_candidates(public_data, deteval, tmp_path):
     assert ev.froc()["tp", "fp"].row(-1) == (98, 1358)
     whole = ev.summary(ci=0.95).row(0, named=True)
     assert (whole["images"], whole["annotations"]) == (88, 105)
-    assert 0.7 < whole["CPM_low"] < whole["CPM"] < whole["CPM_high"] < 0.96
+    # A plain percentile bootstrap by scan. Ours allows for the few scans that hold many of the nodules.
+    counted = ev.matches.filter(pl.col("outcome") != "ignored").collect()
+    scans = [counted.filter(image_id=scan) for scan in ev.images.collect()["image_id"]]
+    draws = np.random.default_rng(0).integers(88, size=(400, 88))
+    low, high = np.quantile(
+        [plain_cpm(pl.concat(scans[i] for i in draw), 88) for draw in draws], [0.025, 0.975]
+    )
+    assert whole["CPM_low"] < low < whole["CPM"] < whole["CPM_high"] < 1
+    assert 1 < (whole["CPM_high"] - whole["CPM_low"]) / (high - low) < 1.5
