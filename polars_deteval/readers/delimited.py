@@ -68,8 +68,8 @@ def read_delimited(path: Path, reading: Reading, text: str | None = None) -> pl.
         if name or values.null_count() < len(values):
             columns[name if name and name not in columns else free_name(name, columns)] = values
     columns = _with_decimal_points(columns, separator, reading)
-    named = track(columns.items(), f"Reading {reading.name}")
-    return pl.DataFrame([typed(values, meaning(name, reading)).alias(name) for name, values in named])
+    tracked = track(columns.items(), f"Reading {reading.name}")
+    return pl.DataFrame([typed(values, meaning(name, reading)).alias(name) for name, values in tracked])
 
 
 def _cells(body: str, separator: str, width: int, above: int, reading: Reading) -> pl.DataFrame:
@@ -78,8 +78,8 @@ def _cells(body: str, separator: str, width: int, above: int, reading: Reading) 
     try:
         top = separator.join(schema)
         cells = pl.read_csv(f"{top}\n{body}".encode(), separator=separator, schema=schema)
-        # Polars is strict about long rows but pads short ones, which show as nulls in the last column.
-        suspect = cells.to_series(-1).has_nulls() or f'{separator} "' in body
+        # A stray quote swallows separators. Polars pads such a row, so that its last cell is null.
+        suspect = '"' in body and (cells.to_series(-1).has_nulls() or f'{separator} "' in body)
     except pl.exceptions.PolarsError:
         suspect = True
     if suspect:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import json
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
@@ -138,14 +139,15 @@ def read_yaml(path: Path, reading: Reading) -> Any:
 
 def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
     """The files with these suffixes, at any depth, sorted. Hidden files and folders are passed over."""
-    depth = len(folder.parts)
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in suffixes
-        and not any(part.startswith(".") for part in path.parts[depth:])
-        and not path.is_dir()
-    )
+    endings = tuple(suffixes)
+    found: list[Path] = []
+    for place, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        parent = Path(place)
+        found += (
+            parent / name for name in names if name.lower().endswith(endings) and not name.startswith(".")
+        )
+    return sorted(found, key=lambda path: path.parts)
 
 
 def common_folder(files: Collection[Path]) -> Path:

@@ -69,7 +69,7 @@ def shape_side(side: Side, reading: Reading) -> Side:
 
 
 def _no_objects(reading: Reading) -> pl.DataFrame:
-    names = ["image_id", "label", *(POINT if reading.points else BOX)]
+    names = ["image_id", *(POINT if reading.points else ("label", *BOX))]
     names += ["score"] if reading.table == "detections" else ["diameter"] if reading.points else []
     return pl.DataFrame(schema=dict.fromkeys(names, pl.Null))
 

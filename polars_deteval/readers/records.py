@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import chain
 from operator import attrgetter
 from types import GenericAlias
@@ -35,11 +36,24 @@ def parse_records(file: BinaryIO, reading: Reading, what: str) -> pl.DataFrame:
         return frame
     file.seek(start)
     data = file.read()
-    if (found := _as_structs(data)) is None:
-        return records_frame(parse_json(data, reading), reading, what)
-    keys, structs = found
-    values = (list(map(attrgetter(field), structs)) for field in keys.values())
-    return _frame(list(keys), values, len(structs), reading)
+    with _without_collection():
+        if (found := _as_structs(data)) is None:
+            return records_frame(parse_json(data, reading), reading, what)
+        keys, structs = found
+        values = (list(map(attrgetter(field), structs)) for field in keys.values())
+        return _frame(list(keys), values, len(structs), reading)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Parsed JSON has no cycles, yet looking for them in its many lists takes as long as parsing it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _as_structs(data: bytes) -> tuple[dict[str, str], list[Any]] | None:

@@ -109,7 +109,7 @@ def _from_pandas(frame: Any, reading: Reading) -> pl.DataFrame:
             (
                 to_series(values.where(values.notna(), None).tolist())
                 if values.dtype == object
-                else pl.from_pandas(values)
+                else pl.Series(pl.from_pandas(values))
             ).alias(str(name))
             for name, values in frame.items()
         ]

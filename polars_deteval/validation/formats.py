@@ -14,6 +14,7 @@ from polars_deteval.tables import BOX
 _TRUTH_BOX = tuple(f"{side}_truth" for side in BOX)
 
 HIT = 0.5
+_CLEAR_HIT = 0.6
 _MARGIN = 0.15
 """A reading wins a detection when it makes it a hit, with an IoU this much above the other reading's."""
 _WINS_PER_LOSS = 5
@@ -169,6 +170,8 @@ def _is_far_better(found: pl.DataFrame, given: pl.Series, fewest_objects: int) -
     wins = (iou >= HIT) & (iou > given + _MARGIN)
     losses = (given >= HIT) & (given > iou + _MARGIN)
     needed = max(_WINS_PER_LOSS * losses.sum(), _SMALLEST_SHARE * len(given))
+    # Hits by chance barely pass the threshold, so twice as many of those are needed.
+    needed *= 2 if (iou.filter(wins) < _CLEAR_HIT).sum() * 2 > wins.sum() else 1
     return wins.sum() >= needed and found["object"].filter(wins).n_unique() >= fewest_objects
 
 

@@ -160,7 +160,9 @@ def _renaming(votes: Counter[_Vote], standing: _Standing) -> tuple[dict[str, str
     # Either most of all pairs follow the mapping, or a few classes follow it almost without exception.
     most = moved(1, 0.7)
     following = sum(pairs[pair] for pair in most.items())
-    if following >= max(12, 0.6 * votes.total()) and (len(most) > 1 or most.keys() - standing.with_objects):
+    # Classes seen once each fit some mapping whatever they are, so pairs must recur too.
+    is_consistent = following >= max(12, 0.6 * votes.total(), len(most) + 6)
+    if is_consistent and (len(most) > 1 or most.keys() - standing.with_objects):
         return most, True
     few = moved(15, 0.9)
     return few, len(few) > 1

@@ -118,6 +118,13 @@ def test_label_studios_short_export_is_refused():
         read([{"id": 1, "image": "a.jpg", "annotator": 1, "label": [region]}])
 
 
+def test_points_without_detections_have_no_notes():
+    tables = read(
+        [{"seriesuid": 1, "coordX": 1, "coordY": 2, "coordZ": 3, "diameter_mm": 4}], protocol="luna16"
+    )
+    assert tables._provenance.notes.is_empty()
+
+
 def test_swapped_arguments(coco, result):
     with pytest.raises(InputError, match="give the truth first"):
         read([result()], coco)

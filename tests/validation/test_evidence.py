@@ -98,6 +98,19 @@ def test_boxes_that_are_only_drawn_too_large_are_not_misread(seed):
     assert critical(truth, loose) == {}
 
 
+@pytest.mark.parametrize(
+    ("seed", "settings"),
+    [
+        (457, {"per_image": 10, "size": 40, "noise": 0.5, "confusion": 0.2}),
+        (408, {"per_image": 1, "ids": COCO_IDS, "size": 350, "noise": 0.25, "confusion": 1, "clutter": 5}),
+    ],
+)
+def test_chance_hits_and_classes_seen_once_are_no_evidence(seed, settings):
+    truth, detections = scene(seed, images=30, **settings)
+    loose = redrawn(detections, lambda x, y, w, h: (x - 0.15 * w, y - 0.15 * h, 1.3 * w, 1.3 * h))
+    assert critical(truth, loose) == {}
+
+
 def test_boxes_that_meet_nothing_get_a_warning():
     truth, _ = scene(size=10)
     assert "no_overlap" in findings(truth, scene(1, size=10)[1])
