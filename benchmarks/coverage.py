@@ -1,6 +1,6 @@
 """Measures how often nominal 95 % intervals cover the population's value, beside two plainer bootstraps.
 
-    python -m benchmarks.coverage [SCENARIO ...] [--samples 500] [--resamples 200] [--seed 0]
+    python -m benchmarks.coverage [SCENARIO ...] [--samples 500] [--resamples 100] [--seed 0]
 
 Each scenario simulates one population and cuts it into disjoint samples. The population's own score is the
 target. The table has the share of samples whose interval holds it. The exit status is 1 if that is outside
@@ -41,6 +41,8 @@ class Scenario:
     """Shifts how often, how surely and how tightly the model finds an object."""
     tail: float = 0.0
     """A class's share falls as its rank to this power."""
+    flocks: bool = False
+    """Whether an image's objects are all of one class."""
     task: str = "coco"
     """A protocol, `segmentation`, or `compare` for a paired difference."""
 
@@ -56,6 +58,7 @@ SCENARIOS = {
     "20 classes, weak model": Scenario(20, 50, 200, skill=-1),
     "80 classes": Scenario(80, 50, 600),
     "80 classes, 30 clusters": Scenario(80, 50, 600, 30),
+    "20 classes, one to an image": Scenario(20, 50, 200, flocks=True),
     "5 classes, large": Scenario(5, 500, 1000),
     "voc12": Scenario(20, 50, 200, task="voc12"),
     "luna16": Scenario(1, 100, 90, task="luna16", skill=1),
@@ -77,13 +80,17 @@ def population(shape: Scenario, samples: int, rng: np.random.Generator) -> Table
     ease = rng.normal(0, 0.4, count) + rng.normal(0, 0.7 if shape.clusters else 0, cluster[-1] + 1)[cluster]
     prior = np.arange(1.0, classes + 1) ** -shape.tail
     prior /= prior.sum()
-    favourites = rng.choice(classes, (cluster[-1] + 1, 3 if shape.clusters is None else 8), p=prior)
+    favourites = rng.choice(
+        classes, (cluster[-1] + 1, 1 if shape.flocks else 8 if shape.clusters else 3), p=prior
+    )
 
     def scatter(per_image: float) -> tuple[np.ndarray, np.ndarray]:
         image = np.repeat(np.arange(count), rng.negative_binomial(3, 3 / (3 + per_image), count))
         favourite = favourites[cluster[image], rng.integers(favourites.shape[1], size=len(image))]
         return image, np.where(
-            rng.random(len(image)) < 0.5, favourite, rng.choice(classes, len(image), p=prior)
+            rng.random(len(image)) < (1 if shape.flocks else 0.5),
+            favourite,
+            rng.choice(classes, len(image), p=prior),
         )
 
     def boxes(image: np.ndarray, label: np.ndarray, x: np.ndarray) -> pl.DataFrame:
@@ -196,7 +203,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"of: {'; '.join(SCENARIOS)}")
     parser.add_argument("--samples", type=int, default=500)
-    parser.add_argument("--resamples", type=int, default=200)
+    parser.add_argument("--resamples", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     if unknown := set(args.scenarios) - set(SCENARIOS):

@@ -2,8 +2,8 @@
 
     python -m benchmarks.slices [--repeats 3] [--data DIR]
 
-The evaluation starts from tables in memory, so reading files doesn't flatter the ratios. Each job starts from a
-fresh evaluation. A figure is the median of the rounds. The exit status is 1 if a job is over its limit.
+The evaluation starts from tables in memory, so reading files doesn't flatter the ratios. Each job starts from
+a fresh evaluation. A figure is the median of the rounds. The exit status is 1 if a job is over its limit.
 """
 
 import argparse

@@ -11,9 +11,9 @@ from polars_deteval.core.boxes import divide
 def ap_credits(records: Records) -> pl.DataFrame:
     """Rows of `image_id`, `label`, `credit` and `weight` (its objects). Their ratio is the class's raw AP.
 
-    Raw AP times the objects is the sum of the precisions at the hits. A detection's credit is the derivative of
-    that sum by how often the detection counts: a hit earns its own precision and lifts the later ones, and a false
-    positive lowers the later ones. Credits are averaged over the thresholds.
+    Raw AP times the objects is the sum of the precisions at the hits. A detection's credit is the derivative
+    of that sum by how often the detection counts: a hit earns its own precision and lifts the later ones, and
+    a false positive lowers the later ones. Credits are averaged over the thresholds.
     """
     detections, tp = records.detections.sort("label", "rank"), pl.col("tp")
     hits, seen = tp.cum_sum().over("label"), pl.int_range(1, pl.len() + 1).over("label")
@@ -41,6 +41,6 @@ def ap_credits(records: Records) -> pl.DataFrame:
 
 
 def _summed(rows: pl.DataFrame) -> pl.DataFrame:
-    """Totals by image and class, added in the rows' order, so that the last digit doesn't depend on threads."""
+    """Totals by image and class, added in the rows' order, so that threads can't change the last digit."""
     grouped = rows.group_by("image_id", "label").agg("credit", "weight")
     return grouped.with_columns(pl.col("credit", "weight").list.sum())

@@ -72,7 +72,7 @@ class CutScorer(Scorer):
     def _grouped(
         self, per_class: bool, image_slices: pl.DataFrame | None, classes: list[str] | None
     ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-        """Every row's keys with its number, `curve`; the counts with theirs; and each `image_id`'s `slice`."""
+        """Every row's keys with its number, `curve`; the counts with theirs; and each image's `slice`."""
         members = self.images.select("image_id", slice=0) if image_slices is None else image_slices
         rows, counts = members.select("slice").unique(), self._counts.join(members, on="image_id")
         if classes is not None:

@@ -128,7 +128,9 @@ class DetectionScorer(Scorer):
             if any(metric.top for metric in own):
                 place = pl.int_range(1, pl.len() + 1).over("image_id", "label")
                 claims = claims.join(records.detections.select("rank", place=place), on="rank")
-            placed = Records(*map(on_curves, (records.objects, records.detections, claims)), records.steps)
+            placed = Records(
+                on_curves(records.objects), on_curves(records.detections), on_curves(claims), records.steps
+            )
             parts.append((list(map(metrics.index, own)), curve_metrics(placed, curves.height, own, protocol)))
         starts = (curves if per_class else curves.unique("slice", keep="first", maintain_order=True))["curve"]
 

@@ -84,8 +84,8 @@ def _edges(column: Column, values: pl.Series, binning: str | None) -> list[Any] 
         if values.dtype.is_numeric() and all(map(math.isfinite, edges)):
             return edges
     raise InputError(
-        f"can't bin {column.name!r} by {binning!r}; give 2 to {_MAX_BINS:,} quantiles as in {column.name}:q5, "
-        f"or a number column's edges as in {column.name}:0.3:0.6"
+        f"can't bin {column.name!r} by {binning!r}; give 2 to {_MAX_BINS:,} quantiles as in "
+        f"{column.name}:q5, or a number column's edges as in {column.name}:0.3:0.6"
     )
 
 
@@ -93,7 +93,7 @@ def dimension_of(column: Column, binning: str | None = None) -> Dimension:
     """Group a column's rows. `binning` is `qN` for quantiles, edges joined by colons, or `each` for none."""
     if not can_slice(column.values):
         raise InputError(
-            f"{column.name!r} holds {column.values.dtype}; slice by an expression that picks one value from it"
+            f"{column.name!r} holds {column.values.dtype}; slice by an expression that picks one value"
         )
     sides = [_entries(side) for side in (column.values, column.detections) if side is not None]
     own, other = sides[0]["value"], sides[-1]["value"]
@@ -101,7 +101,7 @@ def dimension_of(column: Column, binning: str | None = None) -> Dimension:
         sides = [side.cast({"value": pl.Float64}) for side in sides]
     elif own.dtype != other.dtype and other.count():
         raise InputError(
-            f"{column.name!r} is {own.dtype} in annotations and {other.dtype} in detections; give both one type"
+            f"{column.name!r} is {own.dtype} in annotations and {other.dtype} in detections; use one type"
         )
     sides = [side.cast({"value": sides[0]["value"].dtype}) for side in sides]
     if (edges := _edges(column, own, binning)) is not None:
@@ -124,7 +124,7 @@ def _size(area: pl.Expr) -> pl.Expr:
 
 
 class Catalogue:
-    """Everything that a run can be sliced by. `images` may stand in for the run's own, with other metadata."""
+    """Everything that a run can be sliced by. `images` may replace the run's own, for other metadata."""
 
     def __init__(self, scorer: Scorer, images: pl.DataFrame | None = None) -> None:
         self._scorer = scorer

@@ -19,8 +19,6 @@ from polars_deteval.analysis.slices import Slices
 from polars_deteval.analysis.weighing import Values, ratio
 
 MIN_UNITS = 5
-MIN_OBJECTS_PER_CLASS = 7
-MIN_UNITS_PER_CLASS = 3
 _RATES = ("fp_per_image",)
 
 
@@ -36,15 +34,15 @@ class Footing(NamedTuple):
 
     units: Values
     """How many equal images, or clusters, would carry as much as the unequal ones do (Kish)."""
-    objects: Values
-    """The harmonic mean over the classes, since the bias of each falls about as 1 / objects."""
+    holders: Values
+    """How many of them hold a class. It is the harmonic mean, since rare classes bring most of the bias."""
 
     @property
     def thin(self) -> NDArray[np.bool_]:
         return np.isnan(self.units)
 
     def of_rows(self, places: NDArray[np.intp]) -> Footing:
-        return Footing(self.units[places], self.objects[places])
+        return Footing(self.units[places], self.holders[places])
 
 
 def spread_of(estimates: Values, resamples: Iterable[Values]) -> Spread:
@@ -62,24 +60,16 @@ def spread_of(estimates: Values, resamples: Iterable[Values]) -> Spread:
 
 def footing_of(slices: Slices, units: pl.DataFrame) -> Footing:
     """Given each `image_id`'s `unit`. Where a row's first metric is thin, so are the others."""
-    amount, found = pl.col("annotations").cast(pl.Float64), {}
+    amount, found = pl.col("annotations").cast(pl.Float64), dict[str, Values]()
     for names, held in slices.footings():
         held = held.join(units, on="image_id")
         by_unit = held.group_by("row", "unit").agg(amount.sum())
         kish = by_unit.group_by("row").agg(units=amount.sum() ** 2 / (amount**2).sum())
-        by_class = held.group_by("row", *["label"] * (not slices.pooled)).agg(
-            objects=amount.sum(), holders=pl.col("unit").n_unique()
-        )
-        typical = by_class.group_by("row").agg(
-            pl.col("objects", "holders").cast(pl.Float64).pow(-1).mean() ** -1
-        )
+        by_class = held.group_by("row", *["label"] * (not slices.pooled)).agg(pl.col("unit").n_unique())
+        typical = by_class.group_by("row").agg(holders=1 / (1 / pl.col("unit")).mean())
         # Rounding hides the order in which the sums were taken.
-        rows = kish.join(typical, on="row").with_columns(pl.exclude("row").round(6))
-        enough = rows.filter(
-            pl.col("units") >= MIN_UNITS,
-            pl.col("objects") >= MIN_OBJECTS_PER_CLASS,
-            pl.col("holders") >= MIN_UNITS_PER_CLASS,
-        )
+        rows = kish.join(typical, on="row").with_columns(pl.col(Footing._fields).round(6))
+        enough = rows.filter(pl.min_horizontal(Footing._fields) >= MIN_UNITS)
         found |= dict.fromkeys(names, as_values(slices.per_row(enough).select(Footing._fields)).T)
     stacked = np.stack([found[name] for name in slices.metric_names], axis=2)
     return Footing(*np.where(np.isnan(stacked[:, :, :1]), np.nan, stacked))
@@ -89,9 +79,9 @@ def _centres(estimates: Values, spread: Spread, footing: Footing) -> tuple[Value
     """The estimate with and without its bias, the lower first.
 
     A resample holds nothing that the sample lacks, so it shows only part of the sample's own bias: in
-    simulation about a half, and a third where a class has 8 objects.
+    simulation about a half, and a third where a class is in 7 images.
     """
-    unbiased = estimates - (2 + 8 / footing.objects) * spread.bias
+    unbiased = estimates - (2 + 7 / footing.holders) * spread.bias
     return np.minimum(estimates, unbiased), np.maximum(estimates, unbiased)
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class PointScorer(DetectionScorer):
-    """Scores by CPM. A scan that is drawn twice counts twice among the objects, the detections and the scans."""
+    """Scores by CPM. A scan drawn twice counts twice among the objects, the detections and the scans."""
 
     matcher: PointMatcher
 

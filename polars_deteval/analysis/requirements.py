@@ -53,7 +53,7 @@ def _holds(condition: str, table: pl.DataFrame) -> pl.Series:
 
 
 def failures(condition: str, tables: Mapping[str | None, pl.DataFrame]) -> list[dict[str, Any]]:
-    """Each row where the condition is false or null: its table's `by`, its `slice`, and the `values` it names.
+    """Each row where the condition is false or null: its table's `by`, its `slice` and the `values` named.
 
     A key of one table is null in the others, so a condition can single out a slice.
     """

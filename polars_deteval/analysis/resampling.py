@@ -16,7 +16,7 @@ from polars_deteval.errors import InputError
 from polars_deteval.progress import progress
 
 if TYPE_CHECKING:
-    from polars_deteval.analysis.weighing import Values
+    from polars_deteval.analysis.weighing import Values, Weights
 
 _RESAMPLES = range(50, 1_000_001)
 _ENTRIES = 1 << 21  # of the counts, or of the values, that one batch holds
@@ -82,13 +82,13 @@ def resampled(weigher: Weigher, units: pl.Series, bootstrap: Bootstrap) -> Itera
 
     unit, count = units.to_numpy(), units.n_unique()
 
-    def draw(number: int) -> Values:
+    def draw(number: int) -> Weights:
         drawn = np.random.default_rng([bootstrap.seed, number]).integers(count, size=count)
-        return np.bincount(drawn, minlength=count)[unit]
+        return np.bincount(drawn, minlength=count).take(unit).astype(np.int32)
 
     def batch(start: int) -> Values:
         numbers = range(start, min(start + step, bootstrap.resamples))
-        return weigher.weigh(np.array([draw(number) for number in numbers], np.int32).T)
+        return weigher.weigh(np.array([draw(number) for number in numbers]).T)
 
     step = min(max(_ENTRIES // max(len(unit), 16 * weigher.rows.height, 1), 1), _BATCH)
     starts, threads = range(0, bootstrap.resamples, step), min(pl.thread_pool_size(), _THREADS)

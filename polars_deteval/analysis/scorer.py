@@ -46,8 +46,8 @@ class Scorer(ABC):
     ) -> pl.DataFrame:
         """A row per slice, or per slice and class, in any order; one with nothing to score may be left out.
 
-        The columns are `slice` (if slices are given), `label` (if `per_class`), `annotations` (the true objects or
-        pixels that count), `classes` (how many have any) and each metric, null where undefined.
+        The columns are `slice` (if slices are given), `label` (if `per_class`), `annotations` (the true
+        objects or pixels that count), `classes` (how many have any) and each metric, null where undefined.
         """
 
     @abstractmethod

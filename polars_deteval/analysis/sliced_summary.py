@@ -22,13 +22,12 @@ class Summary(NamedTuple):
 
 def thin_note(thin: pl.Series, bootstrap: Bootstrap) -> list[str]:
     """Why some rows have no interval, if any has none."""
-    from polars_deteval.analysis.intervals import MIN_OBJECTS_PER_CLASS, MIN_UNITS, MIN_UNITS_PER_CLASS
+    from polars_deteval.analysis.intervals import MIN_UNITS
 
     which = "the run is" if len(thin) == 1 else f"{thin.sum():,} of {len(thin):,} rows are"
     units = "images" if bootstrap.cluster is None else f"values of {bootstrap.cluster!r}"
     return [
-        f"{which} too thin for an interval, which needs truth spread evenly over {MIN_UNITS} {units}, and "
-        f"for each class about {MIN_OBJECTS_PER_CLASS} objects in {MIN_UNITS_PER_CLASS} of them; "
+        f"{which} too thin for an interval, which needs each class spread over about {MIN_UNITS} {units}; "
         "use larger slices, or judge the frequent classes by label"
     ] * bool(thin.any())
 

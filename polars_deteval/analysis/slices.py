@@ -159,7 +159,7 @@ class Slices:
         return self._rows.select("row").join(frame, on="row", how="left", maintain_order="left").drop("row")
 
     def _parts(self, wanted: pl.DataFrame) -> Iterator[tuple[Scorer, dict[str, Any], pl.DataFrame]]:
-        """Each call to make: the scorer, its arguments, and the `row` for each of the keys that it returns."""
+        """Each call to make: the scorer, its arguments, and the `row` for each key that it returns."""
         keys = ["slice"] * (self._image_slices is not None) + ["label"] * self._per_class
         calls = ["object_group"] if self._per_class else ["object_group", "class_group"]
         image_slices = self._image_slices
@@ -187,7 +187,7 @@ class Slices:
         return columns
 
     def scores(self) -> pl.DataFrame:
-        """`COUNTS` and the metrics of each row. An object slice's or a class's `images` are those that hold it."""
+        """`COUNTS` and the metrics of each row. Objects and classes count the `images` that hold them."""
         schema = {"row": pl.UInt32, "annotations": pl.Int64, "classes": pl.Int64}
         found = [pl.DataFrame(schema=schema | dict.fromkeys(self.metric_names, pl.Float64))]
         for scorer, asked, rows in track(list(self._parts(self._rows)), "Slicing"):
@@ -196,7 +196,7 @@ class Slices:
         return table.select(pl.col(COUNTS).fill_null(0).cast(pl.Int64), *self.metric_names)
 
     def weigher(self, wanted: NDArray[np.bool_]) -> Weigher:
-        """The metrics of each row, as a function of how often each image counts. A row not `wanted` is NaN."""
+        """The metrics of each row, as a function of how often each image counts. NaN unless `wanted`."""
         import numpy as np
 
         parts = []

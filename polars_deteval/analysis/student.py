@@ -1,4 +1,4 @@
-"""Student's t, through Wallace's transformation to a normal deviate. From 3 degrees of freedom it is within 1 %."""
+"""Student's t, through Wallace's transformation to a normal deviate: within 1 % from 4 degrees of freedom."""
 
 from __future__ import annotations
 

@@ -32,7 +32,8 @@ def _indices(column: pl.Series) -> NDArray[np.intp]:
 def ratio(numerator: Values, denominator: Values) -> Values:
     """NaN where the denominator is 0."""
     out = np.full(np.broadcast_shapes(numerator.shape, denominator.shape), np.nan)
-    return np.divide(numerator, denominator, out=out, where=denominator != 0)
+    np.divide(numerator, denominator, out=out, where=denominator != 0)
+    return out
 
 
 def in_batches(function: Callable[[Weights], Values], entries: int) -> Callable[[Weights], Values]:

@@ -1,8 +1,8 @@
 """Scans the metadata for slices where the model does worse than on the rest.
 
-A slice is compared with the rest within each class, and the classes are weighted as Mantel and Haenszel weight
-strata, so a slice that merely holds hard classes has no gap. The gap is a sum over images, which gives it a
-standard error without resampling, and none of the upward bias that AP has on a small slice.
+A slice is compared with the rest within each class, and the classes are weighted as Mantel and Haenszel
+weight strata, so a slice that merely holds hard classes has no gap. The gap is a sum over images, which gives
+it a standard error without resampling, and none of the upward bias that AP has on a small slice.
 """
 
 from __future__ import annotations
@@ -67,10 +67,10 @@ class _Evidence:
         self._unit = self._units[self._image]
         credit, self._weight = entries["credit"].to_numpy(), entries["weight"].to_numpy()
         self._held, self._totals = self._weight > 0, self._by_class(self._weight)
-        # False positives on images without the class grow with the images, not with the objects. Left in, they
-        # would fault every slice in which the class is rare. Each image is excused the class's usual amount.
-        lacking = len(units) - self._by_class(self._held * 1.0)
-        excusable = (lacking >= len(units) / 10) & (self._by_class(~self._held * 1.0) > 0)
+        # False positives on images without the class grow with the images, not with the objects. Left in,
+        # they would fault every slice in which the class is rare. Each image is excused the usual amount.
+        lacking = len(units) - self._by_class(self._held.astype(float))
+        excusable = (lacking >= len(units) / 10) & (self._by_class((~self._held).astype(float)) > 0)
         self._per_lacking = excusable / np.maximum(lacking, 1)
         self._usual = self._by_class(credit * ~self._held) * self._per_lacking
         means = np.nan_to_num(ratio(self._by_class(credit) - self._usual * len(units), self._totals))
@@ -103,7 +103,7 @@ class _Evidence:
         contrast = (inside - share[self._class]) * compared[self._class]
         exposure, excused = contrast * weight, np.zeros(len(sides[0]))
         if self._usual.any():
-            # The usual amounts are estimates too: the images without a class take on the contrast's imbalance.
+            # The usual amounts are estimates too: the images without a class take on the imbalance.
             imbalance = (members.sum() - len(members) * share) * self._per_lacking * compared
             contrast = contrast - imbalance[self._class] * ~self._held
             usual = self._usual * compared
@@ -124,7 +124,7 @@ class _Evidence:
 
 
 def _dimensions(catalogue: Catalogue, cluster: str | None) -> Iterator[Dimension]:
-    """Every metadata column and built-in. Whole numbers with many values are tried one by one and in ranges."""
+    """Every metadata column and built-in. Whole numbers with many values are tried singly and in ranges."""
     tables = {table: catalogue.tables[table].columns for table in catalogue.tables if table != "categories"}
     names = [
         name if catalogue.homes(name) == [table] else f"{table}.{name}"

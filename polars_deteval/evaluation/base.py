@@ -102,15 +102,16 @@ class Result(ABC, Generic[P]):
         seed: int = 0,
         common_classes: bool = False,
     ) -> pl.DataFrame:
-        """A row for the whole run, or for each slice: its keys, `images`, `annotations`, `classes` and metrics.
+        """A row for the whole run, or each slice: its keys, `images`, `annotations`, `classes` and metrics.
 
         `by` is a column of images, annotations or categories, a built-in (`size`, `aspect_ratio`,
-        `objects_per_image`, `touches_border`), a Polars expression, or a list of these to cross. `"blur:q5"` bins
-        by quantiles and `"blur:0.3:0.6"` by edges. `common_classes` keeps the classes that every slice has.
+        `objects_per_image`, `touches_border`), a Polars expression, or a list of these to cross. `"blur:q5"`
+        bins by quantiles and `"blur:0.3:0.6"` by edges. `common_classes` keeps the classes that every slice
+        has.
 
         `min_score` adds `precision`, `recall`, `F1` and `fp_per_image` at that confidence cut-off.
-        `ci=0.95` adds `<metric>_low` and `<metric>_high`, by a seeded bootstrap over images or over the values of
-        the image column `cluster`. They are null in a row that is too `thin` to trust.
+        `ci=0.95` adds `<metric>_low` and `<metric>_high`, by a seeded bootstrap over images or over the
+        values of the image column `cluster`. They are null in a row that is too `thin` to trust.
         """
         stored = by is None or (isinstance(by, str) and by == "label")
         if stored and min_score is None and ci is None and cluster is None:
@@ -131,8 +132,8 @@ class Result(ABC, Generic[P]):
     ) -> pl.DataFrame:
         """The slices of all metadata where the model does worse than on the rest, the surest large gap first.
 
-        A row has `column_name`, `value`, the `metric` judged, its `gap` within classes, `gap_low`, `gap_high`,
-        `q_value`, `images`, `annotations` and `classes`. Object attributes are judged by recall.
+        A row has `column_name`, `value`, the `metric` judged, its `gap` within classes, `gap_low`,
+        `gap_high`, `q_value`, `images`, `annotations` and `classes`. Object attributes are judged by recall.
         """
         from polars_deteval.analysis.worst import worst_slices
 
@@ -149,7 +150,8 @@ class Result(ABC, Generic[P]):
     ) -> None:
         """Write one HTML file that works offline, with a table for each item of `by`; none lets it choose.
 
-        `ci` and `cluster` are those of `summary`. With `image_dir`, the worst errors are drawn on the pictures.
+        `ci` and `cluster` are those of `summary`. With `image_dir`, the worst errors are drawn on the
+        pictures.
         """
         from polars_deteval.report import write_report
 
@@ -168,7 +170,7 @@ class Result(ABC, Generic[P]):
         return store.Run(self._task, asdict(self.protocol), self._inputs, tables)
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
-        """Write the run as one DuckDB file. Only with `force` does it replace a file that isn't a saved run."""
+        """Write the run as one DuckDB file. Only `force` replaces a file that isn't a saved run."""
         from polars_deteval import store
 
         store.save(self._run(), path, force=force)

@@ -50,12 +50,12 @@ def compare(
     seed: int = 0,
     common_classes: bool = False,
 ) -> pl.DataFrame:
-    """Compare two evaluations, or saved runs, with the same truth and protocol. A `difference` is `b` less `a`.
+    """Compare two evaluations or saved runs of one truth and protocol. A `difference` is `b` less `a`.
 
-    `table="metrics"` has a row per `metric`, for the whole run or each slice of `by` (`"label"` for classes), with
-    `a`, `b`, `difference`, `difference_low`, `difference_high` and `thin`. `"thresholds"` has those for AP at each
-    `iou_threshold`, and the `winner`. `"objects"` lists the annotations that were `found_by` only one run.
-    The other options are those of `summary`. A winner that changes with the threshold is logged.
+    `table="metrics"` has a row per `metric`, for the whole run or each slice of `by` (`"label"` for classes),
+    with `a`, `b`, `difference`, `difference_low`, `difference_high` and `thin`. `"thresholds"` has those for
+    AP at each `iou_threshold`, and the `winner`. `"objects"` lists the annotations that were `found_by` only
+    one run. The other options are those of `summary`. A winner that changes with the threshold is logged.
     """
     require_choice("table", table, ("metrics", "thresholds", "objects"))
     if by is not None and table != "metrics":

@@ -52,10 +52,6 @@ class PixelScorer(Scorer):
         named = present.join(self.categories.lazy(), on="category_id")
         return named.select("image_id", "label", annotations="truth_pixels").collect()
 
-    def footings(self) -> list[tuple[list[str], pl.DataFrame]]:
-        """Pixels are not independent, so a class's region in an image counts as one object."""
-        return [(self.metric_names, self.support().with_columns(annotations=1))]
-
     def weigher(
         self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
     ) -> Weigher:

@@ -120,8 +120,7 @@ def test_copies_of_an_image_add_no_certainty_once_clustered(clustered):
         row = run.summary(ci=0.95, resamples=100, **options)
         return row["AR100_high"].item() - row["AR100_low"].item()
 
-    # The draws are the same. Only the allowance for bias, which reads the number of objects, differs.
-    assert width(copied, cluster="source") == pytest.approx(width(numbered), rel=0.01)
+    assert width(copied, cluster="source") == pytest.approx(width(numbered), abs=1e-12)
     assert width(copied) < 0.65 * width(numbered)
 
 
