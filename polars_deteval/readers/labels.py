@@ -41,6 +41,10 @@ def shape_categories(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame | No
 
 def _names_of(ids: pl.Series, categories: pl.DataFrame) -> pl.Series:
     """Each id's name. An id without one is its digits, marked if a class happens to have that name."""
+    lowest, highest = ids.min(), ids.max()
+    if isinstance(lowest, int) and isinstance(highest, int) and 0 <= lowest <= highest < len(ids) // 2:
+        # Few ids on many rows: name each once, and look them up by position.
+        return _names_of(pl.int_range(highest + 1, eager=True), categories).gather(ids)
     known = categories.select("category_id", "label").drop_nulls()
     positions = pl.int_range(known.height, dtype=pl.UInt32, eager=True)
     labels = known["label"].gather(ids.replace_strict(known["category_id"], positions, default=None))
