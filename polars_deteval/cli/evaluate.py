@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from polars_deteval.cli.checking import check_options
-from polars_deteval.cli.options import protocol_options, take_protocol
+from polars_deteval.cli.options import memory_option, protocol_options, take_protocol
 from polars_deteval.cli.reading import read_options, take_read_options
 from polars_deteval.cli.results import Request, present, result_options, take_request
 from polars_deteval.engines import ENGINES
@@ -25,9 +25,7 @@ from polars_deteval.evaluation.detection import Evaluation
 @read_options
 @check_options
 @click.option("--engine", type=click.Choice(ENGINES), default="polars", show_default=True)
-@click.option(
-    "--memory-limit", metavar="SIZE", help="Such as 4GB. Detections that need more are evaluated in shards."
-)
+@memory_option
 def command(truth: str, detections: str, save_matches: str | None, **flags: Any) -> int:
     """Validate DETECTIONS and TRUTH, then score the one against the other."""
     protocol, request, reading = take_protocol(flags), take_request(flags), take_read_options(flags)

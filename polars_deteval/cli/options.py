@@ -32,6 +32,10 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
 
+memory_option = click.option(
+    "--memory-limit", metavar="SIZE", help="Such as 4GB. Detections that need more are taken in shards."
+)
+
 protocol_options = together(
     click.option("--protocol", type=click.Choice(PROTOCOL_NAMES), default="coco", show_default=True),
     click.option(

@@ -10,12 +10,15 @@ import click
 import polars as pl
 
 from polars_deteval.cli.checking import check_options
-from polars_deteval.cli.options import json_option, protocol_options, take_protocol
+from polars_deteval.cli.options import json_option, memory_option, protocol_options, take_protocol
 from polars_deteval.cli.output import print_findings, print_json
 from polars_deteval.cli.reading import read_options, take_read_options
 from polars_deteval.errors import InputError, require_choice
+from polars_deteval.protocols import Protocol
 from polars_deteval.readers import read
+from polars_deteval.shards.run import budget_for, run_in_shards
 from polars_deteval.store.atomic import atomic_write
+from polars_deteval.store.inputs import refuse_an_input
 from polars_deteval.tables import Tables
 from polars_deteval.validation.admission import TABLES, check
 from polars_deteval.validation.compiled import unnamed
@@ -64,28 +67,33 @@ _WRITERS: dict[str, Any] = {
 @check_options
 @read_options
 @protocol_options
+@memory_option
 def command(
-    truth: str, detections: str | None, strict: bool, failures: Path | None, as_json: bool, **flags: Any
+    truth: str,
+    detections: str | None,
+    strict: bool,
+    failures: Path | None,
+    as_json: bool,
+    memory_limit: str | None,
+    **flags: Any,
 ) -> int:
     """Check TRUTH, and DETECTIONS against it, without scoring anything."""
     protocol, reading = take_protocol(flags), take_read_options(flags)
     if failures:
         require_choice("--failures suffix", failures.suffix.lower(), _WRITERS)
-    tables = read(truth, detections, protocol=protocol, **reading)
-    if failures:
-        _refuse_an_input(failures, tables, flags["suites"])
-    validation = check(tables, protocol, **flags)
-    findings = validation.findings
+    budget = None if memory_limit is None else budget_for(truth, detections, "polars", memory_limit)
+    if budget is None:
+        tables = read(truth, detections, protocol=protocol, **reading)
+        findings, rows = _in_memory(tables, protocol, failures, flags)
+    elif failures or flags.pop("gx") or flags.pop("data_docs"):
+        raise InputError(
+            "--failures, --gx and --data-docs need all the detections in memory; raise the limit"
+        )
+    else:
+        findings, rows, _ = run_in_shards(truth, detections, protocol, reading, budget, match=False, **flags)
     print_findings(findings)
-    if failures:
-        with atomic_write(failures) as file:
-            _WRITERS[failures.suffix.lower()](validation.failures, file)
-
     found = {severity: (findings["severity"] == severity).sum() for severity in SEVERITIES}
-    passed = validation.passed and not (strict and found["warning"])
-    rows = {name: getattr(tables, name).height for name in TABLES}
-    if not tables._provenance.has_detections:
-        del rows["detections"]
+    passed = not found["critical"] and not (strict and found["warning"])
     if as_json:
         print_json({"protocol": asdict(protocol), "passed": passed, "rows": rows, "findings": findings})
     else:
@@ -95,7 +103,15 @@ def command(
     return 0 if passed else 1
 
 
-def _refuse_an_input(target: Path, tables: Tables, suites: tuple[Path, ...]) -> None:
-    read_files = [path for source in tables._provenance.inputs for path, _, _ in source.files]
-    if target.exists() and any(map(target.samefile, [*read_files, *suites])):
-        raise InputError(f"{target}: is one of the inputs; give --failures another file")
+def _in_memory(
+    tables: Tables, protocol: Protocol, failures: Path | None, flags: dict[str, Any]
+) -> tuple[pl.DataFrame, dict[str, int]]:
+    """The findings, and how many rows of each table were checked."""
+    if failures:
+        refuse_an_input(failures, tables._provenance.inputs, *flags["suites"])
+    validation = check(tables, protocol, **flags)
+    if failures:
+        with atomic_write(failures) as file:
+            _WRITERS[failures.suffix.lower()](validation.failures, file)
+    given = [name for name in TABLES if name != "detections" or tables._provenance.has_detections]
+    return validation.findings, {name: getattr(tables, name).height for name in given}

@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_deteval.core.settings import apply_protocol
 from polars_deteval.engines import ENGINES
-from polars_deteval.errors import InputError, require_choice
+from polars_deteval.errors import InputError, ValidationError, require_choice
 from polars_deteval.evaluation.base import log_findings
 from polars_deteval.evaluation.detection import Evaluation
 from polars_deteval.protocols import Protocol, resolve
@@ -51,9 +51,11 @@ def evaluate(
         from polars_deteval.shards.run import budget_for, run_in_shards
 
         if budget := budget_for(truth, detections, engine, memory_limit):
-            shards, findings = run_in_shards(
-                truth, detections, protocol, reading, budget, engine, allow=allow, suites=suites
+            findings, _, shards = run_in_shards(
+                truth, detections, protocol, reading, budget, engine=engine, allow=allow, suites=suites
             )
+            if shards is None:
+                raise ValidationError(findings)
             tables = _lazy(shards.tables, findings, "images", "categories", "annotations")
             inputs = shards.tables._provenance.inputs
             return _scored(

@@ -38,8 +38,8 @@ class Evaluation(Result[Protocol]):
     """An immutable detection run, from `evaluate`, `Collector.evaluate` or `load`. Its tables are LazyFrames.
 
     The analyses share two options. `iou_threshold` is the overlap that a match needs: any value in (0, 1], by
-    default 0.5 or, if the protocol lacks that, its lowest. `min_score` is a confidence cut-off: detections under
-    it are dropped, and their hits become misses.
+    default 0.5 or, if the protocol lacks that, its lowest. `min_score` is a confidence cut-off: detections
+    under it are dropped, and their hits become misses.
     """
 
     _engine: str = "polars"
@@ -114,8 +114,9 @@ class Evaluation(Result[Protocol]):
 
     def save_matches(self, path: str | os.PathLike[str]) -> None:
         """Write `matches` as Parquet: one file or, from Spark's executors, a new folder of them."""
-        from polars_deteval.store import atomic_write
+        from polars_deteval.store import atomic_write, refuse_an_input
 
+        refuse_an_input(path, self._inputs)
         with atomic_write(path) as file:
             self.matches.sink_parquet(file)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -59,7 +60,7 @@ def _columnar(path: Path, reading: Reading) -> pl.DataFrame:
         raise reading.error("is a folder with no Parquet files; give the table's file")
     for file in paths:
         record(file, reading)
-    try:
+    with table_errors(reading):
         if path.suffix.lower() not in ARROW:
             return pl.scan_parquet(paths, glob=False, hive_partitioning=path.is_dir()).collect()
         # Polars reads the descriptor, whose position a buffer would leave ahead.
@@ -72,6 +73,13 @@ def _columnar(path: Path, reading: Reading) -> pl.DataFrame:
                 raise OSError("it has no end-of-stream marker")
             handle.seek(0)
             return pl.read_ipc_stream(handle)
+
+
+@contextmanager
+def table_errors(reading: Reading) -> Iterator[None]:
+    """Turn Polars' failure to read a file into one line."""
+    try:
+        yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         cause = str(error).partition("\n")[0]
         raise reading.error(

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from polars_deteval.core.settings import apply_protocol, detections_under
 from polars_deteval.engines.polars import PolarsMatcher, number_classes
-from polars_deteval.errors import ValidationError
 from polars_deteval.protocols import Protocol
 from polars_deteval.shards.checks import Checks, failed, gather
 from polars_deteval.shards.exchange import Exchange, Frames, Parcel, dealt, pick
@@ -19,7 +18,7 @@ from polars_deteval.shards.joining import Joined
 from polars_deteval.shards.matcher import ShardedMatcher, band_edges, rank_key
 from polars_deteval.tables import ANNOTATIONS, BOX, Tables
 from polars_deteval.validation import derived
-from polars_deteval.validation.admission import SUITES, scorable_tables
+from polars_deteval.validation.admission import SUITES, TABLES, scorable_tables
 from polars_deteval.validation.evidence import SAMPLE
 from polars_deteval.validation.runner import scorable, tallies
 from polars_deteval.validation.tallies import Tally, findings_of
@@ -101,7 +100,7 @@ class _Matching:
     """The run's classes, and its other tables with no rows."""
     unique_ids: bool
     labels: pl.Series | None
-    """The classes in the order of their numbers; None if the run has already failed."""
+    """The classes in the order of their numbers; None where nothing is to be matched."""
     edges: pl.Series
 
     def with_ids(self, detections: pl.DataFrame) -> pl.DataFrame:
@@ -171,6 +170,14 @@ def _truth_parcels(tables: Tables, shards: pl.DataFrame) -> Iterator[Parcel]:
         yield from dealt(name, rows, _of_images(rows, shards, "shard"))
 
 
+class Admitted(NamedTuple):
+    findings: pl.DataFrame
+    rows: dict[str, int]
+    """How many rows of each table were checked."""
+    matcher: ShardedMatcher | None
+    """None after a critical finding, or where no matching was asked for."""
+
+
 def admit(
     tables: Tables,
     joined: Joined,
@@ -178,9 +185,11 @@ def admit(
     protocol: Protocol,
     checks: Checks,
     exchange: Exchange,
+    *,
     rows: int,
-) -> tuple[ShardedMatcher, pl.DataFrame]:
-    """The matching, in shards of about `rows` boxes, and the findings. A critical one raises.
+    match: bool,
+) -> Admitted:
+    """Validate and, if asked, `match`, in shards of about `rows` boxes.
 
     `batches` is emptied once its rows are dealt, which frees their space.
     """
@@ -206,14 +215,17 @@ def admit(
         overall=on_detections,
         empty=Tables(lean.images.clear(), lean.categories, lean.annotations.clear(), tables.detections),
         unique_ids=joined.whole_ids and not repeats,
-        labels=None if _is_critical(found) else labels,
+        labels=labels if match and not _is_critical(found) else None,
         edges=sample.get("edges", band_edges(None, 1)).to_series(),
     )
-    matched = exchange.run("Validating and matching", matching, {**truth, **pick(dealing, "detections")})
+    matched = exchange.run("Checking shards", matching, {**truth, **pick(dealing, "detections")})
     found += gather(exchange, matched)
     findings = findings_of(found, checks.parameters)
-    if _is_critical(found):
-        raise ValidationError(findings)
+    counts = {name: getattr(tables, name).height for name in TABLES}
+    counts["detections"] = int(joined.images.filter("listed")["len"].sum())
+    if _is_critical(found) or not match:
+        return Admitted(findings, counts, None)
     held = replace(held, detections=matching.with_ids(held.detections))
     image_ids = shards["image_id"].drop_nulls().sort()
-    return ShardedMatcher(held, protocol, exchange, {**truth, **matched}, image_ids, labels, rows), findings
+    matcher = ShardedMatcher(held, protocol, exchange, {**truth, **matched}, image_ids, labels, rows)
+    return Admitted(findings, counts, matcher)

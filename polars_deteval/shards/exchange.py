@@ -9,6 +9,11 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from polars_deteval.readers.base import Reading
+
+HEAD_ROWS = 100
+"""How many of its first rows show how a table is laid out."""
+
 
 class Parcel(NamedTuple):
     """Rows for the pile `name`, addressed to the group `key`."""
@@ -28,6 +33,14 @@ Work = Callable[[int, Frames], Iterable[Parcel]]
 """Given a group's key and frames, the parcels that it sends. It may run in another process."""
 
 
+class Remote(NamedTuple):
+    """A table that is read elsewhere."""
+
+    head: pl.DataFrame
+    batches: Callable[[int], Piles]
+    """Given about how many rows a batch may have, the pile `rows`."""
+
+
 class Exchange(ABC):
     """Stores piles, and runs work on their groups."""
 
@@ -42,6 +55,14 @@ class Exchange(ABC):
     @abstractmethod
     def groups(self, piles: Piles) -> Iterator[tuple[int, Frames]]:
         """Bring the groups to this process one at a time, by rising key."""
+
+    def local(self, source: Any) -> Any:
+        """A source that this process can read: for the truth, the images and their metadata."""
+        return source
+
+    def remote(self, source: Any, reading: Reading) -> Remote | None:
+        """A source as a table that the workers read; None where this process must read it."""
+        return None
 
     def frames(self, piles: Piles, name: str) -> Iterator[pl.DataFrame]:
         """The groups of one pile."""

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from importlib.util import find_spec
-from typing import Any, cast
-
-import polars as pl
+from typing import TYPE_CHECKING, Any, cast
 
 from polars_deteval.errors import InputError
 from polars_deteval.protocols import Protocol
 from polars_deteval.readers import ReadOptions
 from polars_deteval.readers.base import as_path
-from polars_deteval.shards.admission import admit
+from polars_deteval.shards.admission import Admitted, admit
 from polars_deteval.shards.budget import Budget, parse_limit
 from polars_deteval.shards.checks import Checks
 from polars_deteval.shards.disk import DiskExchange
-from polars_deteval.shards.exchange import Exchange
 from polars_deteval.shards.joining import DigestAssembly, join
-from polars_deteval.shards.matcher import ShardedMatcher
-from polars_deteval.shards.source import batches_of, row_bytes, scan, size_of
+from polars_deteval.shards.source import batches_of, scan, size_of
 from polars_deteval.validation.suites import SuitePath
+
+if TYPE_CHECKING:
+    from polars_deteval.shards.spark import SparkExchange
 
 _TASK_LIMIT = "1GB"
 """The memory of one Spark task, where no limit is given."""
@@ -47,46 +46,38 @@ def budget_for(truth: object, detections: object, engine: str, limit: str | int 
     return budget
 
 
+def _spark(*sources: object) -> SparkExchange:
+    if find_spec("pyspark") is None:
+        raise InputError("the spark engine needs PySpark; install polars-deteval[spark]")
+    from polars_deteval.shards.spark import SparkExchange
+
+    return SparkExchange(*sources)
+
+
 def run_in_shards(
     truth: Any,
     detections: Any,
     protocol: Protocol,
     options: ReadOptions,
     budget: Budget,
-    engine: str,
     *,
-    allow: Iterable[str],
-    suites: Iterable[SuitePath],
-) -> tuple[ShardedMatcher, pl.DataFrame]:
-    """The matching and the findings. A critical finding raises `ValidationError`."""
+    engine: str = "polars",
+    allow: Iterable[str] = (),
+    suites: Iterable[SuitePath] = (),
+    match: bool = True,
+) -> Admitted:
+    """Read and validate, and then `match` if the data passed."""
     if detections is None:
         raise InputError("a run in shards needs the detections apart; pass them as the second argument")
     if not protocol.iou_thresholds:
-        raise InputError(
-            f"{protocol.name} is evaluated in memory; use the polars engine, with no memory limit"
-        )
-    checks, spark = Checks.asked(allow, suites), None
-    if engine == "spark":
-        if find_spec("pyspark") is None:
-            raise InputError("the spark engine needs PySpark; install polars-deteval[spark]")
-        from polars_deteval.shards.spark import SparkExchange
-
-        spark = SparkExchange(truth, detections)
-        truth, options = (
-            spark.local(truth),
-            cast(ReadOptions, {k: spark.local(v) for k, v in options.items()}),
-        )
-    exchange: Exchange = spark or DiskExchange()
-
-    assembly = DigestAssembly(protocol, options)
-    truth_side = assembly.side("truth", truth)
-    reading, name = assembly.reading("detections", detections), options.get("detections_format")
+        raise InputError(f"{protocol.name} is evaluated in memory; use the polars engine, with no limit")
+    checks = Checks.asked(allow, suites)
+    exchange = _spark(truth, detections) if engine == "spark" else DiskExchange()
+    assembly = DigestAssembly(protocol, cast(ReadOptions, {k: exchange.local(v) for k, v in options.items()}))
+    truth_side = assembly.side("truth", exchange.local(truth))
+    reading = assembly.reading("detections", detections)
     reading.box_format = options.get("box_format")
-    lazy = scan(detections, "detections")
-    rows = budget.shard_rows(row_bytes(pl.DataFrame() if lazy is None or spark else lazy.head(100).collect()))
-    batches = (spark and spark.batches(detections, reading, name, rows)) or batches_of(
-        detections, reading, name, exchange, rows
-    )
+    batches = batches_of(detections, reading, options.get("detections_format"), exchange, budget)
     tables, joined = join(assembly, truth_side, batches, reading, exchange)
     del truth_side, assembly
-    return admit(tables, joined, batches.piles, protocol, checks, exchange, rows)
+    return admit(tables, joined, batches.piles, protocol, checks, exchange, rows=batches.rows, match=match)

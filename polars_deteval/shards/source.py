@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,10 @@ from polars_deteval.readers.base import Reading, Side, as_path
 from polars_deteval.readers.converted import MANIFEST, read_converted
 from polars_deteval.readers.files import files_under, record
 from polars_deteval.readers.formats import read_side
-from polars_deteval.readers.tabular import PARQUET
-from polars_deteval.shards.exchange import Exchange, Parcel
+from polars_deteval.readers.tabular import PARQUET, table_errors
+from polars_deteval.shards.budget import Budget
+from polars_deteval.shards.exchange import HEAD_ROWS, Exchange, Parcel
 
-HEAD_ROWS = 100
 _TEXT = (".json", ".txt", ".xml")
 _CONTRACT_ROW_BYTES = 80
 
@@ -40,29 +39,17 @@ def scan(source: object, table: str) -> pl.LazyFrame | None:
     return source.lazy() if isinstance(source, pl.DataFrame | pl.LazyFrame) else None
 
 
-def row_bytes(head: pl.DataFrame) -> float:
+def _row_bytes(head: pl.DataFrame) -> float:
     """What a row takes once it is read, judged by the first few."""
     return max(head.estimated_size() / max(head.height, 1), _CONTRACT_ROW_BYTES)
-
-
-@contextmanager
-def reading_rows(reading: Reading) -> Iterator[None]:
-    """Turn Polars' failure to read into one line."""
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        cause = str(error).partition("\n")[0]
-        raise reading.error(
-            f"can't be read as a table ({cause}); if it is truncated, write it again"
-        ) from None
 
 
 def size_of(source: object, role: str) -> int:
     """About how many bytes a source's tables take. Text takes about as many as its file."""
     reading, path = Reading.of(role, source), as_path(source)
-    with reading_rows(reading):
+    with table_errors(reading):
         if (rows := scan(source, reading.table)) is not None:
-            return int(rows.select(pl.len()).collect().item() * row_bytes(rows.head(HEAD_ROWS).collect()))
+            return int(rows.select(pl.len()).collect().item() * _row_bytes(rows.head(HEAD_ROWS).collect()))
     if path is None:
         return len(source) * _CONTRACT_ROW_BYTES if hasattr(source, "__len__") else 0
     return sum(record(file, reading) for file in (files_under(path, _TEXT) if path.is_dir() else [path]))
@@ -74,10 +61,12 @@ class Batches:
 
     template: Side
     """How the source is laid out, with only its first rows."""
+    rows: int
+    """About how many a batch has, and a shard may have."""
     piles: dict[str, Any]
 
 
-def template_of(source: object, head: pl.DataFrame, reading: Reading, name: str | None) -> Side:
+def _template(source: object, head: pl.DataFrame, reading: Reading, name: str | None) -> Side:
     """The layout of a table that starts with `head`."""
     for file in parquet_files(source, "detections"):
         record(file, reading)
@@ -89,14 +78,23 @@ def template_of(source: object, head: pl.DataFrame, reading: Reading, name: str 
     return replace(side, objects=head)
 
 
-def batches_of(source: object, reading: Reading, name: str | None, exchange: Exchange, rows: int) -> Batches:
-    """Read a source in this process: Parquet and lazy frames a batch at a time, any other whole."""
-    with reading_rows(reading):
+def batches_of(
+    source: object, reading: Reading, name: str | None, exchange: Exchange, budget: Budget
+) -> Batches:
+    """Read a source in the format `name`: Parquet and lazy frames a batch at a time, any other whole."""
+    if remote := exchange.remote(source, reading):
+        template, rows = (
+            _template(source, remote.head, reading, name),
+            budget.shard_rows(_row_bytes(remote.head)),
+        )
+        return Batches(template, rows, dict(remote.batches(rows)))
+    with table_errors(reading):
         if (table := scan(source, "detections")) is not None:
-            template = template_of(source, table.head(HEAD_ROWS).collect(), reading, name)
+            template = _template(source, table.head(HEAD_ROWS).collect(), reading, name)
         else:
             side = read_side(source, reading, name)
             table, template = side.objects.lazy(), replace(side, objects=side.objects.head(HEAD_ROWS))
+        rows = budget.shard_rows(_row_bytes(template.objects))
 
         def parcels() -> Iterator[Parcel]:
             with progress("Reading", table.select(pl.len()).collect().item()) as advance:
@@ -104,4 +102,4 @@ def batches_of(source: object, reading: Reading, name: str | None, exchange: Exc
                     yield Parcel("rows", number, batch)
                     advance(batch.height)
 
-        return Batches(template, dict(exchange.put(parcels())))
+        return Batches(template, rows, dict(exchange.put(parcels())))

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -26,8 +26,18 @@ from pyspark.sql import functions as sql
 from polars_deteval.errors import InputError
 from polars_deteval.progress import progress
 from polars_deteval.readers.base import Reading
-from polars_deteval.shards.exchange import Exchange, Frames, Parcel, Piles, Work, pack, unpack
-from polars_deteval.shards.source import HEAD_ROWS, Batches, parquet_files, template_of
+from polars_deteval.shards.exchange import (
+    HEAD_ROWS,
+    Exchange,
+    Frames,
+    Parcel,
+    Piles,
+    Remote,
+    Work,
+    pack,
+    unpack,
+)
+from polars_deteval.shards.source import parquet_files
 
 _SCHEMA = pa.schema({"name": pa.string(), "key": pa.int64(), "origin": pa.int64(), "data": pa.binary()})
 _DDL = "name string, key long, origin long, data binary"
@@ -55,7 +65,7 @@ def _applied(work: Work, parcels: DataFrame, groups: int) -> DataFrame:
     return parcels.repartition(groups, "key").groupBy("key").applyInArrow(apply, _DDL)
 
 
-def _cut(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+def _cut(rows: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Stretches of consecutive rows as parcels, each under the position of its first row."""
     held: list[pl.DataFrame] = []
 
@@ -104,7 +114,7 @@ def _plain_errors(context: object) -> Iterator[None]:
         raise InputError(f"{context}: {str(error).strip().partition(chr(10))[0]}") from error
 
 
-def _is_remote(source: object) -> bool:
+def _is_url(source: object) -> bool:
     return isinstance(source, str) and "://" in source
 
 
@@ -117,28 +127,26 @@ class SparkExchange(Exchange):
             self._spark = sessions[0] if sessions else SparkSession.builder.appName("deteval").getOrCreate()
 
     def local(self, source: Any) -> Any:
-        """A source that the driver can read: for the truth, the images and their metadata."""
         with _plain_errors(source):
-            rows = self._spark.read.parquet(source) if _is_remote(source) else source
+            rows = self._spark.read.parquet(source) if _is_url(source) else source
             return pl.DataFrame(rows.toArrow()) if isinstance(rows, DataFrame) else source
 
-    def batches(self, source: Any, reading: Reading, name: str | None, rows: int) -> Batches | None:
-        """The detections, read by the executors; None unless they are a Spark DataFrame or Parquet."""
+    def remote(self, source: Any, reading: Reading) -> Remote | None:
         with _plain_errors(reading.name):
             if isinstance(source, DataFrame):
                 table, positioned = source, source.withColumn(_POSITION, sql.monotonically_increasing_id())
-            elif _is_remote(source) or parquet_files(source, "detections"):
+            elif _is_url(source) or parquet_files(source, "detections"):
                 table = self._scan(source)
                 positioned = self._in_file_order(table)
             else:
                 return None
-            template = template_of(source, pl.DataFrame(table.limit(HEAD_ROWS).toArrow()), reading, name)
-            return Batches(
-                template, dict(self._keep("Reading", positioned.mapInArrow(lambda b: _cut(b, rows), _DDL)))
+            return Remote(
+                pl.DataFrame(table.limit(HEAD_ROWS).toArrow()),
+                lambda rows: self._keep("Reading", positioned.mapInArrow(partial(_cut, rows), _DDL)),
             )
 
     def _scan(self, source: Any) -> DataFrame:
-        if _is_remote(source):
+        if _is_url(source):
             return self._spark.read.parquet(source)
         files, root = [file.resolve() for file in parquet_files(source, "detections")], Path(source).resolve()
         reader = self._spark.read.option("basePath", f"file:{root}") if root.is_dir() else self._spark.read
@@ -210,4 +218,4 @@ class SparkExchange(Exchange):
             else self._spark.createDataFrame([], columns)
         )
         with _plain_errors(f"{path} was not written"):
-            rows.write.parquet(path if _is_remote(path) else f"file:{Path(path).resolve()}")
+            rows.write.parquet(path if _is_url(path) else f"file:{Path(path).resolve()}")

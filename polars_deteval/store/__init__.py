@@ -2,6 +2,7 @@
 
 from polars_deteval.store.atomic import atomic_write
 from polars_deteval.store.files import check_target, load, save
+from polars_deteval.store.inputs import refuse_an_input
 from polars_deteval.store.layout import FORMAT_VERSION, Run
 from polars_deteval.store.queries import Database, query, query_file
 
@@ -14,5 +15,6 @@ __all__ = [
     "load",
     "query",
     "query_file",
+    "refuse_an_input",
     "save",
 ]

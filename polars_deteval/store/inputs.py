@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from polars_deteval.errors import InputError
 from polars_deteval.tables import Input
 
 
@@ -37,6 +39,13 @@ def _records(source: Input) -> tuple[dict[str, Any], ...]:
         {"name": path.name, "bytes": size, "sha256": _sha256(path, size, mtime_ns)}
         for path, size, mtime_ns in source.files
     )
+
+
+def refuse_an_input(target: str | os.PathLike[str], inputs: tuple[Input, ...], *others: Path) -> None:
+    """Refuse to write over a file that was read."""
+    files = [*(path for source in inputs for path, _, _ in source.files), *others]
+    if Path(target).exists() and any(file.exists() and file.samefile(target) for file in files):
+        raise InputError(f"{target}: is one of the inputs; write to another file")
 
 
 def inputs_to_json(inputs: tuple[Input, ...]) -> str:

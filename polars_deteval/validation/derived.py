@@ -41,9 +41,7 @@ def overall_columns(tables: Tables, protocol: Protocol) -> tuple[Columns, Column
     The best-scored detections and the worst-scored one settle them, so a sample that holds those will do.
     """
     scores: Any = tables.detections["score"]
-    spread = (
-        {"_score_range": pl.lit(scores.max() - scores.min())} if len(scores) > 1 and scores.count() else {}
-    )
+    spread = {"_score_range": pl.lit(scores.max() - scores.min())} if scores.count() > 1 else {}
     if protocol.name == "luna16":
         return {}, {**spread}
     on_truth, on_detections = evidence(tables, protocol, _sizes(tables.images))

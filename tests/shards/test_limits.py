@@ -93,6 +93,23 @@ def test_analyses_that_need_memory_are_refused(deteval, tmp_path):
         assert deteval("evaluate", *SIDES, "--memory-limit", "1GB", *flags).json["metrics"] == run.metrics
 
 
+def test_validate_gives_the_same_verdict_in_shards(deteval, tmp_path):
+    rows = de.read(*SIDES).detections
+    rows.with_columns(w=pl.when(pl.col("score") > 0.2).then("w")).write_parquet(tmp_path / "d.parquet")
+    command = "validate", SIDES[0], tmp_path / "d.parquet", "--json"
+    with shards_of(500):
+        whole, parts = deteval(*command), deteval(*command, "--memory-limit", "1GB")
+        assert deteval(*command, "--memory-limit", "1GB", "--gx").status == 2
+    assert (parts.status, parts.json) == (1, whole.json)
+
+
+def test_matches_are_not_written_over_an_input(deteval, tmp_path):
+    de.read(*SIDES).detections.write_parquet(path := tmp_path / "d.parquet")
+    before = path.read_bytes()
+    assert deteval("evaluate", SIDES[0], path, "--save-matches", path).status == 2
+    assert path.read_bytes() == before
+
+
 def test_a_table_outlives_its_run_and_takes_filters():
     matches, whole = sharded(*SIDES, 2000).matches, de.evaluate(*SIDES).matches
     counts = [
