@@ -21,7 +21,7 @@ with _seg_sides as (
         unnest([truth, predicted]) as category_id,
         unnest([pixels, 0]) as truth_pixels,
         unnest([0, pixels]) as predicted_pixels,
-        unnest([if(truth = predicted, pixels, 0), 0]) as correct_pixels
+        unnest([case when truth = predicted then pixels else 0 end, 0]) as correct_pixels
     from query_table(pixels_table)
 ),
 
@@ -54,7 +54,7 @@ with _seg_sides as (
         unnest([truth, predicted]) as category_id,
         unnest([pixels, 0]) as _truth,
         unnest([0, pixels]) as _predicted,
-        unnest([if(truth = predicted, pixels, 0), 0]) as _correct
+        unnest([case when truth = predicted then pixels else 0 end, 0]) as _correct
     from query_table(pixels_table)
 ),
 

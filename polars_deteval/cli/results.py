@@ -110,6 +110,10 @@ def present(evaluate: Callable[[], Result[Any]], protocol: Any, request: Request
         from polars_deteval.store import check_target
 
         check_target(request.out, request.force)
+    if request.report:
+        from polars_deteval import report
+
+        report.check_target(request.report)
     logger.handlers = logger.handlers or [logging.NullHandler()]  # findings are printed below, in full
     try:
         result = evaluate()

@@ -24,6 +24,7 @@ from polars_deteval.engines import matcher_for
 from polars_deteval.engines.base import Matcher
 from polars_deteval.engines.points import PointMatcher
 from polars_deteval.evaluation.base import Result
+from polars_deteval.outputs import atomic_write, writable
 from polars_deteval.protocols import Protocol
 from polars_deteval.tables import Tables
 
@@ -108,16 +109,16 @@ class Evaluation(Result[Protocol]):
 
     @property
     def matches(self) -> pl.LazyFrame:
-        """A row per detection, and per missed object, at each IoU threshold. The rows come in no set order."""
+        """A row per detection, and per missed object, at each IoU threshold, in no set order."""
         sparse = self._table("ranking"), self._table("assignments")
         return expand(self.annotations, self.detections, *sparse, self.protocol)
 
     def save_matches(self, path: str | os.PathLike[str]) -> None:
         """Write `matches` as Parquet: one file or, from Spark's executors, a new folder of them."""
-        from polars_deteval.store import atomic_write, refuse_an_input
+        from polars_deteval.store import refuse_an_input
 
         refuse_an_input(path, self._inputs)
-        with atomic_write(path) as file:
+        with atomic_write(writable(path, "matches.parquet")) as file:
             self.matches.sink_parquet(file)
 
     def errors(self, *, iou_threshold: float | None = None) -> pl.DataFrame:

@@ -6,14 +6,12 @@ Altair and Jinja are imported only when a function is called.
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from polars_deteval.errors import InputError
+from polars_deteval.outputs import atomic_write, writable
 
 if TYPE_CHECKING:
     from polars_deteval.analysis.dimensions import By
@@ -24,13 +22,7 @@ _OPENING = b"<!doctype html>"
 
 def check_target(path: str | os.PathLike[str]) -> Path:
     """The file to write. Refuses one that can't be written, or that holds something other than a web page."""
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise InputError(f"{path} is a folder or a device; give a file name such as report.html")
-    if not target.parent.is_dir():
-        raise InputError(f"{path}: the folder {target.parent} doesn't exist; create it first")
-    if not os.access(target.parent, os.W_OK):
-        raise InputError(f"{path}: the folder {target.parent} is not writable; write the report elsewhere")
+    target = writable(path, "report.html")
     if target.exists() and target.suffix.lower() not in (".html", ".htm"):
         with target.open("rb") as file:
             if file.read(len(_OPENING)) not in (_OPENING, b""):
@@ -54,12 +46,8 @@ def write_report(
 
     target = check_target(path)
     page = render(result, by, ci, cluster, image_dir)
-    with TemporaryDirectory(prefix=".deteval-", dir=target.parent) as scratch:
-        draft = Path(scratch, "report.html")
-        draft.write_bytes(page.encode(errors="replace"))
-        with suppress(OSError):
-            shutil.copymode(target, draft)
-        draft.replace(target)
+    with atomic_write(target) as file:
+        file.write(page.encode(errors="replace"))
 
 
 def notebook_html(result: Result[Any]) -> str:

@@ -1,6 +1,5 @@
 """The `.duckdb` file of a run, whatever its task. DuckDB is imported only when a function is called."""
 
-from polars_deteval.store.atomic import atomic_write
 from polars_deteval.store.files import check_target, load, save
 from polars_deteval.store.inputs import refuse_an_input
 from polars_deteval.store.layout import FORMAT_VERSION, Run
@@ -10,7 +9,6 @@ __all__ = [
     "FORMAT_VERSION",
     "Database",
     "Run",
-    "atomic_write",
     "check_target",
     "load",
     "query",

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from polars_deteval.engines.connection import connect, plain_errors
 from polars_deteval.engines.macros import literal
 from polars_deteval.errors import InputError
-from polars_deteval.store.atomic import atomic_write
+from polars_deteval.outputs import atomic_write, writable
 from polars_deteval.store.layout import FORMAT_VERSION, Run, read_run, write_run
 
 if TYPE_CHECKING:
@@ -67,13 +67,7 @@ def _require_ours(path: str | os.PathLike[str]) -> None:
 
 def check_target(path: str | os.PathLike[str], force: bool = False) -> None:
     """Refuse a path that can't be written or, without `force`, that holds anything but an earlier run."""
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise InputError(f"{path} is a folder or a device; give a file name such as run.duckdb")
-    if not target.parent.is_dir():
-        raise InputError(f"{path}: the folder {target.parent} doesn't exist; create it first")
-    if not os.access(target.parent, os.W_OK):
-        raise InputError(f"{path}: the folder {target.parent} is not writable; save elsewhere")
+    target = writable(path, "run.duckdb")
     if target.exists() and target.stat().st_size and not force:
         try:
             _require_ours(path)

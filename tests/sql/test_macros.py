@@ -42,7 +42,9 @@ def test_box_iou_values(sql, other, iou):
 
 
 def test_average_precision_worked_values(sql):
-    query = "select average_precision(outcome, rank, 'raw'), average_precision(outcome, rank, 'all-points') from m"
+    query = """
+        select average_precision(outcome, rank, 'raw'), average_precision(outcome, rank, 'all-points') from m
+    """
     assert sql(query, m=WORKED).row(0) == close((8 / 15, 3 / 5))
     assert sql(query, m=pl.DataFrame({"outcome": ["fn"], "rank": [None]})).row(0) == (0, 0)
     assert sql(query, m=WORKED.filter(outcome="fp")).row(0) == (None, None)

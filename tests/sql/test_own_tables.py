@@ -83,7 +83,8 @@ def test_a_size_range_is_a_slice_of_both_tables(sql, example):
         select avg(ap) from (
             select average_precision(outcome, rank) as ap
             from match_boxes(
-                'annotations', 'detections', 'coco', object_slice := area <= 1024, detection_slice := w * h <= 1024
+                'annotations', 'detections', 'coco',
+                object_slice := area <= 1024, detection_slice := w * h <= 1024
             )
             group by label, iou_threshold
         )

@@ -12,8 +12,8 @@ import polars as pl
 import pytest
 
 import polars_deteval as de
-from polars_deteval import store
-from polars_deteval.store import atomic, layout
+from polars_deteval import outputs, store
+from polars_deteval.store import layout
 
 SMALL = store.Run("segmentation", {}, (), {"images": pl.LazyFrame({"image_id": [1]})})
 
@@ -94,12 +94,12 @@ def test_a_full_disk_leaves_nothing(untouched):
 @pytest.mark.parametrize("nameless", [True, False])
 def test_a_failed_write_leaves_nothing(untouched, monkeypatch, nameless):
     def fail():
-        with store.atomic_write(untouched) as file:
+        with outputs.atomic_write(untouched) as file:
             file.write(b"half")
             raise OSError(28, "No space left on device")
 
     if not nameless:
-        monkeypatch.setattr(atomic, "_open_nameless", lambda _: None)
+        monkeypatch.setattr(outputs, "_open_nameless", lambda _: None)
     with pytest.raises(OSError, match=r"No space left.*run\.duckdb"):
         fail()
 
@@ -108,7 +108,7 @@ def test_a_failed_write_leaves_nothing(untouched, monkeypatch, nameless):
 def test_a_kill_leaves_nothing(untouched):
     script = """if True:
         import os, sys
-        from polars_deteval.store import atomic_write
+        from polars_deteval.outputs import atomic_write
         with atomic_write(sys.argv[1]) as file:
             file.write(bytes(100_000))
             os.kill(os.getpid(), 9)

@@ -37,7 +37,8 @@ MACRO_CALLS = [
     "from {0}match_boxes('{0}annotations', '{0}detections', 'voc12', object_slice := occluded) order by all",
     "select label, metric, round(value, 9) "
     "from {0}evaluate_boxes('{0}annotations', '{0}detections', (select protocol from {0}run))",
-    "from {0}heatmap('{0}annotations', '{0}detections', '{0}images', 'coco', grid := [3, 2], outcome := 'fn')",
+    "from {0}heatmap('{0}annotations', '{0}detections', '{0}images', 'coco', "
+    "grid := [3, 2], outcome := 'fn')",
 ]
 
 

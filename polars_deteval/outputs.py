@@ -9,6 +9,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from polars_deteval.errors import InputError
+
+
+def writable(path: str | os.PathLike[str], example: str) -> Path:
+    """The file that `path` names, unless it can't be written. `example` is a name that would do."""
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path} is a folder or a device; give a file name such as {example}")
+    if not target.parent.is_dir():
+        raise InputError(f"{path}: the folder {target.parent} doesn't exist; create it first")
+    if not os.access(target.parent, os.W_OK):
+        raise InputError(f"{path}: the folder {target.parent} is not writable; write elsewhere")
+    return target
+
 
 def _open_nameless(folder: Path) -> BinaryIO | None:
     """A file that vanishes with the process unless it is linked. Only Linux has them, on most disks."""
