@@ -8,6 +8,7 @@ parent's.
 """
 
 import argparse
+import compileall
 import json
 import os
 import statistics
@@ -121,6 +122,8 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.rows) - set(ROWS):
         parser.error(f"no such row: {', '.join(unknown)}")
+    # An installed package has its bytecode, as the peers do. A checkout may not.
+    compileall.compile_dir(Path(__file__).parents[1] / "polars_deteval", quiet=1)
     print("| row | deteval | peer | ratio | largest difference |\n|---|---|---|---|---|")
     for name in args.rows or list(ROWS)[:-1]:
         print(report(name, ROWS[name], args.data, args.repeats), flush=True)

@@ -1,7 +1,24 @@
-"""`python -m polars_deteval` is the `deteval` command."""
+"""The `deteval` process, which `python -m polars_deteval` starts too."""
 
+import gc
+import os
 import sys
 
-from polars_deteval.cli import main
 
-sys.exit(main())
+def run() -> None:
+    """Run the command and exit."""
+    # With fewer arenas, Polars' threads reuse each other's freed memory instead of taking more.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{max((os.cpu_count() or 1) // 2, 1)}")
+    # Importing makes many objects and no garbage, so collecting meanwhile, and again at exit, is wasted.
+    gc.disable()
+    from polars_deteval.cli import main
+
+    gc.freeze()
+    gc.enable()
+    status = main()
+    gc.freeze()
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    run()

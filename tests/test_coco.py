@@ -1,6 +1,7 @@
 """The coco protocol against pycocotools, on both engines."""
 
 import json
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from polars.testing import assert_frame_equal
 
 import polars_deteval as de
 from benchmarks.workload import SHAPES, make
+from polars_deteval.core import matching
 from tests.oracles import close, coco_metrics, cocoeval, evaluate, frames, one_image, scenes, sorted_matches
 
 
@@ -162,3 +164,10 @@ def test_the_aggregate_gives_the_summary(engine, scene, interpolation):
     curves = ev.matches.group_by("label", "iou_threshold").agg(de.average_precision(interpolation))
     by_class = dict(curves.group_by("label").agg(pl.col("AP").mean()).collect().drop_nulls().rows())
     assert by_class == close(dict(ev.summary(by="label").select("label", "AP").drop_nulls().rows()))
+
+
+@given(scenes(max_objects=14, max_detections=24))
+def test_rounds_alone_settle_what_going_one_by_one_does(case):
+    with patch.object(matching, "_FEWEST_FOR_A_ROUND", 1):
+        in_rounds = evaluate(*case).metrics
+    assert in_rounds == close(coco_metrics(cocoeval(*case)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from polars_deteval.analysis.scorer import Scorer
+from polars_deteval.threads import both
 
 COUNTS = ("images", "annotations", "classes")
 
@@ -17,8 +18,9 @@ def summary_table(scorer: Scorer) -> pl.DataFrame:
     whole = pl.DataFrame(
         {"label": [None], "images": [scorer.images.height]}, schema_overrides={"label": pl.String}
     )
-    whole = pl.concat([whole, scorer.scores(per_class=False)], how="horizontal_extend")
-    holding = scorer.support().group_by("label").agg(images=pl.len().cast(pl.Int64))
+    scores, support = both(lambda: scorer.scores(per_class=False), scorer.support)
+    whole = pl.concat([whole, scores], how="horizontal_extend")
+    holding = support.group_by("label").agg(images=pl.len().cast(pl.Int64))
     classes = (
         scorer.categories.select("label")
         .join(holding, on="label", how="left", maintain_order="left")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from polars_deteval.cli.output import cell, plain, print_findings, print_json, p
 from polars_deteval.cli.slicing import level, print_summary, resampling_options, shown_notes, slice_options
 from polars_deteval.errors import ValidationError
 from polars_deteval.evaluation.base import Result, logger
+from polars_deteval.threads import both
 
 _NAMED_CLASSES = 5
 _NAMED_ROWS = 20
@@ -116,7 +118,10 @@ def present(evaluate: Callable[[], Result[Any]], protocol: Any, request: Request
         report.check_target(request.report)
     logger.handlers = logger.handlers or [logging.NullHandler()]  # findings are printed below, in full
     try:
-        result = evaluate()
+        # The library for tables is slow to load, so it loads while Polars works.
+        result, _ = both(
+            evaluate, lambda: request.as_json or [import_module(f"rich.{m}") for m in ("console", "table")]
+        )
     except ValidationError as error:
         print_findings(error.findings)
         if request.as_json:

@@ -54,39 +54,50 @@ class Curves:
         curves = self._assign(objects.lazy()).group_by("curve").agg(*map(pl.first, keys), **counts)
         return curves.filter(pl.col("all") > 0).sort("curve").collect(engine="in-memory")
 
-    def members(self, detections: pl.DataFrame) -> pl.DataFrame:
-        """Each `curve` and `row` of ranked detections, by rank."""
+    def lined_up(self, detections: pl.DataFrame, protocol: Protocol) -> Lineup:
+        """Ranked detections, which have `place` and a flag `in_<size>`, along each curve."""
         by_rank = detections.lazy().select(pl.col("image", "class").gather(pl.col("by_rank")), row="by_rank")
-        return self._assign(by_rank).select("row", "curve").collect(engine="in-memory")
+        # Grouping keeps each curve's rows in order, and is quicker than sorting by curve.
+        curves = self._assign(by_rank).group_by("curve").agg("row").sort("curve").collect(engine="in-memory")
+        rows, length = curves["row"].explode(), pl.col("row").list.len()
+        flags = detections.select(**{size: f"in_{size}" for size in size_ranges(protocol)})[rows]
+        counts = pl.concat([flags.clear(1).fill_null(False), flags], rechunk=True)
+        spans = curves.select("curve", start=length.cum_sum() - length, end=length.cum_sum())
+        return Lineup(detections, rows, spans, counts.select(pl.all().cum_sum()))
 
 
-def with_standing(
-    claims: pl.DataFrame, detections: pl.DataFrame, members: pl.DataFrame, sizes: tuple[str, ...]
-) -> pl.DataFrame:
-    """Claims by curve and rank, with `seen_<size>`: the curve's detections in that range so far.
+@dataclass(frozen=True)
+class Lineup:
+    """The detections of every curve in one line, by curve and then by rank."""
 
-    `members` lists each `curve` and `row` of `detections`, by rank. The detections have `rank`, `place` and a
-    flag `in_<size>`, and so does the result.
-    """
-    # Grouping keeps each curve's rows in order, and is several times quicker than sorting by curve.
-    curves = members.group_by("curve").agg("row").sort("curve")
-    in_order = detections.select("rank", "place", *(f"in_{size}" for size in sizes))[curves["row"].explode()]
-    length = pl.col("row").list.len()
-    starts = curves.select("curve", start=length.cum_sum() - length)
-    claimed = (
-        in_order.select("rank")
-        .with_row_index("at")
-        .join(claims.select("rank", "hit", "absorbed"), on="rank", maintain_order="left")
-    )
-    claimed = claimed.hstack(starts[starts["start"].search_sorted(claimed["at"], "right") - 1])
+    detections: pl.DataFrame
+    rows: pl.Series
+    """The row of `detections` at each position."""
+    spans: pl.DataFrame
+    """Each `curve` with its `start` and `end`."""
+    counts: pl.DataFrame
+    """How many positions before each are in each size range. One running count serves all curves."""
 
-    def seen(size: str) -> pl.Expr:
-        """One running count serves all curves, less what it stood at when each began."""
-        before = pl.concat([pl.lit(0, pl.UInt32), pl.col(f"in_{size}").cum_sum()])
-        return (before.gather(claimed["at"] + 1) - before.gather(claimed["start"])).alias(f"seen_{size}")
+    def totals(self) -> pl.DataFrame:
+        """Each `curve` with its number of detections in each size range."""
+        return self.spans.select("curve").hstack(
+            self.counts[self.spans["end"]] - self.counts[self.spans["start"]]
+        )
 
-    standing = in_order.lazy().select(map(seen, sizes)).collect(engine="in-memory")
-    return claimed.drop("rank", "at", "start").hstack(in_order[claimed["at"]]).hstack(standing)
+    def standing(self, claims: pl.DataFrame) -> pl.DataFrame:
+        """Claims by curve and rank, with their detection's `place` and `in_<size>`.
+
+        `seen_<size>` counts the curve's detections in that range, up to the claim's own.
+        """
+        at = self.detections["rank"].is_in(claims["rank"].implode()).gather(self.rows).arg_true()
+        spans = self.spans[self.spans["start"].search_sorted(at, "right") - 1]
+        seen = (self.counts[at + 1] - self.counts[spans["start"]]).select(pl.all().name.prefix("seen_"))
+        return (
+            self.detections.select("rank", "place", "^in_.*$")[self.rows.gather(at)]
+            .hstack([spans["curve"], *seen])
+            .join(claims.select("rank", "hit", "absorbed"), on="rank", maintain_order="left")
+            .drop("rank")
+        )
 
 
 def precision_areas(
@@ -94,7 +105,7 @@ def precision_areas(
 ) -> pl.LazyFrame:
     """`AP` in one size range, for each `curve` and `iou_threshold` that has a true positive.
 
-    `claims` are `with_standing`, `objects` are `Curves.counted`, and `steps` are rows of `Lanes.table`.
+    `claims` are a `Lineup.standing`, `objects` are `Curves.counted`, and `steps` are rows of `Lanes.table`.
     """
     in_range, count = pl.col(f"in_{size}"), pl.col(size)
     # A claim matters where it is a hit, or where it keeps a detection in range from being a false positive.
@@ -104,6 +115,8 @@ def precision_areas(
         .join(objects.select("curve", size), on="curve", maintain_order="left")
     )
     key, starts = pl.col("key"), pl.col("starts")
+    # Precision rises along hits with no false positive between, so the envelope needs only the last of them.
+    is_peak = key.ne_missing(key.shift(-1)) | pl.col("fp").ne_missing(pl.col("fp").shift(-1))
     hits = (
         steps.lazy()
         .join(relevant, how="cross", maintain_order="left_right")
@@ -111,8 +124,9 @@ def precision_areas(
         .with_columns(key=pl.col("step").cast(pl.Int64) * 2**56 + pl.col("curve"))
         .with_columns(fp=pl.col(f"seen_{size}") - count_in_run(in_range, run_starts(key)))
         .filter(has_bit("hit"))
+        .with_columns(tp=place_in_run(run_starts(key)))
+        .filter(pl.lit(interpolation == "raw") | is_peak)
         .with_columns(starts=run_starts(key))
-        .with_columns(tp=place_in_run(starts))
         .with_columns(
             precision=divide(pl.col("tp"), pl.col("tp") + pl.col("fp")),
             samples=samples_upto(pl.col("tp"), count, interpolation),
@@ -163,7 +177,7 @@ def _totals(
 def curve_metrics(
     standings: Iterable[tuple[Lanes, pl.DataFrame]], objects: pl.DataFrame, protocol: Protocol
 ) -> pl.DataFrame:
-    """A row per curve of `objects`: its keys, `annotations` and metrics, from claims `with_standing`."""
+    """A row per curve of `objects`: its keys, `annotations` and metrics, from each `Lineup.standing`."""
 
     def mean(metric: Metric) -> pl.Expr:
         count = pl.col(metric.size).cast(pl.Float64)

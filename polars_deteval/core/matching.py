@@ -3,7 +3,8 @@
 Detections choose in rank order, and one whose best object is taken falls back to its next best. A pair that
 is both its detection's first choice and its object's best-ranked suitor is matched whatever happens to the
 rest. So a round accepts all such pairs and drops the pairs that they rule out. The first round settles every
-object whose suitors have no other choice; ordinary data needs four or five. All lanes are settled together.
+object whose suitors have no other choice, and the few choices that rounds leave are finished in order.
+All lanes are settled together.
 """
 
 from __future__ import annotations
@@ -20,10 +21,14 @@ from polars_deteval.protocols import Protocol, iou_cutoffs, is_voc
 from polars_deteval.tables import BOX
 
 _ROUNDS = 8
+_FEWEST_FOR_A_ROUND = 5_000
+"""After the first, a round costs more than going through this many choices one by one."""
 _WON = pl.Schema({"rank": pl.UInt32(), "object": pl.UInt32(), "iou": pl.Float64(), "won": pl.UInt64()})
 
 
-def candidate_pairs(objects: pl.LazyFrame, detections: pl.LazyFrame, protocol: Protocol) -> pl.LazyFrame:
+def candidate_pairs(
+    objects: pl.LazyFrame, detections: pl.LazyFrame, protocol: Protocol, *, eager: bool = False
+) -> pl.LazyFrame:
     """A row per detection (`rank`) and `object` that it may take, with their `iou`, its best first.
 
     `objects` are numbered annotations, each with its row's number as `object`; `detections` are ranked.
@@ -37,7 +42,7 @@ def candidate_pairs(objects: pl.LazyFrame, detections: pl.LazyFrame, protocol: P
             for part in (objects.remove(is_region(protocol)), regions)
         )
     probes = detections.select("rank", "cell", *BOX)
-    pairs = overlapping(probes, targets, iou_cutoffs(protocol)[0], inclusive=is_voc(protocol))
+    pairs = overlapping(probes, targets, iou_cutoffs(protocol)[0], inclusive=is_voc(protocol), eager=eager)
     if not is_voc(protocol):
         return pairs.sort("rank", "iou", "object", descending=[False, True, True])
     # Only the best object is looked at. A crowd, which VOC doesn't know, takes what is left over.
@@ -87,12 +92,14 @@ def _settle(choices: pl.DataFrame) -> pl.DataFrame:
     """The choices that win, with the lanes `won`."""
     remaining = choices.select("rank", "object", "reusable", "open").with_row_index("choice")
     wins: list[pl.DataFrame] = []
-    while remaining.height and len(wins) < _ROUNDS:
+    while not wins or (remaining.height >= _FEWEST_FOR_A_ROUND and len(wins) < _ROUNDS):
         accepted, remaining = _round(remaining)
         wins.append(accepted)
     wins.append(_one_by_one(remaining))
-    won = pl.concat(wins).group_by("choice").agg(pl.col("won").sum()).sort("choice")
-    return choices.select("rank", "object", "iou", "counted")[won["choice"]].insert_column(3, won["won"])
+    won = pl.zeros(choices.height, pl.UInt64, eager=True)
+    for accepted in wins:
+        won.scatter(accepted["choice"], won.gather(accepted["choice"]) | accepted["won"])
+    return choices.select("rank", "object", "iou", won.alias("won"), "counted").filter(won != 0)
 
 
 def _round(choices: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -12,7 +12,12 @@ _AXES = (("x", "w"), ("y", "h"))
 
 
 def overlapping(
-    probes: pl.LazyFrame, targets: pl.LazyFrame, min_iou: float, *, inclusive: bool = False
+    probes: pl.LazyFrame,
+    targets: pl.LazyFrame,
+    min_iou: float,
+    *,
+    inclusive: bool = False,
+    eager: bool = False,
 ) -> pl.LazyFrame:
     """A row per probe and target of one `cell` with an `iou` of at least `min_iou` (above 0), in any order.
 
@@ -21,6 +26,7 @@ def overlapping(
 
     The plane is cut into tiles about the size of a target. A probe goes in the tile of its centre, and a
     target in every tile where the centre of such a probe could lie, so each pair meets at most once.
+    `eager` reads the targets at once, which makes the plan nearly twice as quick.
     """
     pad = 1.0 if inclusive else 0.0
     # The shared width is at least min_iou of the probe's, which keeps its centre this near the target.
@@ -46,6 +52,14 @@ def overlapping(
         for axis in "xy"
     )
 
+    if eager:
+        densities = grid.collect(engine="in-memory").row(0, named=True)
+        cells = targets.select("cell").collect(engine="in-memory")["cell"]
+        probes = probes.filter(pl.col("cell").is_in(cells.implode()))
+
+    def with_grid(boxes: pl.LazyFrame) -> pl.LazyFrame:
+        return boxes.with_columns(**densities) if eager else boxes.join(grid, how="cross")
+
     def tile(coordinate: pl.Expr, axis: str) -> pl.Expr:
         scaled = coordinate * pl.col(f"_{axis}_density")
         return scaled.clip(0, _TILES - 1).cast(pl.Int64, strict=False).fill_null(0)
@@ -56,12 +70,10 @@ def overlapping(
     across, down = (tile(pl.col(start) + (pl.col(size) + pad) * 0.5, start) for start, size in _AXES)
     scratch = ("_x_density", "_y_density")
     probes = (
-        probes.join(grid, how="cross")
-        .with_columns(cell=(pl.col("cell") * _TILES + across) * _TILES + down)
-        .drop(scratch)
+        with_grid(probes).with_columns(cell=(pl.col("cell") * _TILES + across) * _TILES + down).drop(scratch)
     )
     targets = (
-        targets.join(grid, how="cross")
+        with_grid(targets)
         .with_columns(_across=span("x"))
         .explode("_across")
         .with_columns(_down=span("y"))
@@ -70,8 +82,13 @@ def overlapping(
         .drop(*scratch, "_across", "_down", "_x_from", "_x_to", "_y_from", "_y_to")
     )
     probe_box, target_box = [pl.col(side) for side in BOX], [pl.col(f"{side}_target") for side in BOX]
+    probe_area, target_area = ((w + pad) * (h + pad) for _, _, w, h in (probe_box, target_box))
+    # IoU is at most the ratio of the areas, which is far quicker to test. The factor covers rounding.
+    least = min_iou * 0.999
+    alike = (target_area >= probe_area * least) & ((probe_area >= target_area * least) | pl.col("iscrowd"))
     return (
         probes.join(targets, on="cell", suffix="_target")
+        .filter(alike)
         .with_columns(iou=overlap(probe_box, target_box, pl.col("iscrowd"), inclusive))
         .filter(pl.col("iou") >= min_iou)
         .drop("cell", *BOX, *(f"{side}_target" for side in BOX))

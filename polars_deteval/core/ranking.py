@@ -22,8 +22,9 @@ def ranked(detections: pl.LazyFrame) -> pl.LazyFrame:
 
     The rows stay where they are. The column `by_rank` lists their numbers in rank order.
     """
-    order = pl.arg_sort_by("score", "image", descending=[True, False], maintain_order=True)
     ranks = pl.int_range(1, pl.len() + 1, dtype=pl.UInt32)
+    # With the row's number in the key, the sort need not be stable, which makes it quicker.
+    order = pl.arg_sort_by("score", pl.col("image").cast(pl.UInt64) * 2**32 + ranks, descending=[True, False])
     return detections.with_columns(by_rank=order).with_columns(rank=put(ranks, at=pl.col("by_rank")))
 
 

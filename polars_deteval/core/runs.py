@@ -7,6 +7,7 @@ gives what `.over(key)` gives, several times faster when there are many short ru
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 import polars as pl
 
@@ -46,13 +47,14 @@ def bits_before(frame: pl.DataFrame, bits: str, key: str) -> pl.Series:
 
     Polars has no cumulative or. Each step here doubles how far back a row has looked.
     """
-    keys, seen = frame[key], frame[bits]
-    seen = seen.shift(1, fill_value=0) * keys.eq_missing(keys.shift(1))
-    reach = 1
-    while (in_run := keys.eq_missing(keys.shift(reach + 1))).any():
-        seen |= seen.shift(reach, fill_value=0) * in_run
-        reach *= 2
-    return seen
+    rows = frame.select(pl.col(bits), earlier=place_in_run(run_starts(pl.col(key))) - 1)
+    seen, earlier, nothing = pl.col(bits), pl.col("earlier"), pl.lit(0, pl.UInt64)
+    plan = rows.lazy().with_columns(pl.when(earlier > 0).then(seen.shift(1)).otherwise(nothing))
+    for step in range(cast(int, rows["earlier"].max() or 0).bit_length()):
+        plan = plan.with_columns(
+            seen | pl.when(earlier > 2**step).then(seen.shift(2**step)).otherwise(nothing)
+        )
+    return plan.collect(engine="in-memory")[bits]
 
 
 def put(values: pl.Expr, *, at: pl.Expr) -> pl.Expr:

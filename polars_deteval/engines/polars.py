@@ -8,7 +8,7 @@ from functools import cached_property
 
 import polars as pl
 
-from polars_deteval.core.accumulate import Curves, curve_metrics, with_standing
+from polars_deteval.core.accumulate import Curves, curve_metrics
 from polars_deteval.core.lanes import Lanes, lanes_of
 from polars_deteval.core.matching import candidate_pairs, claims
 from polars_deteval.core.ranking import cell, in_size, placed, ranked, under_cap
@@ -16,6 +16,7 @@ from polars_deteval.core.records import assignments_of
 from polars_deteval.engines.base import Matcher
 from polars_deteval.protocols import Protocol, size_ranges
 from polars_deteval.tables import BOX, RANKING, Tables
+from polars_deteval.threads import both
 
 
 def _run(plan: pl.LazyFrame) -> pl.DataFrame:
@@ -55,7 +56,11 @@ class PolarsMatcher(Matcher):
             tables.detections.select("image_id", "label", *BOX, "score"),
         )
         self._image_ids, images = number_images(*(side["image_id"] for side in sides))
-        self._labels, classes = number_classes(tables.categories["label"], *(side["label"] for side in sides))
+        order, numbered = both(
+            lambda: _run(ranked(pl.LazyFrame({"score": sides[1]["score"], "image": images[1]}))),
+            lambda: number_classes(tables.categories["label"], *(side["label"] for side in sides)),
+        )
+        self._labels, classes = numbered
         objects, scored = (
             side.with_columns(image.alias("image"), label.alias("class")).with_columns(
                 cell(len(self._labels))
@@ -63,15 +68,18 @@ class PolarsMatcher(Matcher):
             for side, image, label in zip(sides, images, classes, strict=True)
         )
         self._objects = objects.with_row_index("object")
-        order = _run(placed(ranked(scored.lazy().select("score", "image", "cell"))))
-        in_order = scored.hstack(order.select("by_rank", "rank", "place")).lazy()
+        in_order = _run(placed(scored.hstack(order.select("by_rank", "rank")).lazy())).lazy()
         flags = {
             f"in_{size}": under_cap(protocol) & in_size(protocol, size) for size in size_ranges(protocol)
         }
-        self._detections = _run(in_order.select("image", "class", "by_rank", "rank", "place", **flags))
+        pairs = candidate_pairs(
+            self._objects.lazy(), in_order.filter(under_cap(protocol)), protocol, eager=True
+        )
+        self._pairs, self._detections = both(
+            pairs.collect,
+            lambda: _run(in_order.select("image", "class", "by_rank", "rank", "place", **flags)),
+        )
         """`in_<size>` says whether, left unmatched, a detection is a false positive in that range."""
-        looked_at = in_order.filter(under_cap(protocol))
-        self._pairs = candidate_pairs(self._objects.lazy(), looked_at, protocol).collect()
 
     @cached_property
     def _claims(self) -> list[tuple[Lanes, pl.DataFrame]]:
@@ -103,11 +111,14 @@ class PolarsMatcher(Matcher):
         return sliced
 
     def metrics(self, *, per_class: bool, image_slices: pl.DataFrame | None = None) -> pl.DataFrame:
-        sizes = tuple(size_ranges(self.protocol))
+        protocol = self.protocol
         curves = Curves.of(len(self._labels) if per_class else None, self._image_ids, image_slices)
-        members = curves.members(self._detections)
-        standings = [(lanes, with_standing(c, self._detections, members, sizes)) for lanes, c in self._claims]
-        return curve_metrics(standings, curves.counted(self._objects, self.protocol), self.protocol)
+        claimed, lineup = both(lambda: self._claims, lambda: curves.lined_up(self._detections, protocol))
+        standings, objects = both(
+            lambda: [(lanes, lineup.standing(rows)) for lanes, rows in claimed],
+            lambda: curves.counted(self._objects, protocol),
+        )
+        return curve_metrics(standings, objects, protocol)
 
     def verdicts(self) -> pl.DataFrame:
         """All that scoring needs of each detection, in their order, whichever others it is ranked among.

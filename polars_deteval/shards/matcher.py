@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import polars as pl
 
-from polars_deteval.core.accumulate import Curves, curve_metrics, with_standing
+from polars_deteval.core.accumulate import Curves, curve_metrics
 from polars_deteval.core.lanes import lanes_of
 from polars_deteval.core.ranking import ranked
 from polars_deteval.engines.base import Matcher
@@ -55,8 +55,8 @@ def _stand(
     protocol: Protocol, curves: Curves, buckets: pl.DataFrame, band: int, frames: Frames
 ) -> Iterator[Parcel]:
     """A band's claims with their standing in it, and its `totals`, each sent to the bucket of its curve."""
-    detections, sizes = _ranked(frames), tuple(size_ranges(protocol))
-    members = curves.members(detections)
+    detections = _ranked(frames)
+    lineup = curves.lined_up(detections, protocol)
 
     def by_bucket(name: str, rows: pl.DataFrame) -> Iterator[Parcel]:
         rows = rows.join(buckets, on="curve", maintain_order="left").with_columns(
@@ -67,9 +67,8 @@ def _stand(
     for n, _ in enumerate(lanes_of(protocol)):
         claims = detections.select("rank", hit=f"hit_{n}", absorbed=f"absorbed_{n}")
         claims = claims.filter((pl.col("hit") | pl.col("absorbed")) != 0)
-        yield from by_bucket(f"claims_{n}", with_standing(claims, detections, members, sizes))
-    flags = detections.select(**{f"before_{size}": f"in_{size}" for size in sizes})[members["row"]]
-    yield from by_bucket("totals", flags.group_by(members["curve"]).agg(pl.all().sum().cast(pl.Int64)))
+        yield from by_bucket(f"claims_{n}", lineup.standing(claims))
+    yield from by_bucket("totals", lineup.totals().cast(pl.Int64))
 
 
 def _accumulate(protocol: Protocol, empty: pl.DataFrame, bucket: int, frames: Frames) -> Iterator[Parcel]:
@@ -77,12 +76,11 @@ def _accumulate(protocol: Protocol, empty: pl.DataFrame, bucket: int, frames: Fr
     for n, lanes in enumerate(lanes_of(protocol)):
         claims = frames.get(f"claims_{n}")
         if claims is not None:
-            before = frames["totals"].with_columns(
-                (pl.col("^before_.*$").cum_sum() - pl.col("^before_.*$")).over("curve")
-            )
+            totals = pl.col(*sizes)
+            before = frames["totals"].with_columns((totals.cum_sum() - totals).over("curve"))
             claims = (
                 claims.join(before, on=["curve", "band"], maintain_order="left")
-                .with_columns(pl.col(f"seen_{size}") + pl.col(f"before_{size}") for size in sizes)
+                .with_columns(pl.col(f"seen_{size}") + pl.col(size) for size in sizes)
                 .select(empty.columns)
                 .sort("curve", maintain_order=True)
             )

@@ -13,6 +13,7 @@ import polars as pl
 from polars_deteval.core.settings import is_region
 from polars_deteval.protocols import Protocol
 from polars_deteval.tables import BOX, NOTES, POINT, Tables
+from polars_deteval.threads import both
 from polars_deteval.validation.evidence import evidence
 
 Columns = dict[str, pl.Expr | pl.Series]
@@ -50,9 +51,15 @@ def overall_columns(tables: Tables, protocol: Protocol) -> tuple[Columns, Column
 
 def frames(tables: Tables, protocol: Protocol) -> dict[str, pl.DataFrame]:
     """Each table with its derived columns, and the readers' notes."""
-    on_truth, on_detections = overall_columns(tables, protocol)
-    detections = detection_frame(tables.detections, tables.images, protocol, on_detections)
-    return truth_frames(tables, protocol, on_truth) | {"detections": detections}
+    (on_truth, on_detections), (truth, detections) = both(
+        lambda: overall_columns(tables, protocol),
+        lambda: (
+            truth_frames(tables, protocol, {}),
+            detection_frame(tables.detections, tables.images, protocol, {}),
+        ),
+    )
+    annotations = truth["annotations"].with_columns(**on_truth)
+    return truth | {"annotations": annotations, "detections": detections.with_columns(**on_detections)}
 
 
 def truth_frames(tables: Tables, protocol: Protocol, overall: Columns) -> dict[str, pl.DataFrame]:

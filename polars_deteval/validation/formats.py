@@ -182,13 +182,17 @@ def _misfits(boxes: pl.DataFrame, names: Sequence[str] = BOX) -> int:
     return int(boxes.select((beyond | (x < -1) | (y < -1) | (w < 0) | (h < 0)).sum()).item())
 
 
+def _spaced(rows: pl.DataFrame, count: int) -> pl.DataFrame:
+    """About `count` rows, evenly spaced. `gather_every` would pass over them all."""
+    return rows[pl.int_range(0, rows.height, max(1, rows.height // count), eager=True)]
+
+
 def fitting_format(annotations: pl.DataFrame, sizes: pl.DataFrame, given: str | None) -> str | None:
     """The reading under which the truth fits its images, where many boxes leave them as read.
 
     It needs no detections, and so catches both sides misread alike, which agree with each other.
     """
-    step = max(1, annotations.height // 2_000)
-    boxes = annotations.select("image_id", *BOX).gather_every(step).join(sizes, on="image_id")
+    boxes = _spaced(annotations.select("image_id", *BOX), 2_000).join(sizes, on="image_id")
     count = _misfits(boxes)
     if count < max(16, 0.05 * boxes.height):
         return None
@@ -201,6 +205,6 @@ def fitting_format(annotations: pl.DataFrame, sizes: pl.DataFrame, given: str | 
 
 def are_fractions(boxes: pl.DataFrame, names: Sequence[str] = BOX) -> bool:
     """Whether the numbers of nearly every box look like fractions of an image."""
-    sample = boxes.select(names).gather_every(max(1, boxes.height // 1_000))
+    sample = _spaced(boxes.select(names), 1_000)
     small = pl.all_horizontal(pl.all().abs() <= 1.5).mean() >= 0.95
     return bool(sample.select(small & pl.nth(2).abs().is_between(0, 1, "none").any()).item())

@@ -14,6 +14,7 @@ from typing import Any
 import polars as pl
 
 from polars_deteval.errors import InputError, ValidationError, require_choice
+from polars_deteval.threads import both
 from polars_deteval.validation import compiled
 from polars_deteval.validation.compiled import Verdict, unnamed
 from polars_deteval.validation.suites import (
@@ -248,25 +249,34 @@ def _judge(
     data_docs: Path | None,
 ) -> list[list[tuple[Expectation, Verdict]]]:
     """For each suite, the expectations that apply, with their verdicts."""
-    judged, waiting = [], []
-    for suite in suites:
-        frame = frames[suite.table]
-        runnable, verdicts = _runnable(suite, frame.columns, parameters)
-        left = []
-        for expectation in runnable:
-            with suppress(compiled.NotCompiled):
-                if not gx:
-                    verdicts.append((expectation, compiled.judge(frame, expectation)))
-                    continue
-            left.append(expectation)
-        judged.append(verdicts)
-        waiting.append(replace(suite, expectations=tuple(left)))
+
+    def judge_all(part: list[Suite]) -> list[tuple[list[tuple[Expectation, Verdict]], Suite]]:
+        return [_judge_compiled(suite, frames[suite.table], parameters, gx) for suite in part]
+
+    # The last suite is usually the detections', which takes as long as all the others.
+    first, last = both(lambda: judge_all(suites[:-1]), lambda: judge_all(suites[-1:]))
+    judged, waiting = [verdicts for verdicts, _ in first + last], [left for _, left in first + last]
     if any(suite.expectations for suite in waiting):
         from polars_deteval.validation.gx import judge
 
         for verdicts, suite, answers in zip(judged, waiting, judge(waiting, frames, data_docs), strict=True):
             verdicts.extend(zip(suite.expectations, answers, strict=True))
     return judged
+
+
+def _judge_compiled(
+    suite: Suite, frame: pl.DataFrame, parameters: Mapping[str, Any], gx: bool
+) -> tuple[list[tuple[Expectation, Verdict]], Suite]:
+    """The verdicts that need no Great Expectations, and the suite of those that do."""
+    runnable, verdicts = _runnable(suite, frame.columns, parameters)
+    left = []
+    for expectation in runnable:
+        with suppress(compiled.NotCompiled):
+            if not gx:
+                verdicts.append((expectation, compiled.judge(frame, expectation)))
+                continue
+        left.append(expectation)
+    return verdicts, replace(suite, expectations=tuple(left))
 
 
 def _runnable(

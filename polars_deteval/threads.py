@@ -1,0 +1,23 @@
+"""Runs independent steps side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import polars as pl
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+_POOL = ThreadPoolExecutor(thread_name_prefix="deteval")
+"""Its threads start on demand, and are kept: a new one would take fresh memory from the system."""
+
+
+def both(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
+    """The results of two calls. Many short Polars operations use one core each, but release the GIL."""
+    if pl.thread_pool_size() == 1:
+        return first(), second()
+    later = _POOL.submit(second)
+    return first(), later.result()
