@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from polars_deteval.analysis.outcomes import default_threshold
 from polars_deteval.analysis.records import Records, records_of
 from polars_deteval.analysis.scorer import Scorer, Weigher
 from polars_deteval.core.boxes import divide
 from polars_deteval.engines.base import Matcher
 from polars_deteval.errors import InputError
-from polars_deteval.protocols import Protocol
 from polars_deteval.tables import Tables
 
 if TYPE_CHECKING:
@@ -24,11 +24,6 @@ if TYPE_CHECKING:
 
 CUTOFF_METRICS = ("precision", "recall", "F1", "fp_per_image")
 _COUNTS = ("tp", "fp", "objects")
-
-
-def cutoff_threshold(protocol: Protocol) -> float | None:
-    """The IoU at which a cut-off is judged: the protocol's only threshold, or else 0.5. None for points."""
-    return 0.5 if len(protocol.iou_thresholds) > 1 else min(protocol.iou_thresholds, default=None)
 
 
 def require_score(min_score: object) -> None:
@@ -45,7 +40,7 @@ class CutScorer(Scorer):
         self.metric_names = [*scorer.metric_names, *CUTOFF_METRICS]
         self._scorer, self._min_score, self._matcher = scorer, float(min_score), matcher or scorer.matcher
         protocol = self._matcher.protocol
-        threshold = cutoff_threshold(protocol)
+        threshold = default_threshold(protocol)
         if threshold is not None and threshold not in protocol.iou_thresholds:
             alone = replace(protocol, iou_thresholds=(threshold,))
             self._matcher = type(self._matcher)(self._matcher.tables, alone)

@@ -12,14 +12,15 @@ import polars as pl
 from polars_deteval.core.curves import average_precision
 from polars_deteval.core.pairs import overlapping
 from polars_deteval.core.records import expand
+from polars_deteval.engines import matcher_for
 from polars_deteval.errors import InputError
 from polars_deteval.protocols import Protocol, iou_cutoffs, is_voc
 from polars_deteval.tables import BOX, Tables
 
 
 def default_threshold(protocol: Protocol) -> float | None:
-    """0.5 where the protocol has it, else its lowest threshold. None where it matches by distance."""
-    return 0.5 if 0.5 in protocol.iou_thresholds else min(protocol.iou_thresholds, default=None)
+    """The protocol's only threshold, or else 0.5. None where it matches by distance."""
+    return 0.5 if len(protocol.iou_thresholds) > 1 else min(protocol.iou_thresholds, default=None)
 
 
 def require_boxes(protocol: Protocol, analysis: str) -> None:
@@ -56,8 +57,12 @@ class Outcomes:
         ranking: pl.LazyFrame,
         assignments: pl.LazyFrame,
     ) -> Outcomes:
-        """From the sparse records of a protocol that has this threshold."""
+        """From a protocol's sparse records. If it lacks this threshold, the pairs are settled again."""
         alone = protocol if iou_threshold is None else replace(protocol, iou_thresholds=(iou_threshold,))
+        if iou_threshold is not None and iou_threshold not in protocol.iou_thresholds:
+            classes = tables.annotations.select("label")  # a shard comes without its categories
+            matcher = matcher_for("polars", replace(tables, categories=classes), alone)
+            protocol, assignments = alone, matcher.assignments().lazy()
         own = assignments.filter(pl.col("iou_threshold").eq_missing(iou_threshold))
         matches = expand(tables.annotations.lazy(), tables.detections.lazy(), ranking, own, alone)
         return cls(tables, protocol, iou_threshold, matches.collect())

@@ -9,7 +9,7 @@ import click
 import polars as pl
 
 from polars_deteval.analysis.comparison import verdict
-from polars_deteval.analysis.cutoff import cutoff_threshold
+from polars_deteval.analysis.outcomes import default_threshold
 from polars_deteval.analysis.resampling import Bootstrap
 from polars_deteval.analysis.summary import COUNTS
 from polars_deteval.cli.options import json_option
@@ -77,7 +77,7 @@ def command(a: str, b: str, by: tuple[str, ...], as_json: bool, **flags: Any) ->
     for key in dict.fromkeys(["label", *by]):
         _print(tables[key], f"By {key}, {protocol}")
     if objects is not None:
-        _print_objects(objects, cutoff_threshold(protocol), flags["min_score"])
+        _print_objects(objects, default_threshold(protocol), flags["min_score"])
     return 0
 
 

@@ -39,8 +39,8 @@ class Evaluation(Result[Protocol]):
     """An immutable detection run, from `evaluate`, `Collector.evaluate` or `load`. Its tables are LazyFrames.
 
     The analyses share two options. `iou_threshold` is the overlap that a match needs: any value in (0, 1], by
-    default 0.5 or, if the protocol lacks that, its lowest. `min_score` is a confidence cut-off: detections
-    under it are dropped, and their hits become misses.
+    default the protocol's only threshold, or else 0.5. `min_score` is a confidence cut-off: detections under
+    it are dropped, and their hits become misses.
     """
 
     _engine: str = "polars"

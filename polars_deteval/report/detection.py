@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_deteval.analysis.cutoff import cutoff_threshold
 from polars_deteval.analysis.error_types import worst_errors
 from polars_deteval.analysis.heatmap import images_without_size
 from polars_deteval.analysis.operating import scores_are_probabilities
+from polars_deteval.analysis.outcomes import default_threshold
 from polars_deteval.analysis.resampling import Bootstrap
 from polars_deteval.engines.points import FP_RATES
 from polars_deteval.report import charts
@@ -109,7 +109,7 @@ def _classes(ev: Evaluation, min_score: float | None, bootstrap: Bootstrap | Non
     rows = sliced(scorer, "label", bootstrap).table.drop("classes", "F1", "fp_per_image", strict=False)
     lead = "The weakest come first. A dash is a metric with nothing to measure it on."
     if min_score is not None:
-        at = "" if (threshold := cutoff_threshold(ev.protocol)) is None else f", at IoU {threshold:g}"
+        at = "" if (threshold := default_threshold(ev.protocol)) is None else f", at IoU {threshold:g}"
         lead += f" Precision and recall are those of the scores from {min_score}{at}."
     # A class with an object or two would always be the lowest.
     enough = _ENOUGH_OBJECTS if (rows["annotations"] >= _ENOUGH_OBJECTS).sum() > 1 else 0

@@ -182,7 +182,7 @@ def test_errors_of_separate_images_concatenate(example, example_documents):
     assert_frame_equal(pl.concat(parts).drop("detection_id"), whole, check_row_order=False)
 
 
-@pytest.mark.parametrize(("thresholds", "expected"), [([0.3], 0.3), ([0.8, 0.6], 0.6), ([0.3, 0.5], 0.5)])
+@pytest.mark.parametrize(("thresholds", "expected"), [([0.3], 0.3), ([0.8, 0.6], 0.5), ([0.3, 0.5], 0.5)])
 def test_default_threshold(thresholds, expected):
     ev = evaluate(*one_image([[0, 0, 9, 9]], [[50, 0, 9, 9]]), iou_thresholds=thresholds)
     assert set(ev.errors()["iou_threshold"]) == {expected}
@@ -206,3 +206,14 @@ def test_a_saved_run_holds_errors_and_is_explained_without_matching(example, tmp
 def test_both_engines_explain_alike(example, example_documents):
     other = evaluate(*example_documents, engine="duckdb")
     assert_frame_equal(other.errors(iou_threshold=0.3), example.errors(iou_threshold=0.3))
+
+
+def test_cut_offs_and_analyses_share_their_default_threshold():
+    from tests.shards.sharding import assert_same_run
+
+    # The detection's IoU is 0.55: a hit at 0.5, and at neither of the protocol's thresholds.
+    truth = pl.DataFrame({"image_id": [1, 2], "label": "car", "x": 0.0, "y": 0.0, "w": 20.0, "h": 10.0})
+    found = truth.head(1).with_columns(w=11.0, score=0.9)
+    ev, _ = assert_same_run(truth, found, iou_thresholds=[0.6, 0.8])
+    assert ev.summary(min_score=0.5)["recall"].item() == ev.operating_point()["recall"].item() == 0.5
+    assert ev.errors().select("error", "image_id", "iou_threshold").rows() == [("missed", 2, 0.5)]
