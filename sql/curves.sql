@@ -7,6 +7,8 @@ case
     when count(*) filter (outcome in ('fn', 'ignored')) + count(rank) filter (outcome in ('tp', 'fp'))
         < count(*)
         then error('average_precision: each outcome must be fn, ignored, or a tp or fp that has a rank')
+    when bool_or(rank > 0 and rank < 1)
+        then error('average_precision: its second argument is the rank, which counts from 1, not the score')
     when list_unique(list(rank) filter (outcome in ('tp', 'fp'))) < count(*) filter (outcome in ('tp', 'fp'))
         then error(
             'average_precision: a group holds the same rank twice, so it mixes IoU thresholds or '

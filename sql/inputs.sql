@@ -2,6 +2,10 @@
 -- A CTE hides a table of its name, so those in scope where a user's table is read carry a prefix.
 -- A slice is a condition on the table's own columns.
 
+-- A value's type, with one name for all integers and one for all text.
+create or replace macro _deteval_kind(given) as
+regexp_replace(regexp_replace(typeof(given), '^U?[A-Z]*INT(EGER)?$', 'INTEGER'), '(?s)^ENUM.*', 'VARCHAR');
+
 -- One row is a true object or an ignore region. `object` is its place in the table, which breaks ties.
 create or replace macro _deteval_objects(annotations_table, detections_table, settings_table, slice) as table
 with _de_numbered_annotations as (
@@ -13,6 +17,19 @@ _de_annotation_rows as (
     -- A union by name adds the optional columns where the table lacks them.
     union all by name
     select null::bigint as annotation_id, null as area, null as iscrowd, null as "ignore" where false
+),
+
+-- Class 1 would never meet class 1.0 or 'cat', and ids as text would break ties in another order.
+_de_clash as (
+    select
+        case
+            when _deteval_kind(truth.image_id) != _deteval_kind(found.image_id) then 'image_id'
+            when _deteval_kind(truth.label) != _deteval_kind(found.label) and not settings.class_agnostic
+                then 'label'
+        end as name
+    from (select * from query_table(annotations_table) limit 1) as truth
+    cross join (select * from query_table(detections_table) limit 1) as found
+    cross join query_table(settings_table) as settings
 )
 
 select
@@ -37,7 +54,14 @@ select
 from _de_annotation_rows as given
 cross join query_table(settings_table) as settings
 where (
-    select ok
+    select
+        case
+            when (select name from _de_clash) is null then ok
+            else error(
+                'column_type: ' || (select name from _de_clash)
+                || ' has one type in the annotations and another in the detections; cast or map one of them'
+            )
+        end
     from checked_inputs(
         annotations_table,
         detections_table,

@@ -27,7 +27,8 @@ _NUMBER_TYPE = "U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL[(][0-9
 
 # `union all by name` supplies the optional column where the table has none.
 _ANNOTATIONS = """(
-      select * replace (coalesce(area, try_cast(w as double) * try_cast(h as double)) as area)
+      select columns({needed}),
+        coalesce(area, try_cast(w as double) * try_cast(h as double)) as area
       from (select * from query_table(table_name) union all by name select null as area where false)
     )"""
 
@@ -113,13 +114,17 @@ def guard_sql() -> str:
     """The text that creates `GUARD_MACROS`. No macro calls another, so each works in an attached file."""
     macros = []
     for table in _COLUMNS:
-        rows = _ANNOTATIONS if table == "annotations" else "query_table(table_name)"
+        # Listed like this, a column that is absent is named in DuckDB's error.
+        needed = [name for name in _COLUMNS[table] if name != "area"]
+        rows = f"(select columns({needed}) from query_table(table_name))"
+        rows = _ANNOTATIONS.format(needed=needed) if table == "annotations" else rows
         body = f"select * from query_table(table_name)\n  where {_assertion([*_own_checks(table)], rows)}"
         macros.append(_macro(f"checked_{table}", "table_name", body))
     images = "(select image_id from query_table(coalesce(images_table, annotations_table)) where {})"
+    keys = "(select columns(['image_id', 'label']) from query_table({}_table))"
     assertions = [
         _assertion([*_own_checks("images")], images.format("images_table is not null")),
-        *(_assertion([*_cross_checks(t)], f"query_table({t}_table)") for t in ("annotations", "detections")),
+        *(_assertion([*_cross_checks(t)], keys.format(t)) for t in ("annotations", "detections")),
     ]
     parameters = "annotations_table, detections_table, images_table := null, ignore_labels := []"
     macros.append(

@@ -166,3 +166,44 @@ def test_a_broken_row_raises_even_where_the_query_leaves_it_out(sql, query, tabl
 def test_a_wrong_protocol_is_named(sql, protocol, message):
     with pytest.raises(duckdb.Error, match=message):
         sql(f"from match_boxes('a', 'd', {protocol})", a=OBJECT, d=SHIFTED)
+
+
+@pytest.mark.parametrize(
+    ("column", "ours", "theirs"), [("label", "cat", 1), ("label", 1, 1.0), ("image_id", 7, "7")]
+)
+def test_a_key_of_two_types_is_refused(sql, column, ours, theirs):
+    a, d = OBJECT.with_columns(pl.lit(ours).alias(column)), SHIFTED.with_columns(pl.lit(theirs).alias(column))
+    with pytest.raises(duckdb.Error, match=f"column_type: {column} has one type"):
+        sql("from evaluate_boxes('a', 'd', 'voc12')", a=a, d=d)
+
+
+def test_keys_that_meet_may_differ_in_type(sql):
+    a, d = OBJECT.with_columns(image_id=7), SHIFTED.with_columns(image_id=pl.lit(7, pl.UInt8))
+    query = """
+        with e as (select * replace (label::enum('cat') as label) from d)
+        from evaluate_boxes('a', 'e', 'voc12')
+    """
+    assert whole(sql(query, a=a, d=d)) == {"AP": 1}
+    query = "from evaluate_boxes('a', 'd', {name: 'voc12', class_agnostic: true})"
+    assert whole(sql(query, d=d.with_columns(label=0))) == {"AP": 1}
+
+
+@pytest.mark.parametrize(("table", "column"), [("a", "w"), ("a", "label"), ("d", "score"), ("d", "image_id")])
+def test_a_missing_column_is_named(sql, table, column):
+    tables = {"a": OBJECT, "d": SHIFTED}
+    tables[table] = tables[table].drop(column)
+    with pytest.raises(duckdb.Error, match=f'"{column}"'):
+        sql("from evaluate_boxes('a', 'd', 'voc12')", **tables)
+
+
+def test_columns_may_be_in_any_letter_case(sql):
+    a, d = OBJECT.rename(str.upper), SHIFTED.rename(str.upper)
+    assert whole(sql("from evaluate_boxes('a', 'd', 'voc12')", a=a, d=d)) == {"AP": 1}
+
+
+def test_scores_are_not_taken_for_ranks(sql):
+    query = (
+        "select average_precision(outcome, score) from (values ('tp', 0.9), ('fp', 0.2)) m(outcome, score)"
+    )
+    with pytest.raises(duckdb.Error, match="not the score"):
+        sql(query)
