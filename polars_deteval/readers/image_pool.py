@@ -35,6 +35,7 @@ class ImagePool:
     def __init__(self, truth: Side, reading: Reading) -> None:
         self.images = _seen(truth.objects) if truth.images is None else truth.images
         self.closed, self.named = truth.listed, truth.named
+        self.truth_is_flat = not truth.listed
         self.annotations = truth.objects
         self.reading = reading
         self.listed: pl.Series | None = None
@@ -105,6 +106,9 @@ class ImagePool:
             kept_own_id = ids.eq_missing(in_type_of(given, ids))
             if is_truth and self.listed is not None:
                 self._append(ids.filter(~found))
+            elif self.truth_is_flat and len(self._left_out()):
+                # The list is a subset, and a flat truth doesn't mention the other images that are empty.
+                self._append(ids.filter(~found & kept_own_id & found.any()))
             elif not self.closed and (found.any() or given.dtype == ids.dtype):
                 if had_images and not found.any() and not is_truth:
                     reading.note("image_join", "no image has both an object and a detection")

@@ -14,6 +14,7 @@ import polars as pl
 from polars_deteval.readers.base import Reading, as_path
 from polars_deteval.readers.delimited import read_delimited
 from polars_deteval.readers.files import files_under, open_bytes, parse_json, peek, read_bytes, record
+from polars_deteval.readers.parquet import scan_parquet
 from polars_deteval.readers.records import parse_records, records_frame, to_series
 
 PARQUET = (".parquet", ".pq")
@@ -62,7 +63,7 @@ def _columnar(path: Path, reading: Reading) -> pl.DataFrame:
         record(file, reading)
     with table_errors(reading):
         if path.suffix.lower() not in ARROW:
-            return pl.scan_parquet(paths, glob=False, hive_partitioning=path.is_dir()).collect()
+            return scan_parquet(paths, path, reading).collect()
         # Polars reads the descriptor, whose position a buffer would leave ahead.
         with path.open("rb", buffering=0) as handle:
             if peek(handle, 6) == b"ARROW1":

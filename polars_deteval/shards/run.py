@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from polars_deteval.errors import InputError
 from polars_deteval.protocols import Protocol
 from polars_deteval.readers import ReadOptions
-from polars_deteval.readers.base import as_path
+from polars_deteval.readers.base import Reading, as_path
 from polars_deteval.shards.admission import Admitted, admit
 from polars_deteval.shards.budget import Budget, parse_limit
 from polars_deteval.shards.checks import Checks
@@ -38,7 +38,7 @@ def budget_for(truth: object, detections: object, engine: str, limit: str | int 
     budget.require_readable(
         budget.truth, as_path(truth) or "the truth", "the truth stays in memory, so raise it"
     )
-    if scan(detections, "detections") is None:
+    if scan(detections, Reading.of("detections", detections)) is None:
         remedy = "only Parquet is read in parts, so save it as that"
         budget.require_readable(size, as_path(detections) or "the detections", remedy)
     if engine != "polars":

@@ -14,6 +14,7 @@ from polars_deteval.readers.base import Reading, Side, as_path
 from polars_deteval.readers.converted import MANIFEST, read_converted
 from polars_deteval.readers.files import files_under, record
 from polars_deteval.readers.formats import read_side
+from polars_deteval.readers.parquet import scan_parquet
 from polars_deteval.readers.tabular import PARQUET, table_errors
 from polars_deteval.shards.budget import Budget
 from polars_deteval.shards.exchange import HEAD_ROWS, Exchange, Parcel
@@ -32,10 +33,10 @@ def parquet_files(source: object, table: str) -> list[Path]:
     return files_under(path, PARQUET) if path.is_dir() else [path] * (path.suffix.lower() in PARQUET)
 
 
-def scan(source: object, table: str) -> pl.LazyFrame | None:
+def scan(source: object, reading: Reading) -> pl.LazyFrame | None:
     """The rows of a source that can be read a part at a time."""
-    if files := parquet_files(source, table):
-        return pl.scan_parquet(files, glob=False, hive_partitioning=files != [as_path(source)])
+    if (path := as_path(source)) and (files := parquet_files(path, reading.table)):
+        return scan_parquet(files, path, reading)
     return source.lazy() if isinstance(source, pl.DataFrame | pl.LazyFrame) else None
 
 
@@ -48,7 +49,7 @@ def size_of(source: object, role: str) -> int:
     """About how many bytes a source's tables take. Text takes about as many as its file."""
     reading, path = Reading.of(role, source), as_path(source)
     with table_errors(reading):
-        if (rows := scan(source, reading.table)) is not None:
+        if (rows := scan(source, reading)) is not None:
             return int(rows.select(pl.len()).collect().item() * _row_bytes(rows.head(HEAD_ROWS).collect()))
     if path is None:
         return len(source) * _CONTRACT_ROW_BYTES if hasattr(source, "__len__") else 0
@@ -89,7 +90,7 @@ def batches_of(
         )
         return Batches(template, rows, dict(remote.batches(rows)))
     with table_errors(reading):
-        if (table := scan(source, "detections")) is not None:
+        if (table := scan(source, reading)) is not None:
             template = _template(source, table.head(HEAD_ROWS).collect(), reading, name)
         else:
             side = read_side(source, reading, name)
