@@ -82,6 +82,10 @@ class Protocol:
         cap = self.max_detections
         if cap is not None and not (isinstance(cap, Integral) and cap >= 1):
             raise InputError(f"max_detections is {cap!r}; give a whole number from 1, or none for no cap")
+        for switch in ("class_agnostic", "count_ignored"):
+            if (value := getattr(self, switch)) not in (True, False):
+                raise InputError(f"{switch} is {value!r}; give True or False")
+            object.__setattr__(self, switch, bool(value))
         object.__setattr__(self, "max_detections", None if cap is None else int(cap))
         object.__setattr__(self, "iou_thresholds", tuple(sorted({float(t) for t in thresholds})))
         object.__setattr__(self, "ignore_labels", tuple(sorted(map(str, set(_several(self.ignore_labels))))))

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -66,6 +68,8 @@ def test_an_image_added_twice_is_refused():
     ("second", "message"),
     [
         ([], "2 targets and 1 predictions"),
+        ([None], r"predictions\[1\] is a NoneType"),
+        ([{**PREDICTION, "scores": [[0.9], []]}], "unequal lengths"),
         ([TARGET], r"predictions\[1\] has no 'scores'"),
         ([{**PREDICTION, "scores": [0.9, 0.8]}], "for 1 boxes"),
         ([{**PREDICTION, "boxes": [[0, 0, 10, 10, 0.9]]}], r"shape \(1, 5\)"),
@@ -77,3 +81,24 @@ def test_a_refused_batch_adds_nothing(second, message):
         collector.add([TARGET, TARGET], [PREDICTION, *second])
     with pytest.raises(de.InputError, match="nothing was collected"):
         collector.evaluate()
+
+
+def test_a_prediction_of_another_image_is_refused():
+    collector = de.Collector()
+    collector.add([{**TARGET, "image_id": 1}], [{**PREDICTION, "image_id": np.array([1])}])
+    with pytest.raises(de.InputError, match="same order"):
+        collector.add([{**TARGET, "image_id": 2}], [{**PREDICTION, "image_id": 3}])
+
+
+def test_iterators_paths_and_polygons_are_taken():
+    collector = de.Collector()
+    target = {**TARGET, "file_name": Path("a.jpg"), "polygons": [[0, 0, 1, 1], [2, 2]]}
+    collector.add(iter([target]), iter([PREDICTION]))
+    assert collector.evaluate().images.collect().to_dicts() == [{"image_id": 0, "file_name": "a.jpg"}]
+
+
+def test_a_switch_given_as_text_is_refused():
+    collector = de.Collector()
+    collector.add([TARGET], [PREDICTION])
+    with pytest.raises(de.InputError, match="class_agnostic is 'false'"):
+        collector.evaluate(class_agnostic="false")

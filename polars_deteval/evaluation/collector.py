@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 import polars as pl
@@ -38,7 +38,7 @@ class Collector:
         self._annotations: list[pl.DataFrame] = []
         self._detections: list[pl.DataFrame] = []
 
-    def add(self, targets: Sequence[Record], predictions: Sequence[Record]) -> None:
+    def add(self, targets: Iterable[Record], predictions: Iterable[Record]) -> None:
         """Add a batch: one dict per image on each side. The values are copied; a refused batch adds nothing.
 
         Both sides have `boxes` (N × 4 corners, in pixels) and `labels`, and predictions have `scores`. Any
@@ -49,6 +49,7 @@ class Collector:
             raise InputError(
                 "a batch is a list with a dict for each image; wrap a single image's dict in a list"
             )
+        targets, predictions = list(targets), list(predictions)
         if len(targets) != len(predictions):
             raise InputError(
                 f"{len(targets)} targets and {len(predictions)} predictions; give one of each per image"
@@ -58,7 +59,12 @@ class Collector:
         detections: list[pl.DataFrame] = []
         for place, (target, prediction) in enumerate(zip(targets, predictions, strict=True)):
             objects, facts = _split(target, f"targets[{place}]", ("boxes", "labels"))
-            found, _ = _split(prediction, f"predictions[{place}]", ("boxes", "labels", "scores"))
+            found, said = _split(prediction, f"predictions[{place}]", ("boxes", "labels", "scores"))
+            if "image_id" in facts and str(said.get("image_id", facts["image_id"])) != str(facts["image_id"]):
+                raise InputError(
+                    f"targets[{place}] is of image {facts['image_id']!r} and predictions[{place}] of "
+                    f"{said['image_id']!r}; give both in the same order"
+                )
             image = {"image_id": len(self._images) + place, **facts}
             images.append(image)
             for frames, columns in ((annotations, objects), (detections, found)):
@@ -102,11 +108,16 @@ def _array(value: Any) -> Any:
     if hasattr(value, "detach"):
         tensor = value.detach().cpu()
         value = (tensor.double() if tensor.is_floating_point() else tensor).numpy()  # NumPy has no bfloat16
-    return np.array(value)
+    return np.array(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
 def _split(record: Record, where: str, required: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
     """One image's columns of boxes, and its single values."""
+    if not hasattr(record, "items"):
+        raise InputError(
+            f"{where} is a {type(record).__name__}; give a dict of {', '.join(required)}, "
+            "with empty arrays for an image that has none"
+        )
     for key in required:
         if key not in record:
             raise InputError(f"{where} has no {key!r}; give {', '.join(required)}")
@@ -124,7 +135,12 @@ def _split(record: Record, where: str, required: tuple[str, ...]) -> tuple[dict[
             continue
         if key in ("masks", "keypoints", "segmentation", "size", "orig_size"):
             continue
-        array = _array(value)
+        try:
+            array = _array(value)
+        except ValueError:  # lists of unequal lengths, such as polygons
+            if key not in _ALWAYS_PER_BOX:
+                continue
+            raise InputError(f"{where}: {key} are lists of unequal lengths; give one value per box") from None
         if key in _ALWAYS_PER_BOX and array.shape != (count,):
             raise InputError(
                 f"{where}: {key} have shape {array.shape} for {count} boxes; give one value per box"
