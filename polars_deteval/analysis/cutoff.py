@@ -49,7 +49,10 @@ class CutScorer(Scorer):
     @cached_property
     def _kept(self) -> Records:
         """Weaker detections chose last, so dropping them changes no other match."""
-        records, strong = records_of(self._matcher), pl.col("score") >= self._min_score
+        records = (
+            self._scorer.records() if self._matcher is self._scorer.matcher else records_of(self._matcher)
+        )
+        strong = pl.col("score") >= self._min_score
         claims = records.claims.filter(strong, step=self._step)
         return Records(records.objects, records.detections.filter(strong), claims, 1)
 
@@ -138,6 +141,9 @@ class CutScorer(Scorer):
 
     def footings(self) -> list[tuple[list[str], pl.DataFrame]]:
         return self._scorer.footings()
+
+    def headline(self) -> Scorer:
+        return self._scorer.headline()
 
     def object_tables(self) -> Tables:
         return self._scorer.object_tables()

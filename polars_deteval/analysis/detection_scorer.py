@@ -31,6 +31,16 @@ class DetectionScorer(Scorer):
         self.metric_names = [metric.name for metric in box_metrics(matcher.protocol)]
         self.pooled = matcher.protocol.average == "pooled"
         self._latest: tuple[pl.DataFrame | None, pl.DataFrame] | None = None
+        self._kept: list[Records] | None = []
+        """Shared with `headline`'s copies. None in an object slice, since there may be hundreds of those."""
+
+    def records(self) -> Records:
+        """The matching of all sizes."""
+        if self._kept is None:
+            return records_of(self.matcher)
+        if not self._kept:
+            self._kept.append(records_of(self.matcher))
+        return self._kept[0]
 
     def _by_class(self, image_slices: pl.DataFrame | None) -> pl.DataFrame:
         """The latest answer is kept, since each group of classes asks for the same one."""
@@ -84,13 +94,12 @@ class DetectionScorer(Scorer):
 
     def _records(self, size: str) -> Records:
         """A size range is an object slice, in which detections are sized too."""
-        matcher, tables = self.matcher, self.matcher.tables
-        if size != "all":
-            objects = tables.annotations.select(is_counted(matcher.protocol, size)).to_series()
-            matcher = matcher.within(
-                objects, tables.detections.select(in_size(matcher.protocol, size)).to_series()
-            )
-        return records_of(matcher)
+        if size == "all":
+            return self.records()
+        protocol, tables = self.matcher.protocol, self.matcher.tables
+        objects = tables.annotations.select(is_counted(protocol, size)).to_series()
+        detections = tables.detections.select(in_size(protocol, size)).to_series()
+        return records_of(self.matcher.within(objects, detections))
 
     def _weigher(
         self,
@@ -121,13 +130,15 @@ class DetectionScorer(Scorer):
             )
             return placed.drop("image_id", "label", "slice", "score", "annotation_id", strict=False).collect()
 
-        parts = []
+        parts, places = [], None
         for size in dict.fromkeys(metric.size for metric in metrics):
             records, own = self._records(size), [metric for metric in metrics if metric.size == size]
             claims = records.claims
             if any(metric.top for metric in own):
-                place = pl.int_range(1, pl.len() + 1).over("image_id", "label")
-                claims = claims.join(records.detections.select("rank", place=place), on="rank")
+                if places is None:  # the same in every size range
+                    place = pl.int_range(1, pl.len() + 1).over("image_id", "label")
+                    places = records.detections.select("rank", place=place)
+                claims = claims.join(places, on="rank")
             placed = Records(
                 on_curves(records.objects), on_curves(records.detections), on_curves(claims), records.steps
             )
@@ -160,16 +171,21 @@ class DetectionScorer(Scorer):
         whole = self._weigher(
             [Metric("AP", "precision", iou_threshold=t) for t in thresholds], False, None, None
         )
-        return Weigher(
-            pl.DataFrame({"iou_threshold": thresholds}), lambda counts: whole.weigh(counts).swapaxes(0, 1)
-        )
+
+        def weigh(counts: Weights) -> Values:
+            import numpy as np
+
+            values = whole.weigh(counts).swapaxes(0, 1)  # without truth, there is no curve
+            return values if values.size else np.full((len(thresholds), 1, counts.shape[1]), np.nan)
+
+        return Weigher(pl.DataFrame({"iou_threshold": thresholds}), weigh)
 
     def object_tables(self) -> Tables:
         return self.matcher.tables
 
     def within(self, objects: pl.Series, detections: pl.Series | None = None) -> Self:
         sliced = copy(self)
-        sliced.matcher, sliced._latest = self.matcher.within(objects, detections), None
+        sliced.matcher, sliced._latest, sliced._kept = self.matcher.within(objects, detections), None, None
         return sliced
 
     def cut_at(self, min_score: float) -> Scorer:
@@ -181,7 +197,7 @@ class DetectionScorer(Scorer):
         return narrow
 
     def image_credits(self) -> tuple[str, pl.DataFrame]:
-        return "AP", ap_credits(records_of(self.matcher))
+        return "AP", ap_credits(self.records())
 
     def object_recall(self) -> pl.Series:
-        return records_of(self.matcher).recall(self.matcher.tables.annotations)
+        return self.records().recall(self.matcher.tables.annotations)

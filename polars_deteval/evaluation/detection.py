@@ -88,6 +88,19 @@ class Evaluation(Result[Protocol]):
             step = None if threshold is None else float(threshold)
             yield Outcomes.at(step, self._frames, protocol, ranking, assignments)
 
+    def _ap_at(self, thresholds: Sequence[float]) -> pl.DataFrame:
+        """A row per `iou_threshold`, which must rise, with its `AP`."""
+        import numpy as np
+
+        scorer, images = self._scorer, self._frames.images.height
+        if tuple(thresholds) != self.protocol.iou_thresholds:
+            protocol = replace(self.protocol, iou_thresholds=tuple(thresholds))
+            scorer = DetectionScorer(matcher_for(self._engine, self._frames, protocol))
+        sweep = scorer.sweep()
+        assert sweep is not None
+        values = sweep.weigh(np.ones((images, 1), np.int32)).ravel()
+        return sweep.rows.with_columns(AP=pl.Series(values, nan_to_null=True))
+
     @cached_property
     def _usual_outcomes(self) -> Outcomes:
         return next(self._outcomes_at([default_threshold(self.protocol)]))

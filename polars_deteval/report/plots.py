@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_deteval.analysis.dimensions import By
 from polars_deteval.analysis.operating import sampled_precision
-from polars_deteval.analysis.outcomes import default_threshold, mean_ap, require_boxes
+from polars_deteval.analysis.outcomes import default_threshold, require_boxes
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.protocols import Protocol
 from polars_deteval.report import charts
@@ -128,8 +128,4 @@ class Plots:
         thresholds: Sequence[float] = protocol.iou_thresholds
         if len(thresholds) == 1:
             thresholds = sorted({*thresholds, *Protocol.named("coco").iou_thresholds})
-        values = [
-            mean_ap(at.matches.lazy(), protocol).collect().item() for at in self._ev._outcomes_at(thresholds)
-        ]
-        sweep = pl.DataFrame({"iou_threshold": thresholds, "AP": pl.Series(values, dtype=pl.Float64)})
-        return charts.iou_sweep(sweep, str(protocol))
+        return charts.iou_sweep(self._ev._ap_at(thresholds), str(protocol))

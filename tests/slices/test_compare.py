@@ -145,3 +145,10 @@ def test_the_command(tight, loose, tmp_path, deteval):
     assert "may be chance" in deteval("compare", *paths, "--ci", "none").out
     refused = deteval("compare", paths[0], tmp_path / "absent.duckdb")
     assert (refused.status, refused.out, refused.err.count("\n")) == (2, "", 1)
+
+
+def test_runs_without_truth_compare_as_undefined():
+    found = pl.DataFrame({"image_id": [1], "label": "car", "x": 0, "y": 0, "w": 9, "h": 9, "score": 0.5})
+    ev = de.evaluate(found.drop("score").clear(), found, images=found.select("image_id"))
+    assert de.compare(ev, ev)["difference"].count() == 0
+    assert de.compare(ev, ev, table="thresholds")["a"].to_list() == [None] * 10

@@ -164,3 +164,9 @@ def test_a_perfect_score_on_few_images_is_not_certain():
 def test_students_t():
     found = pl.select(student.critical(0.95, pl.lit(pl.Series([4.0, 9.0, 29.0, 1000.0])))).to_series()
     assert found.to_list() == pytest.approx([2.776, 2.262, 2.045, 1.962], rel=0.01)
+
+
+def test_the_headline_of_a_cut_off_resamples_one_metric(examples):
+    scorer = de.evaluate(examples / "truth.json", examples / "detections.json")._scorer
+    assert scorer.cut_at(0.4).headline().metric_names == ["AP"]
+    assert scorer.headline().records() is scorer.records()
