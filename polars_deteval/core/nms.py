@@ -31,6 +31,8 @@ def nms(
     """
     if not (isinstance(iou_threshold, Real) and 0 <= iou_threshold <= 1):
         raise InputError(f"IoU threshold {iou_threshold!r} is not in [0, 1]; give a fraction such as 0.5")
+    if not isinstance(detections, pl.DataFrame | pl.LazyFrame):
+        raise InputError(f"detections is a {type(detections).__name__}; give a Polars frame, as from de.read")
     keys = ["image_id"] if class_agnostic else ["image_id", "label"]
     require_columns(detections.lazy(), "detections", *keys, *BOX, "score")
     rows = pl.struct(*keys, pl.col(*BOX, "score").cast(pl.Float64))

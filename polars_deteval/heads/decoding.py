@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Literal, get_args
 
 import polars as pl
@@ -34,7 +35,7 @@ class Spec:
     stride: float
     """Input pixels between neighbouring sites. A site's centre is at (index + 0.5) * stride."""
     labels: Sequence[str]
-    """The classes in channel order, without the background."""
+    """The classes in channel order, without the background: a list, not a mapping."""
     boxes: Boxes
     """`anchor-offsets`: the centre's shift in anchor sizes, then log sizes. `cell-offsets`: logits of the
     centre's place in its cell, then log sizes. `side-distances`: left, top, right and bottom, in strides."""
@@ -58,7 +59,7 @@ class Spec:
         require_choice("channel_axis", self.channel_axis, get_args(End))
         if not self.stride > 0:
             raise InputError(f"stride is {self.stride!r}; give the input pixels between two sites")
-        if isinstance(self.labels, str | int) or not len(self.labels):
+        if isinstance(self.labels, str | int | Mapping | Set) or not len(self.labels):
             raise InputError(f"labels is {self.labels!r}; give a list with the name of each class")
         if sorted(self.order) not in (["box", "classes"], ["box", "classes", "objectness"]):
             raise InputError(f"order is {self.order!r}; name box, classes and perhaps objectness, once each")
@@ -91,7 +92,12 @@ def _parts(output: ArrayLike, spec: Spec) -> dict[str, Floats]:
     """Each part of the blocks, shaped (images, rows, columns, anchors, channels)."""
     import numpy as np
 
-    raw = np.asarray(output, dtype=np.float64)
+    try:
+        raw = np.asarray(output, dtype=np.float64)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"the output is not one array in main memory ({error}); decode each pyramid level on its own"
+        ) from None
     if raw.ndim not in (3, 4):
         raise InputError(f"the output has shape {raw.shape}; give one map of 3 dimensions, or a batch of 4")
     batch = raw if raw.ndim == 4 else raw[None]
@@ -163,6 +169,10 @@ def decode(
 
     parts = _parts(output, spec)
     images = len(parts["box"])
+    if isinstance(image_ids, str | Integral):
+        raise InputError(f"image_ids is {image_ids!r}; give a list, with an id for each image")
+    if not isinstance(min_score, Real):
+        raise InputError(f"min_score is {min_score!r}; give a number, such as 0.05")
     ids = pl.Series(range(images) if image_ids is None else image_ids)
     if len(ids) != images:
         raise InputError(f"the output holds {images} images, but image_ids has {len(ids)}; give one for each")

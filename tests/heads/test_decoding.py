@@ -114,3 +114,22 @@ def test_a_spec_is_frozen():
 def test_a_senseless_spec_is_refused(change, message):
     with pytest.raises(InputError, match=message):
         dataclasses.replace(SPEC, **change)
+
+
+def test_labels_by_number_are_not_read_as_their_numbers():
+    with pytest.raises(InputError, match="a list with the name"):
+        dataclasses.replace(SPEC, labels={0: "car", 1: "bus", 2: "tram"})
+
+
+@pytest.mark.parametrize(
+    ("output", "options", "remedy"),
+    [
+        ([np.zeros((24, 2, 2)), np.zeros((24, 1, 1))], {}, "each pyramid level"),
+        (np.zeros((24, 1, 1)), {"image_ids": "frame"}, "give a list"),
+        (np.zeros((24, 1, 1)), {"image_ids": 7}, "give a list"),
+        (np.zeros((24, 1, 1)), {"min_score": None}, "give a number"),
+    ],
+)
+def test_a_slip_in_the_arguments_gets_its_remedy(output, options, remedy):
+    with pytest.raises(InputError, match=remedy):
+        heads.decode(output, SPEC, **options)

@@ -86,3 +86,8 @@ def test_bad_arguments_are_named():
         nms(frame([]), iou_threshold=50)
     with pytest.raises(InputError, match="no column 'score'"):
         nms(frame([]).drop("score"))
+
+
+def test_a_path_is_refused_with_the_way_to_read_it():
+    with pytest.raises(InputError, match=r"de\.read"):
+        nms("detections.json")
