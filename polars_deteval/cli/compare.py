@@ -14,7 +14,14 @@ from polars_deteval.analysis.resampling import Bootstrap
 from polars_deteval.analysis.summary import COUNTS
 from polars_deteval.cli.options import json_option
 from polars_deteval.cli.output import plain, print_json, print_table
-from polars_deteval.cli.slicing import level, resampling_options, shown_notes, slice_options
+from polars_deteval.cli.slicing import (
+    counts_of,
+    exact_keys,
+    level,
+    resampling_options,
+    shown_notes,
+    slice_options,
+)
 from polars_deteval.evaluation.base import log_notes
 from polars_deteval.evaluation.compare import paired
 from polars_deteval.tables import BOX, POINT
@@ -69,8 +76,7 @@ def command(a: str, b: str, by: tuple[str, ...], as_json: bool, **flags: Any) ->
         return 0
     intervals = "" if bootstrap is None else f", with paired {level(bootstrap.ci, bootstrap.cluster)}"
     click.echo(plain(f"a is {a} and b is {b}. A difference is b less a{intervals}."))
-    counts = ", ".join(f"{whole[name][0]:,} {name}" for name in COUNTS)
-    _print(whole.drop(COUNTS), f"{protocol}: {counts}")
+    _print(whole.drop(COUNTS), f"{protocol}: {counts_of(whole, protocol)}")
     if thresholds is not None and sentence:
         _print(thresholds, f"AP by IoU threshold, {protocol}")
         click.echo(f"{sentence[0].upper() if changes else sentence[0]}{sentence[1:]}.")
@@ -86,7 +92,7 @@ def _print(table: pl.DataFrame, title: str) -> None:
         marked = table.with_columns(thin=pl.when("thin").then(pl.lit("thin")).otherwise(pl.lit("")))
         table = marked if table["thin"].any() else table.drop("thin")
     click.echo()
-    print_table(table, title)
+    print_table(exact_keys(table), title)
 
 
 def _print_objects(objects: pl.DataFrame, iou_threshold: float | None, min_score: float | None) -> None:

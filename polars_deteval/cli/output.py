@@ -22,6 +22,8 @@ def cell(value: object) -> str:
     """A value as a person reads it in a table."""
     if value is None:
         return "-"
+    if isinstance(value, bool):
+        return str(value).lower()
     return f"{value:.3f}" if isinstance(value, float) else plain(str(value))
 
 

@@ -15,8 +15,15 @@ import polars as pl
 from polars_deteval.analysis.summary import COUNTS
 from polars_deteval.cli.options import json_option, together
 from polars_deteval.cli.output import cell, plain, print_findings, print_json, print_table
-from polars_deteval.cli.slicing import level, print_summary, resampling_options, shown_notes, slice_options
-from polars_deteval.errors import ValidationError
+from polars_deteval.cli.slicing import (
+    counts_of,
+    level,
+    print_summary,
+    resampling_options,
+    shown_notes,
+    slice_options,
+)
+from polars_deteval.errors import InputError, ValidationError
 from polars_deteval.evaluation.base import Result, logger
 from polars_deteval.threads import both
 
@@ -77,6 +84,8 @@ class Request:
             from polars_deteval.analysis.resampling import Bootstrap
 
             Bootstrap.asked(self.ci, self.cluster, self.resamples, self.seed)
+        if self.image_dir and not self.report:
+            raise InputError("--image-dir is for the report's pictures; give --report FILE as well")
         if self.require:
             from polars_deteval.analysis.requirements import parsed
 
@@ -198,19 +207,19 @@ def _print_requirement(condition: str, passed: bool, failures: list[dict[str, An
 def _print_worst(worst: pl.DataFrame, caption: str) -> None:
     click.echo()
     if worst.is_empty():
-        click.echo(plain(f"No slice is clearly worse than the rest ({caption})"))
+        click.echo(
+            plain(f"No slice is clearly worse than the rest, of those large enough to judge ({caption})")
+        )
     else:
         print_table(worst, f"Worst slices, against the rest within classes, {caption}")
 
 
 def _print_overview(result: Result[Any], whole: pl.DataFrame, caption: str) -> None:
     classes = result.summary("label")
-    counts = ", ".join(f"{whole[name].item():,} {name}" for name in COUNTS)
+    counts = counts_of(whole, result.protocol)
     print_summary(whole.drop(COUNTS), f"{result.protocol}: {counts}{caption}")
     headline = next(iter(result.metrics))
-    scored = classes.drop_nulls(headline).sort(headline, maintain_order=True)
-    if scored.height > 1:
-        weakest = scored.head(min(_NAMED_CLASSES, scored.height - 1)).select("label", headline).rows()
+    if weakest := result._weakest(classes, headline, _NAMED_CLASSES):
         click.echo(f"Weakest by {headline}: " + ", ".join(f"{plain(name)} {cell(v)}" for name, v in weakest))
     if absent := classes.filter(pl.col("annotations") == 0)["label"].to_list():
         more = f" and {len(absent) - 2 * _NAMED_CLASSES} more" if len(absent) > 2 * _NAMED_CLASSES else ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import click
 import polars as pl
@@ -66,8 +67,21 @@ def level(ci: float, cluster: str | None) -> str:
     return f"{100 * ci:g} % intervals" + ("" if cluster is None else f", clustered by {cluster}")
 
 
+def exact_keys(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with each number that names a slice as text, since rounding could make two look alike."""
+    keys = table.columns[: table.columns.index(COUNTS[0])] if COUNTS[0] in table.columns else []
+    return table.with_columns(table[name].cast(pl.String) for name in keys if table[name].dtype.is_float())
+
+
+def counts_of(whole: pl.DataFrame, protocol: Any) -> str:
+    """A summary's counts, for a title."""
+    nouns = {"annotations": "pixels"} if protocol.name == "segmentation" else {}
+    return ", ".join(f"{whole[name][0]:,} {nouns.get(name, name)}" for name in COUNTS)
+
+
 def print_summary(table: pl.DataFrame, title: str) -> None:
     """Print a summary. Bounds go on two lines under their row, which keeps the table as narrow as without."""
+    table = exact_keys(table)
     if table.columns[-1] != "thin":
         print_table(table, title)
         return

@@ -158,6 +158,11 @@ class Result(ABC, Generic[P]):
         tables = [by] if isinstance(by, str | pl.Expr) else list(by)
         write_report(self, path, by=tables, ci=ci, cluster=cluster, image_dir=image_dir)
 
+    def _weakest(self, classes: pl.DataFrame, metric: str, count: int) -> list[tuple[Any, ...]]:
+        """The label and value of the lowest rows of `summary("label")`, but for those as good as the best."""
+        lower = classes.filter(pl.col(metric) < pl.col(metric).max())
+        return lower.sort(metric, maintain_order=True).head(count).select("label", metric).rows()
+
     def _repr_html_(self) -> str:
         from polars_deteval.report import notebook_html
 

@@ -26,11 +26,17 @@ def _result(run: Run) -> Result[Any]:
     return run if isinstance(run, Result) else load(run)
 
 
+def _excluded(result: Result[Any]) -> list[int]:
+    return result.categories.filter("excluded").collect()["category_id"].to_list()
+
+
 def paired(a: Run, b: Run) -> tuple[Any, Pair]:
     """The protocol and the scorers of two runs, which are refused unless they share protocol and truth."""
     first, second = _result(a), _result(b)
     own, other = asdict(first.protocol), asdict(second.protocol)
     differing = ["name"] if own["name"] != other["name"] else [key for key in own if own[key] != other[key]]
+    if "exclude" in differing and _excluded(first) == _excluded(second):
+        differing.remove("exclude")  # the same classes, by name in one and by value in the other
     if differing:
         named = ", ".join(f"{key} is {own[key]!r} in a and {other[key]!r} in b" for key in differing)
         raise InputError(f"the runs' protocols differ: {named}; evaluate both under the same protocol")

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
@@ -30,6 +31,10 @@ class SegmentationEvaluation(Result[SegmentationProtocol]):
     @cached_property
     def _scorer(self) -> Scorer:
         return PixelScorer(*pl.collect_all([self.images, self.categories, self.pixels]))
+
+    def _weakest(self, classes: pl.DataFrame, metric: str, count: int) -> list[tuple[Any, ...]]:
+        excluded = self.categories.filter("excluded").select("label").collect().to_series()
+        return super()._weakest(classes.remove(pl.col("label").is_in(excluded.implode())), metric, count)
 
     @property
     def pixels(self) -> pl.LazyFrame:

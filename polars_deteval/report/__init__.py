@@ -56,8 +56,7 @@ def notebook_html(result: Result[Any]) -> str:
     from polars_deteval.report.overview import overview
 
     metric = next(iter(result.metrics))
-    classes = result.summary("label").drop_nulls(metric).sort(metric, maintain_order=True)
-    weakest = classes.head(min(5, max(classes.height - 1, 0))).select("label", metric).rows()
+    weakest = result._weakest(result.summary("label"), metric, 5)
     return (
         environment()
         .get_template("notebook.html")

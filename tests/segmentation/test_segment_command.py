@@ -77,3 +77,30 @@ def test_a_slice_scores_as_its_images_alone(deteval):
 def test_importing_loads_no_heavy_library():
     code = "import sys, polars_deteval.cli.segment; print({'numpy', 'PIL', 'duckdb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_overview_counts_pixels_and_ranks_only_classes_in_the_mean(deteval):
+    lines = deteval("segment", *FOLDERS, *DESCRIBED, "--exclude", "pedestrian").out.splitlines()
+    assert lines[0].endswith("8 images, 48,480 pixels, 3 classes")
+    assert lines[-1] == "Weakest by mIoU: car 0.902, road 0.915"
+    assert "Weakest" not in deteval("segment", FOLDERS[0], FOLDERS[0]).out
+
+
+def test_runs_that_exclude_one_class_by_name_and_by_value_compare(example):
+    def run(exclude):
+        return de.evaluate_segmentation(*FOLDERS, label_map=EXAMPLE / "classes.txt", exclude=exclude)
+
+    assert set(de.compare(example, run(0), ci=None)["difference"]) == {0}
+    with pytest.raises(de.DetevalError, match="exclude is"):
+        de.compare(example, run(1))
+
+
+def test_help_offers_no_confidence_cut_off(deteval):
+    assert "--min-score" not in deteval("segment", "--help").out
+    assert "--min-score" in deteval("evaluate", "--help").out
+    assert deteval("segment", *FOLDERS, "--min-score", "0.5").status == 2
+
+
+def test_the_documented_remedy_for_predictions_of_255(deteval, masks):
+    flags = "--remap", "1=255", "--ignore-label", "none", "--json"
+    assert deteval("segment", *reversed(masks), *flags).json["metrics"]["mIoU"] == 0.5

@@ -115,7 +115,7 @@ def test_segment_shares_the_flags(deteval, examples):
     assert finished.status == 1
     assert [row["thin"] for row in finished.json["by"]["weather"]] == [True, True]
     assert len(finished.json["requirements"][0]["failures"]) == 3
-    assert "leave out min_score" in deteval(*command, "--min-score", 0.5).err
+    assert "No such option" in deteval(*command, "--min-score", 0.5).err
 
 
 def test_plain_slices_import_nothing_heavy(examples):
@@ -125,3 +125,23 @@ def test_plain_slices_import_nothing_heavy(examples):
     )
     files = examples / "truth.json", examples / "detections.json"
     subprocess.run([sys.executable, "-c", code, "evaluate", *files, "--by", "weather,occluded"], check=True)
+
+
+def test_slices_are_named_as_in_json(deteval, tmp_path):
+    boxes = pl.DataFrame({"image_id": [1, 2], "label": "car", "x": 0, "y": 0, "w": 9, "h": 9})
+    files = [tmp_path / f"{name}.parquet" for name in ("truth", "found", "metadata")]
+    boxes.write_parquet(files[0])
+    boxes.with_columns(score=0.5).write_parquet(files[1])
+    boxes.select("image_id", night=pl.col("image_id") == 1, dose=pl.Series([0.0001, 0.0002])).write_parquet(
+        files[2]
+    )
+    flags = "--metadata", files[2], "--by", "night,dose:each"
+    for more in ((), ("--ci", "0.9")):
+        lines = deteval("evaluate", *files[:2], *flags, *more).out.splitlines()
+        assert [line.split()[:2] for line in lines[-2:]] == [["false", "0.0002"], ["true", "0.0001"]]
+
+
+def test_pictures_without_a_report_are_refused(run, tmp_path):
+    finished = run("--image-dir", tmp_path)
+    assert finished.status == 2
+    assert "give --report" in finished.err
