@@ -32,6 +32,11 @@ def _binary_truth_against(cells: pl.DataFrame, protocol: SegmentationProtocol) -
     return "0/255" if foreground == {255} else "other"
 
 
+def _only_predictions_use_255(cells: pl.DataFrame) -> bool:
+    """Whether a 0/1 truth, which may have void pixels, meets 0/255 predictions."""
+    return set(cells["predicted"].unique()) == {0, 255} and set(cells["truth"].unique()) - {255} == {0, 1}
+
+
 def _counted(cells: pl.DataFrame, protocol: SegmentationProtocol, declared: list[int] | None) -> pl.DataFrame:
     """The `pixels` table, with the columns that its expectations need."""
 
@@ -94,7 +99,9 @@ def admit(
     pixels = _counted(cells, protocol, list(names) or None)
     frames = {
         "notes": notes,
-        "label_maps": scan.images.hstack(scan.faults).with_columns(_binary_truth_against=against),
+        "label_maps": scan.images.hstack(scan.faults).with_columns(
+            _binary_truth_against=against, _only_predictions_use_255=_only_predictions_use_255(cells)
+        ),
         "pixels": pixels,
     }
     validation = run_suites(list(frames), frames, allow=allow, suites=suites)

@@ -54,6 +54,12 @@ def test_the_remedies_for_binary_masks_work():
     assert rules(remapped) == rules(unignored) == []
 
 
+@pytest.mark.parametrize("ignore_label", [255, None])
+def test_predictions_saved_as_0_and_255_are_told_their_remedy(ignore_label):
+    findings = evaluate_segmentation([[[0, 1]]], [[[0, 255]]], ignore_label=ignore_label).findings.collect()
+    assert "--remap 1=255" in findings.filter(rule="binary_predictions")["message"].item()
+
+
 def test_binary_truth_against_an_empty_prediction_warns():
     assert rules(evaluate_segmentation([[[0, 255]]], [[[0, 0]]])) == [("single_class", "warning")]
 
