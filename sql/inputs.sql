@@ -27,8 +27,8 @@ _de_clash as (
             when _deteval_kind(truth.label) != _deteval_kind(found.label) and not settings.class_agnostic
                 then 'label'
         end as name
-    from (select * from query_table(annotations_table) limit 1) as truth
-    cross join (select * from query_table(detections_table) limit 1) as found
+    from (select * from query_table(annotations_table) limit 1) as truth  -- noqa: AM09
+    cross join (select * from query_table(detections_table) limit 1) as found  -- noqa: AM09
     cross join query_table(settings_table) as settings
 )
 

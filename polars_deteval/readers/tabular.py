@@ -14,7 +14,6 @@ import polars as pl
 from polars_deteval.readers.base import Reading, as_path
 from polars_deteval.readers.delimited import read_delimited
 from polars_deteval.readers.files import files_under, open_bytes, parse_json, peek, read_bytes, record
-from polars_deteval.readers.parquet import scan_parquet
 from polars_deteval.readers.records import parse_records, records_frame, to_series
 
 PARQUET = (".parquet", ".pq")
@@ -39,6 +38,8 @@ def read_table(source: object, reading: Reading) -> pl.DataFrame:
     if suffix in (".xlsx", ".xls", ".ods", ".zip", ".gz"):
         remedy = "unpack it" if suffix in (".zip", ".gz") else "save it as CSV"
         raise reading.error(f"{suffix} files are not read; {remedy} first")
+    if suffix in (".duckdb", ".db", ".sqlite"):
+        raise reading.error("is a database, not a table; export the table as Parquet or CSV")
     return read_delimited(path, reading)
 
 
@@ -63,6 +64,8 @@ def _columnar(path: Path, reading: Reading) -> pl.DataFrame:
         record(file, reading)
     with table_errors(reading):
         if path.suffix.lower() not in ARROW:
+            from polars_deteval.readers.parquet import scan_parquet
+
             return scan_parquet(paths, path, reading).collect()
         # Polars reads the descriptor, whose position a buffer would leave ahead.
         with path.open("rb", buffering=0) as handle:

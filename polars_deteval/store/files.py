@@ -14,6 +14,7 @@ from polars_deteval.engines.connection import connect, plain_errors
 from polars_deteval.engines.macros import literal
 from polars_deteval.errors import InputError
 from polars_deteval.outputs import atomic_write, writable
+from polars_deteval.store.inputs import refuse_an_input
 from polars_deteval.store.layout import FORMAT_VERSION, Run, read_run, write_run
 
 if TYPE_CHECKING:
@@ -82,6 +83,7 @@ def save(run: Run, path: str | os.PathLike[str], *, force: bool = False) -> None
 
     The file is built in the system's temporary folder, so that no log or spill appears beside `path`.
     """
+    refuse_an_input(path, run.inputs)
     check_target(path, force)
     target = Path(path).expanduser().resolve()
     with TemporaryDirectory(prefix="deteval-") as scratch:

@@ -114,3 +114,15 @@ def test_a_kill_leaves_nothing(untouched):
             os.kill(os.getpid(), 9)
     """
     assert subprocess.run([sys.executable, "-c", script, untouched], check=False).returncode == -9
+
+
+def test_force_does_not_replace_an_input(tmp_path):
+    (path := tmp_path / "boxes.csv").write_text(text := "image_id,label,x,y,w,h,score\n1,cat,0,0,9,9,0.5\n")
+    with pytest.raises(de.InputError, match="is one of the inputs"):
+        de.evaluate(path, path).save(path, force=True)
+    assert path.read_text() == text
+
+
+def test_a_saved_run_given_as_an_input_is_named(saved):
+    with pytest.raises(de.InputError, match="is a database"):
+        de.read(saved)
