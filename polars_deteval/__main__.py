@@ -11,8 +11,10 @@ def run() -> None:
     os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{max((os.cpu_count() or 1) // 2, 1)}")
     # Importing makes many objects and no garbage, so collecting meanwhile, and again at exit, is wasted.
     gc.disable()
-    from polars_deteval.cli import main
-
+    try:
+        from polars_deteval.cli import main
+    except KeyboardInterrupt:
+        sys.exit(130)
     gc.freeze()
     gc.enable()
     status = main()

@@ -24,7 +24,6 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
 from polars_deteval.errors import InputError
-from polars_deteval.progress import progress
 from polars_deteval.readers.base import Reading
 from polars_deteval.shards.exchange import (
     HEAD_ROWS,
@@ -142,7 +141,7 @@ class SparkExchange(Exchange):
                 return None
             return Remote(
                 pl.DataFrame(table.limit(HEAD_ROWS).toArrow()),
-                lambda rows: self._keep("Reading", positioned.mapInArrow(partial(_cut, rows), _DDL)),
+                lambda rows: self._keep(positioned.mapInArrow(partial(_cut, rows), _DDL)),
             )
 
     def _scan(self, source: Any) -> DataFrame:
@@ -168,10 +167,9 @@ class SparkExchange(Exchange):
             "__path__", "__first__"
         )
 
-    def _keep(self, description: str, parcels: DataFrame) -> Piles:
+    def _keep(self, parcels: DataFrame) -> Piles:
         step = _Step(parcels)
-        with progress(description, None):
-            counts = step.parcels.groupBy("name").agg(sql.count_distinct("key")).collect()
+        counts = step.parcels.groupBy("name").agg(sql.count_distinct("key")).collect()
         piles = {name: _Pile(step, keys) for name, keys in counts}
         for refusal in self.frames(piles, _REFUSAL):
             raise InputError(refusal.item())
@@ -192,10 +190,11 @@ class SparkExchange(Exchange):
         records = [_record(parcel, origin) for origin, parcel in enumerate(parcels)]
         if not records:
             return {}
-        return self._keep("Sending", self._spark.createDataFrame(pa.Table.from_batches(records)))
+        return self._keep(self._spark.createDataFrame(pa.Table.from_batches(records)))
 
     def run(self, description: str, work: Work, piles: Piles) -> Piles:
-        return self._keep(description, self._apply(work, piles)) if piles else {}
+        """Spark shows its own progress, so the description goes unused."""
+        return self._keep(self._apply(work, piles)) if piles else {}
 
     def groups(self, piles: Piles) -> Iterator[tuple[int, Frames]]:
         rows = self._union(piles).orderBy("key", "origin").toLocalIterator() if piles else ()
