@@ -17,6 +17,10 @@ from pathlib import Path
 from benchmarks.speed import ROWS, commands, measure, python
 
 _IDS = ("annotation_id", "detection_id")
+_TWO_EXECUTORS = (
+    "--master local-cluster[2,1,4096] --executor-memory 4g --driver-memory 4g "
+    "--conf spark.ui.enabled=false --conf spark.executorEnv.POLARS_MAX_THREADS=1 pyspark-shell"
+)
 
 
 def repeat(source: Path, target: Path, copies: int) -> None:
@@ -55,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--copies", type=int, default=10)
     parser.add_argument("--memory-limit", default="4GB")
-    parser.add_argument("--spark", action="store_true", help="on two local executors, without saving")
+    parser.add_argument("--spark", action="store_true", help="on two local executors, in place of saving")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--data", type=Path, default=Path("benchmarks/data"), help="where workloads are kept")
     parser.add_argument("--step", choices=("repeat", "in-memory"), help=argparse.SUPPRESS)
@@ -73,25 +77,28 @@ def main() -> None:
         subprocess.run([*step, "repeat"], check=True)
     tables = [folder / f"{name}.parquet" for name in ("annotations", "detections", "images")]
     command = python("polars_deteval", "evaluate", *tables[:2], "--images", tables[2], "--json")
+    limited = [*command, "--memory-limit", args.memory_limit]
+    ways = {"evaluate": limited, "evaluate and save": [*limited, "--out", str(folder / "run.duckdb")]}
     if args.spark:
-        os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-        os.environ["PYSPARK_PYTHON"] = sys.executable
-        os.environ["PYSPARK_SUBMIT_ARGS"] = (
-            "--master local-cluster[2,1,4096] --executor-memory 4g --driver-memory 4g "
-            "--conf spark.ui.enabled=false --conf spark.executorEnv.POLARS_MAX_THREADS=1 pyspark-shell"
-        )
-        command += ["--engine", "spark"]
-    else:
-        command += ["--memory-limit", args.memory_limit, "--out", str(folder / "run.duckdb")]
-    runs = [measure(command) for _ in range(args.repeats)]
+        os.environ |= {
+            "SPARK_LOCAL_IP": "127.0.0.1",
+            "SPARK_WORKER_DIR": str(folder / "spark"),
+            "PYSPARK_PYTHON": sys.executable,
+            "PYSPARK_SUBMIT_ARGS": _TWO_EXECUTORS,
+        }
+        ways = {"evaluate": limited, "evaluate on Spark": [*command, "--engine", "spark"]}
     expected = measure([*step, "in-memory"]).numbers
-    gap = max(abs(a - b) for run in runs for a, b in zip(run.numbers, expected, strict=True))
-    if gap > 1e-12:
-        sys.exit(f"the answers differ by {gap:.3g}")
-    seconds, peak = statistics.median(run.seconds for run in runs), max(run.megabytes for run in runs)
-    return print(
-        f"{args.copies * 5} million detections: {seconds:.0f} s, peak {peak:.0f} MB, difference {gap:.0e}"
-    )
+    for name, way in ways.items():
+        runs = [measure(way) for _ in range(args.repeats)]
+        gap = max(abs(a - b) for run in runs for a, b in zip(run.numbers, expected, strict=True))
+        if gap > 1e-12:
+            sys.exit(f"{name}: the answers differ by {gap:.3g}")
+        seconds, peak = statistics.median(run.seconds for run in runs), max(run.megabytes for run in runs)
+        print(
+            f"| {args.copies * 5} million | {name} | {seconds:.0f} s | {peak:.0f} MB | {gap:.0e} |",
+            flush=True,
+        )
+    return None
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def candidate_pairs(
 
 
 def claims(pairs: pl.LazyFrame, objects: pl.LazyFrame, lanes: Lanes, protocol: Protocol) -> pl.LazyFrame:
-    """The candidate pairs that are matched in some lane, by rank.
+    """The candidate pairs that are matched in some lane, by rank. Each detection's pairs must lie together.
 
     The result has `rank`, `object`, `iou`, `hit` (the lanes where the detection takes a counted object) and
     `absorbed` (where it takes an ignored one).

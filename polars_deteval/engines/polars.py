@@ -46,6 +46,12 @@ def number_classes(declared: pl.Series, *columns: pl.Series) -> tuple[pl.Series,
     return number_classes(pl.concat([labels, unknown]), *columns)
 
 
+def _may_pass_cap(images: pl.Series, protocol: Protocol) -> bool:
+    """Whether some image has more detections than the cap."""
+    counts = images.rle().struct.unnest().group_by("value").sum()["len"]
+    return protocol.max_detections is not None and bool((counts > min(protocol.max_detections, 2**31)).any())
+
+
 class PolarsMatcher(Matcher):
     """Pairs are found when it is made; they are settled, and their curves summed, on demand."""
 
@@ -55,12 +61,11 @@ class PolarsMatcher(Matcher):
             tables.annotations.select("image_id", "label", *BOX, "area", "iscrowd", "ignore"),
             tables.detections.select("image_id", "label", *BOX, "score"),
         )
-        self._image_ids, images = number_images(*(side["image_id"] for side in sides))
-        order, numbered = both(
-            lambda: _run(ranked(pl.LazyFrame({"score": sides[1]["score"], "image": images[1]}))),
+        by_image, by_class = both(
+            lambda: number_images(*(side["image_id"] for side in sides)),
             lambda: number_classes(tables.categories["label"], *(side["label"] for side in sides)),
         )
-        self._labels, classes = numbered
+        (self._image_ids, images), (self._labels, classes) = by_image, by_class
         objects, scored = (
             side.with_columns(image.alias("image"), label.alias("class")).with_columns(
                 cell(len(self._labels))
@@ -68,18 +73,29 @@ class PolarsMatcher(Matcher):
             for side, image, label in zip(sides, images, classes, strict=True)
         )
         self._objects = objects.with_row_index("object")
-        in_order = _run(placed(scored.hstack(order.select("by_rank", "rank")).lazy())).lazy()
+
+        def pairs_of(detections: pl.DataFrame) -> pl.DataFrame:
+            return candidate_pairs(self._objects.lazy(), detections.lazy(), protocol, eager=True).collect()
+
+        if _may_pass_cap(scored["image"], protocol):
+            self._ranked = _run(ranked(scored.lazy()))
+            under = self._detections.select(under_cap(protocol)).to_series()
+            self._pairs = pairs_of(self._ranked.select("rank", "image", "cell", *BOX).filter(under))
+        else:
+            # Every detection is looked at, so pairs can be found during the sort, by row in place of rank.
+            self._ranked, by_row = both(
+                lambda: _run(ranked(scored.lazy())), lambda: pairs_of(scored.with_row_index("rank"))
+            )
+            self._pairs = by_row.with_columns(self._ranked["rank"].gather(by_row["rank"]))
+
+    @cached_property
+    def _detections(self) -> pl.DataFrame:
+        """`in_<size>` says whether, left unmatched, a detection is a false positive in that range."""
+        protocol = self.protocol
         flags = {
             f"in_{size}": under_cap(protocol) & in_size(protocol, size) for size in size_ranges(protocol)
         }
-        pairs = candidate_pairs(
-            self._objects.lazy(), in_order.filter(under_cap(protocol)), protocol, eager=True
-        )
-        self._pairs, self._detections = both(
-            pairs.collect,
-            lambda: _run(in_order.select("image", "class", "by_rank", "rank", "place", **flags)),
-        )
-        """`in_<size>` says whether, left unmatched, a detection is a false positive in that range."""
+        return _run(placed(self._ranked.lazy()).select("image", "class", "by_rank", "rank", "place", **flags))
 
     @cached_property
     def _claims(self) -> list[tuple[Lanes, pl.DataFrame]]:
@@ -101,13 +117,13 @@ class PolarsMatcher(Matcher):
         return _run(pl.concat(parts).sort("detection_id", "iou_threshold"))
 
     def within(self, objects: pl.Series, detections: pl.Series | None = None) -> PolarsMatcher:
-        sliced = copy(self)
+        flags, sliced = self._detections, copy(self)
         vars(sliced).pop("_claims", None)
         ignore = self._objects["ignore"] | ~objects
         sliced._objects = self._objects.with_columns(ignore=ignore)
         sliced.tables = replace(self.tables, annotations=self.tables.annotations.with_columns(ignore=ignore))
         if detections is not None:
-            sliced._detections = self._detections.with_columns(pl.col("^in_.*$") & detections)
+            sliced._detections = flags.with_columns(pl.col("^in_.*$") & detections)
         return sliced
 
     def metrics(self, *, per_class: bool, image_slices: pl.DataFrame | None = None) -> pl.DataFrame:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Unpack
 
@@ -18,6 +19,7 @@ from polars_deteval.readers.base import (
     ReadOptions,
     Side,
     Source,
+    as_path,
     gather_notes,
     some,
 )
@@ -30,7 +32,9 @@ from polars_deteval.readers.labels import Classes
 from polars_deteval.readers.metadata import with_metadata
 from polars_deteval.readers.objects import shape_side
 from polars_deteval.tables import ANNOTATIONS, DETECTIONS, POINT, Provenance, Tables
+from polars_deteval.threads import both
 
+_QUICK_BYTES = 128 << 20
 _UNKNOWN_DIAMETER = 10.0
 """What LUNA16's script takes for an excluded finding whose diameter is -1."""
 
@@ -76,8 +80,9 @@ class Assembly:
 
     def reading(self, role: str, source: object) -> Reading:
         split = self.options.get("split") if role == "truth" else None
-        self.readings.append(Reading.of(role, source, renames=self.renames, split=split, points=self.points))
-        return self.readings[-1]
+        reading = Reading.of(role, source, renames=self.renames, split=split, points=self.points)
+        self.readings.append(reading)
+        return reading
 
     def side(self, role: str, source: Source) -> tuple[Side, Reading]:
         """The truth or the detections, shaped but not yet joined."""
@@ -92,21 +97,33 @@ class Assembly:
     def tables(self, truth: Source, detections: Source | None) -> Tables:
         if isinstance(truth, Tables) and detections is None and all(v is None for v in self.options.values()):
             return truth
-        return self.join(*self.side("truth", truth), detections, truth if isinstance(truth, Tables) else None)
+        earlier = truth if isinstance(truth, Tables) else None
+        if detections is None:
+            return self.join(*self.side("truth", truth), None, earlier)
+        first, second = partial(self.side, "truth", truth), partial(self.side, "detections", detections)
+        together = _is_quick_json(truth) and _is_quick_json(detections)
+        truth_side, found = both(first, second) if together else (first(), second())
+        self.readings.sort(key=lambda reading: reading.role != "truth")
+        return self.join(*truth_side, found, earlier)
 
     def join(
-        self, truth: Side, truth_reading: Reading, source: Source | None, earlier: Tables | None = None
+        self,
+        truth: Side,
+        truth_reading: Reading,
+        given: tuple[Side, Reading] | None,
+        earlier: Tables | None = None,
     ) -> Tables:
+        """With no detections `given`, they are any that came with the truth."""
         options = self.options
-        if source is not None:
-            found, found_reading = self.side("detections", source)
+        if given is not None:
+            found, found_reading = given
         else:
             found_reading = replace(truth_reading, role="detections", box_format=options.get("box_format"))
             bundled = truth.detections or Side(pl.DataFrame())
             found = shape_side(bundled, found_reading)
             if earlier is not None:
                 truth_reading.notes.append(earlier._provenance.notes.filter(table_name="detections"))
-        has_detections = source is not None or truth.detections is not None
+        has_detections = given is not None or truth.detections is not None
 
         pool = ImagePool(truth, truth_reading)
         if (images := options.get("images")) is not None:
@@ -135,9 +152,9 @@ class Assembly:
 
         inputs = [reading.input for reading in self.readings]
         if earlier is not None:
-            if source is None and classes.label_offset is None:
+            if given is None and classes.label_offset is None:
                 classes.label_offset = earlier._provenance.label_offset
-            kept = [i for i in earlier._provenance.inputs if source is None or i.role != "detections"]
+            kept = [i for i in earlier._provenance.inputs if given is None or i.role != "detections"]
             inputs = kept + inputs[1:] if kept else inputs
         sources = (("annotations", "annotation_id", annotations), ("detections", "detection_id", objects))
         provenance = Provenance(
@@ -180,6 +197,14 @@ class Assembly:
             ignore=True,
         )
         return pl.concat([annotations, excluded], how="diagonal_relaxed")
+
+
+def _is_quick_json(source: Source) -> bool:
+    """Whether it may be read in another thread, which neither an error nor Ctrl-C can stop."""
+    path = as_path(source)
+    return (
+        path is not None and path.suffix == ".json" and path.is_file() and path.stat().st_size < _QUICK_BYTES
+    )
 
 
 def _renames(columns: Mapping[str, str] | None) -> dict[str, str]:

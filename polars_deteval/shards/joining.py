@@ -14,7 +14,7 @@ from functools import partial
 import polars as pl
 
 from polars_deteval.readers.assemble import Assembly, in_pixels
-from polars_deteval.readers.base import Reading, Side, Source, gather_notes
+from polars_deteval.readers.base import Reading, Side, gather_notes
 from polars_deteval.readers.cells import as_text, as_whole
 from polars_deteval.readers.columns import Columns, meaning
 from polars_deteval.readers.objects import shape_side
@@ -27,15 +27,6 @@ _MEANINGS = {
     "image": ("image_id", "file_name", "image", "image_width", "image_height", "width", "height"),
     "class": ("label", "category_id"),
 }
-
-
-class DigestAssembly(Assembly):
-    """An assembly whose detections have been shaped beforehand."""
-
-    digest: tuple[Side, Reading]
-
-    def side(self, role: str, source: Source) -> tuple[Side, Reading]:
-        return self.digest if role == "detections" else super().side(role, source)
 
 
 @dataclass(frozen=True)
@@ -171,7 +162,7 @@ def _digest(layout: _Layout, keys: Frames) -> pl.DataFrame:
 
 
 def join(
-    assembly: DigestAssembly,
+    assembly: Assembly,
     truth: tuple[Side, Reading],
     batches: Batches,
     reading: Reading,
@@ -190,8 +181,7 @@ def join(
         *earlier,
         *(notes.remove(rule="column_type") for notes in reading.notes[len(earlier) :]),
     ]
-    assembly.digest = side, reading
-    tables = assembly.join(*truth, side.objects)
+    tables = assembly.join(*truth, (side, reading))
     provenance = replace(
         tables._provenance,
         notes=tables._provenance.notes.remove(rule="outside_image_list", table_name="detections"),

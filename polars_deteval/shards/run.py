@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, cast
 from polars_deteval.errors import InputError
 from polars_deteval.protocols import Protocol
 from polars_deteval.readers import ReadOptions
+from polars_deteval.readers.assemble import Assembly
 from polars_deteval.readers.base import Reading, as_path
 from polars_deteval.shards.admission import Admitted, admit
 from polars_deteval.shards.budget import Budget, parse_limit
 from polars_deteval.shards.checks import Checks
 from polars_deteval.shards.disk import DiskExchange
-from polars_deteval.shards.joining import DigestAssembly, join
+from polars_deteval.shards.joining import join
 from polars_deteval.shards.source import batches_of, scan, size_of
 from polars_deteval.validation.suites import SuitePath
 
@@ -73,7 +74,7 @@ def run_in_shards(
         raise InputError(f"{protocol.name} is evaluated in memory; use the polars engine, with no limit")
     checks = Checks.asked(allow, suites)
     exchange = _spark(truth, detections) if engine == "spark" else DiskExchange()
-    assembly = DigestAssembly(protocol, cast(ReadOptions, {k: exchange.local(v) for k, v in options.items()}))
+    assembly = Assembly(protocol, cast(ReadOptions, {k: exchange.local(v) for k, v in options.items()}))
     truth_side = assembly.side("truth", exchange.local(truth))
     reading = assembly.reading("detections", detections)
     reading.box_format = options.get("box_format")
