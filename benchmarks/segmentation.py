@@ -1,6 +1,6 @@
 """Times `evaluate_segmentation` against the usual Pillow + numpy.bincount loop, and checks that they agree.
 
-    python benchmarks/segmentation.py [--pairs 200] [--noise 0.1] [--repeats 3]
+    python -m benchmarks.segmentation [--pairs 200] [--noise 0.1] [--repeats 5]
 
 The maps are seeded, 1024 x 2048 grey PNGs of 19 classes and void, like Cityscapes'. `--noise` replaces that
 share of predicted pixels at random, which breaks up the regions that make counting cheap.
@@ -66,7 +66,7 @@ def main() -> None:
     )
     parser.add_argument("--pairs", type=int, default=200)
     parser.add_argument("--noise", type=float, default=0.0)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     seconds, miou = {}, {}
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
 """Times slices and intervals, as multiples of one evaluation in the same process.
 
-    python -m benchmarks.slices [--repeats 3] [--data DIR]
+    python -m benchmarks.slices [--repeats 5]
 
 The evaluation starts from tables in memory, so reading files doesn't flatter the ratios. Each job starts from
 a fresh evaluation. A figure is the median of the rounds. The exit status is 1 if a job is over its limit.
@@ -12,13 +12,13 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import polars_deteval as de
 from benchmarks.workload import SHAPES, make
 
 Job = Callable[[de.Evaluation], object]
 JOBS: dict[str, tuple[Job, float | None]] = {
+    "validation alone": (lambda ev: de.validate(ev.annotations, ev.detections, images=ev.images), None),
     "250 image slices": (lambda ev: ev.summary("sequence"), 3),
     "2 object slices": (lambda ev: ev.summary("occluded"), None),
     "1,000 resamples of all 12 metrics": (lambda ev: ev.summary(ci=0.95), 30),
@@ -36,12 +36,10 @@ def timed(function: Callable[..., object], *args: object) -> tuple[object, tuple
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--data", type=Path, help="a folder with the coco workload's gt.json and dt.json")
+    parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
     logging.getLogger("polars_deteval").setLevel(logging.ERROR)
-    sources = (args.data / "gt.json", args.data / "dt.json") if args.data else make(SHAPES["coco"], 0, 1.0)
-    tables = de.read(*sources)
+    tables = de.read(*make(SHAPES["coco"], 0, 1.0))
 
     def evaluate() -> de.Evaluation:
         return de.evaluate(tables.annotations, tables.detections, images=tables.images)
