@@ -33,7 +33,7 @@ def _level(context: click.Context, option: click.Parameter, given: str) -> float
     return None if given.lower() == "none" else float(click.FLOAT(given, option, context))
 
 
-@click.command("compare")
+@click.command("compare", short_help="Compare two saved runs.")
 @click.argument("a")
 @click.argument("b")
 @slice_options

@@ -14,7 +14,7 @@ from polars_deteval.protocols import PROTOCOL_NAMES
 from polars_deteval.readers.convert import convert
 
 
-@click.command()
+@click.command("convert", short_help="Write any input as Parquet tables.")
 @click.argument("source", metavar="INPUT")
 @click.argument("out_dir", type=click.Path(file_okay=False, path_type=Path))
 @click.option(

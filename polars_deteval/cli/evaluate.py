@@ -16,7 +16,7 @@ from polars_deteval.evaluation.api import evaluate
 from polars_deteval.evaluation.detection import Evaluation
 
 
-@click.command("evaluate")
+@click.command("evaluate", short_help="Validate detections and truth, then score them.")
 @click.argument("truth")
 @click.argument("detections")
 @protocol_options

@@ -7,7 +7,7 @@ import click
 from polars_deteval.engines.macros import macros_sql
 
 
-@click.command("macros")
+@click.command("macros", short_help="Print the SQL macros.")
 def command() -> None:
     """Print the SQL macros, to evaluate your own tables in DuckDB alone.
 

@@ -14,7 +14,7 @@ def _level(context: click.Context, option: click.Parameter, given: str) -> float
     return None if given.lower() == "none" else click.FLOAT(given, option, context)
 
 
-@click.command("report")
+@click.command("report", short_help="Write a saved run's HTML report.")
 @click.argument("run", metavar="RUN.duckdb")
 @click.option(
     "-o",

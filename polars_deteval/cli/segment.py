@@ -35,7 +35,7 @@ def _remap(context: click.Context, option: click.Parameter, given: tuple[str, ..
     return remap
 
 
-@click.command("segment")
+@click.command("segment", short_help="Score semantic label maps.")
 @click.argument("truth")
 @click.argument("predictions")
 @click.option(

@@ -42,7 +42,7 @@ def _print_table(rows: pl.DataFrame) -> None:
         )
 
 
-@click.command("sql")
+@click.command("sql", short_help="Query a saved run.")
 @click.argument("run", metavar="RUN.duckdb")
 @click.argument("query")
 @click.option(

@@ -46,7 +46,7 @@ _WRITERS: dict[str, Any] = {
 }
 
 
-@click.command("validate")
+@click.command("validate", short_help="Check annotations without scoring them.")
 @click.argument("truth")
 @click.argument("detections", required=False)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
