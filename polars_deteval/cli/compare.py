@@ -12,7 +12,7 @@ from polars_deteval.analysis.comparison import verdict
 from polars_deteval.analysis.outcomes import default_threshold
 from polars_deteval.analysis.resampling import Bootstrap
 from polars_deteval.analysis.summary import COUNTS
-from polars_deteval.cli.options import json_option
+from polars_deteval.cli.options import default_ci_option, json_option
 from polars_deteval.cli.output import plain, print_json, print_table
 from polars_deteval.cli.slicing import (
     counts_of,
@@ -29,17 +29,11 @@ from polars_deteval.tables import BOX, POINT
 _LISTED_OBJECTS = 5
 
 
-def _level(context: click.Context, option: click.Parameter, given: str) -> float | None:
-    return None if given.lower() == "none" else float(click.FLOAT(given, option, context))
-
-
 @click.command("compare", short_help="Compare two saved runs.")
 @click.argument("a")
 @click.argument("b")
 @slice_options
-@click.option(
-    "--ci", default="0.95", show_default=True, callback=_level, metavar="LEVEL", help="A fraction, or 'none'."
-)
+@default_ci_option
 @resampling_options
 @json_option
 def command(a: str, b: str, by: tuple[str, ...], as_json: bool, **flags: Any) -> int:

@@ -30,6 +30,19 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _level(context: click.Context, option: click.Parameter, text: str) -> float | None:
+    return None if text.lower() == "none" else click.FLOAT(text, option, context)
+
+
+default_ci_option = click.option(
+    "--ci",
+    default="0.95",
+    show_default=True,
+    callback=_level,
+    metavar="LEVEL",
+    help="The level of the intervals, or 'none'.",
+)
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
 
 memory_option = click.option(

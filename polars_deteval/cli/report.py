@@ -6,12 +6,9 @@ from pathlib import Path
 
 import click
 
+from polars_deteval.cli.options import default_ci_option
 from polars_deteval.evaluation.api import load
 from polars_deteval.report import check_target
-
-
-def _level(context: click.Context, option: click.Parameter, given: str) -> float | None:
-    return None if given.lower() == "none" else click.FLOAT(given, option, context)
 
 
 @click.command("report", short_help="Write a saved run's HTML report.")
@@ -30,14 +27,7 @@ def _level(context: click.Context, option: click.Parameter, given: str) -> float
     metavar="COL[,COL]",
     help="A table of slices, in place of those it picks. Repeatable.",
 )
-@click.option(
-    "--ci",
-    default="0.95",
-    show_default=True,
-    callback=_level,
-    metavar="LEVEL",
-    help="The level of the intervals, or 'none'.",
-)
+@default_ci_option
 @click.option("--cluster", metavar="COL", help="Resample whole groups of images, such as video sequences.")
 @click.option(
     "--image-dir",
