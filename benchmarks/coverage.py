@@ -14,16 +14,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from polars_deteval.analysis import intervals
-from polars_deteval.analysis.detection_scorer import DetectionScorer
-from polars_deteval.analysis.point_scorer import PointScorer
-from polars_deteval.analysis.resampling import units_of
-from polars_deteval.analysis.scorer import Scorer
-from polars_deteval.analysis.slices import Slices
+from polars_deteval.analysis.scoring.detection import DetectionScorer
+from polars_deteval.analysis.scoring.point_scorer import PointScorer
+from polars_deteval.analysis.scoring.scorer import Scorer
+from polars_deteval.analysis.slices.rows import Slices
+from polars_deteval.analysis.uncertainty import intervals
+from polars_deteval.analysis.uncertainty.resampling import units_of
 from polars_deteval.engines import matcher_for
 from polars_deteval.protocols import Protocol
-from polars_deteval.segmentation.scorer import PixelScorer
 from polars_deteval.tables import Tables
+from polars_deteval.tasks.semantic.scorer import PixelScorer
 
 LEVEL = 0.95
 BATCH = 10
@@ -174,18 +174,18 @@ def measure(shape: Scenario, samples: int, resamples: int, seed: int) -> dict[st
 
     target = combined([intervals.as_values(model.scores(per_class=False).select(names)) for model in models])
     estimates = combined([intervals.as_values(side.scores().select(names)) for side in sides])
-    weighers = [side.weigher(np.ones(samples, bool)) for side in sides]
+    weighted_runs = [side.weighted(np.ones(samples, bool)) for side in sides]
     units, count = units_of(tables.images, "cluster"), shape.clusters or shape.images
     draws = []
     for _ in range(0, resamples, BATCH):
         # Each sample draws from its own units alone, as a run of its own would.
         drawn = rng.multinomial(count, np.full(count, 1 / count), (BATCH, samples)).reshape(BATCH, -1)
         counts = drawn[:, units["unit"].to_numpy()].T.astype(np.int32)
-        draws += list(np.moveaxis(combined([weigher.weigh(counts) for weigher in weighers]), 2, 0))
-    footing = intervals.footing_of(sides[0], units)
-    asked = estimates, intervals.spread_of(estimates, draws), footing, LEVEL
+        draws += list(np.moveaxis(combined([weighted.weigh(counts) for weighted in weighted_runs]), 2, 0))
+    sample_size = intervals.sample_size_of(sides[0], units)
+    asked = estimates, intervals.spread_of(estimates, draws), sample_size, LEVEL
     low, high = intervals.difference_bounds(*asked) if models[1:] else intervals.metric_bounds(*asked, names)
-    thin, tails = footing.thin[:, 0], np.nanquantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+    thin, tails = sample_size.thin[:, 0], np.nanquantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
 
     def covered(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return ((low <= target) & (target <= high)).mean(axis=0) if len(low) else np.full(len(names), np.nan)

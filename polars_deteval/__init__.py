@@ -10,20 +10,20 @@ from polars_deteval.version import __version__
 
 if TYPE_CHECKING:
     from polars_deteval import heads
-    from polars_deteval.core.boxes import iou
-    from polars_deteval.core.curves import average_precision, pr_curve
-    from polars_deteval.core.nms import nms
-    from polars_deteval.core.records import match
     from polars_deteval.engines.macros import install_macros
     from polars_deteval.errors import DetevalError, InputError, ValidationError
-    from polars_deteval.evaluation.api import evaluate, load
-    from polars_deteval.evaluation.collector import Collector
-    from polars_deteval.evaluation.compare import compare
-    from polars_deteval.evaluation.detection import Evaluation
-    from polars_deteval.evaluation.segmentation import SegmentationEvaluation, evaluate_segmentation
+    from polars_deteval.geometry.box import iou
+    from polars_deteval.heads.nms import nms
+    from polars_deteval.matching.records import match
+    from polars_deteval.metrics.curves import average_precision, pr_curve
     from polars_deteval.protocols import Protocol
     from polars_deteval.readers import read
     from polars_deteval.tables import Tables
+    from polars_deteval.tasks.compare import compare
+    from polars_deteval.tasks.detection.api import evaluate, load
+    from polars_deteval.tasks.detection.collector import Collector
+    from polars_deteval.tasks.detection.evaluation import Evaluation
+    from polars_deteval.tasks.semantic.evaluation import SegmentationEvaluation, evaluate_segmentation
     from polars_deteval.validation import Validation
     from polars_deteval.validation.api import validate
 
@@ -54,17 +54,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "core.boxes": ("iou",),
-    "core.curves": ("average_precision", "pr_curve"),
-    "core.nms": ("nms",),
-    "core.records": ("match",),
+    "geometry.box": ("iou",),
+    "metrics.curves": ("average_precision", "pr_curve"),
+    "heads.nms": ("nms",),
+    "matching.records": ("match",),
     "engines.macros": ("install_macros",),
     "errors": ("DetevalError", "InputError", "ValidationError"),
-    "evaluation.api": ("evaluate", "load"),
-    "evaluation.collector": ("Collector",),
-    "evaluation.compare": ("compare",),
-    "evaluation.detection": ("Evaluation",),
-    "evaluation.segmentation": ("SegmentationEvaluation", "evaluate_segmentation"),
+    "tasks.detection.api": ("evaluate", "load"),
+    "tasks.detection.collector": ("Collector",),
+    "tasks.compare": ("compare",),
+    "tasks.detection.evaluation": ("Evaluation",),
+    "tasks.semantic.evaluation": ("SegmentationEvaluation", "evaluate_segmentation"),
     "protocols": ("Protocol",),
     "readers": ("read",),
     "tables": ("Tables",),

@@ -8,10 +8,10 @@ from typing import Any
 import click
 import polars as pl
 
-from polars_deteval.analysis.comparison import verdict
-from polars_deteval.analysis.outcomes import default_threshold
-from polars_deteval.analysis.resampling import Bootstrap
-from polars_deteval.analysis.summary import COUNTS
+from polars_deteval.analysis.comparison.pair import verdict
+from polars_deteval.analysis.errors.outcomes import default_threshold
+from polars_deteval.analysis.scoring.summary import COUNTS
+from polars_deteval.analysis.uncertainty.resampling import Bootstrap
 from polars_deteval.cli.options import default_ci_option, json_option
 from polars_deteval.cli.output import plain, print_json, print_table
 from polars_deteval.cli.slicing import (
@@ -22,9 +22,9 @@ from polars_deteval.cli.slicing import (
     shown_notes,
     slice_options,
 )
-from polars_deteval.evaluation.base import log_notes
-from polars_deteval.evaluation.compare import paired
 from polars_deteval.tables import BOX, POINT
+from polars_deteval.tasks.base import log_notes
+from polars_deteval.tasks.compare import paired
 
 _LISTED_OBJECTS = 5
 

@@ -12,8 +12,8 @@ from polars_deteval.cli.reading import read_options, take_read_options
 from polars_deteval.cli.results import Request, present, result_options, take_request
 from polars_deteval.engines import ENGINES
 from polars_deteval.errors import InputError
-from polars_deteval.evaluation.api import evaluate
-from polars_deteval.evaluation.detection import Evaluation
+from polars_deteval.tasks.detection.api import evaluate
+from polars_deteval.tasks.detection.evaluation import Evaluation
 
 
 @click.command("evaluate", short_help="Validate detections and truth, then score them.")
@@ -47,7 +47,7 @@ def _refuse_beyond_shards(
     asked = [name for name in ("ci", "min_score", "report") if getattr(request, name) is not None]
     asked += ["worst_slices"] * request.worst_slices
     if asked and (engine == "spark" or limit is not None):
-        from polars_deteval.shards.run import budget_for
+        from polars_deteval.engines.shards.run import budget_for
 
         if budget_for(truth, detections, engine, limit):
             raise InputError(

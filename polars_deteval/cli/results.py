@@ -12,7 +12,7 @@ from typing import Any
 import click
 import polars as pl
 
-from polars_deteval.analysis.summary import COUNTS
+from polars_deteval.analysis.scoring.summary import COUNTS
 from polars_deteval.cli.options import json_option, together
 from polars_deteval.cli.output import cell, plain, print_findings, print_json, print_table
 from polars_deteval.cli.slicing import (
@@ -24,8 +24,8 @@ from polars_deteval.cli.slicing import (
     slice_options,
 )
 from polars_deteval.errors import InputError, ValidationError
-from polars_deteval.evaluation.base import Result, logger
-from polars_deteval.threads import both
+from polars_deteval.support.threads import both
+from polars_deteval.tasks.base import Result, logger
 
 _NAMED_CLASSES = 5
 _NAMED_ROWS = 20
@@ -81,13 +81,13 @@ class Request:
     def __post_init__(self) -> None:
         """Refuse what can be refused before any file is read."""
         if self.ci is not None or (self.cluster is not None and not (self.report or self.worst_slices)):
-            from polars_deteval.analysis.resampling import Bootstrap
+            from polars_deteval.analysis.uncertainty.resampling import Bootstrap
 
             Bootstrap.asked(self.ci, self.cluster, self.resamples, self.seed)
         if self.image_dir and not self.report:
             raise InputError("--image-dir is for the report's pictures; give --report FILE as well")
         if self.require:
-            from polars_deteval.analysis.requirements import parsed
+            from polars_deteval.analysis.slices.requirements import parsed
 
             for condition in self.require:
                 parsed(condition)
@@ -179,7 +179,7 @@ def present(evaluate: Callable[[], Result[Any]], protocol: Any, request: Request
 
 
 def _requirement(condition: str, whole: pl.DataFrame, slices: dict[str, pl.DataFrame]) -> dict[str, Any]:
-    from polars_deteval.analysis.requirements import failures
+    from polars_deteval.analysis.slices.requirements import failures
 
     failed = failures(condition, dict([(None, whole), *slices.items()]))
     return {"condition": condition, "passed": not failed, "failures": failed}

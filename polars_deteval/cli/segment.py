@@ -10,10 +10,10 @@ import click
 
 from polars_deteval.cli.checking import check_options
 from polars_deteval.cli.results import present, result_options, take_request
-from polars_deteval.evaluation.segmentation import evaluate_segmentation
 from polars_deteval.readers.base import Reading
-from polars_deteval.segmentation import SegmentationProtocol
-from polars_deteval.segmentation.lookups import read_remap
+from polars_deteval.tasks.semantic.evaluation import evaluate_segmentation
+from polars_deteval.tasks.semantic.lookups import read_remap
+from polars_deteval.tasks.semantic.protocol import SegmentationProtocol
 
 
 def _ignore_label(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> int | None:

@@ -10,10 +10,10 @@ from typing import Any
 import click
 import polars as pl
 
-from polars_deteval.analysis.summary import COUNTS
+from polars_deteval.analysis.scoring.summary import COUNTS
 from polars_deteval.cli.options import together
 from polars_deteval.cli.output import cell, plain, print_table
-from polars_deteval.evaluation.base import logger
+from polars_deteval.tasks.base import logger
 
 slice_options = together(
     click.option(

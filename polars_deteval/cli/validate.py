@@ -13,17 +13,17 @@ from polars_deteval.cli.checking import check_options
 from polars_deteval.cli.options import json_option, memory_option, protocol_options, take_protocol
 from polars_deteval.cli.output import print_findings, print_json
 from polars_deteval.cli.reading import read_options, take_read_options
+from polars_deteval.engines.shards.run import budget_for, run_in_shards
 from polars_deteval.errors import InputError, require_choice
-from polars_deteval.outputs import atomic_write
 from polars_deteval.protocols import Protocol
 from polars_deteval.readers import read
-from polars_deteval.shards.run import budget_for, run_in_shards
 from polars_deteval.store.inputs import refuse_an_input
+from polars_deteval.support.outputs import atomic_write
 from polars_deteval.tables import Tables
-from polars_deteval.validation.admission import TABLES, check
-from polars_deteval.validation.compiled import unnamed
-from polars_deteval.validation.runner import as_text
-from polars_deteval.validation.suites import SEVERITIES
+from polars_deteval.validation.detection import TABLES, check
+from polars_deteval.validation.running.compiled import unnamed
+from polars_deteval.validation.running.runner import as_text
+from polars_deteval.validation.running.suites import SEVERITIES
 
 
 def _write_csv(failures: pl.DataFrame, file: Any) -> None:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_deteval.core.settings import is_region
 from polars_deteval.engines.base import Matcher
 from polars_deteval.engines.connection import connect, plain_errors, registered, to_frame
 from polars_deteval.engines.macros import install_macros, quoted
-from polars_deteval.protocols import Protocol, box_metrics, iou_cutoffs, is_voc, size_ranges
+from polars_deteval.matching.settings import is_region
+from polars_deteval.protocols import Protocol, iou_cutoffs, is_voc, metrics_of, size_ranges
 from polars_deteval.tables import ASSIGNMENTS, BOX, RANKING, Tables
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ class DuckDBMatcher(Matcher):
 
     def metrics(self, *, per_class: bool, image_slices: pl.DataFrame | None = None) -> pl.DataFrame:
         metrics = pl.DataFrame(
-            box_metrics(self.protocol), schema_overrides={"iou_threshold": pl.Float64, "top": pl.Int64}
+            metrics_of(self.protocol), schema_overrides={"iou_threshold": pl.Float64, "top": pl.Int64}
         )
         slices = self.tables.images.select("image_id", slice=0) if image_slices is None else image_slices
         values = self._query(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING
 
-from polars_deteval.resources import shipped
+from polars_deteval.support.resources import shipped
 from polars_deteval.validation.guard import GUARD_MACROS, guard_sql
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from polars_deteval.core.settings import is_counted, is_region
 from polars_deteval.engines.base import Matcher
+from polars_deteval.matching.settings import is_counted, is_region
 from polars_deteval.protocols import Protocol
 from polars_deteval.tables import ASSIGNMENTS, POINT, RANKING, Tables
 

@@ -8,15 +8,15 @@ from functools import cached_property
 
 import polars as pl
 
-from polars_deteval.core.accumulate import Curves, curve_metrics
-from polars_deteval.core.lanes import Lanes, lanes_of
-from polars_deteval.core.matching import candidate_pairs, claims
-from polars_deteval.core.ranking import cell, in_size, placed, ranked, under_cap
-from polars_deteval.core.records import assignments_of
 from polars_deteval.engines.base import Matcher
+from polars_deteval.matching.greedy import candidate_pairs, claims
+from polars_deteval.matching.lanes import Lanes, lanes_of
+from polars_deteval.matching.ranking import cell, in_size, placed, ranked, under_cap
+from polars_deteval.matching.records import assignments_of
+from polars_deteval.metrics.accumulate import Curves, curve_metrics
 from polars_deteval.protocols import Protocol, size_ranges
+from polars_deteval.support.threads import both
 from polars_deteval.tables import BOX, RANKING, Tables
-from polars_deteval.threads import both
 
 
 def _run(plan: pl.LazyFrame) -> pl.DataFrame:

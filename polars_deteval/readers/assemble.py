@@ -23,16 +23,16 @@ from polars_deteval.readers.base import (
     gather_notes,
     some,
 )
-from polars_deteval.readers.columns import meaning
-from polars_deteval.readers.formats import read_side
-from polars_deteval.readers.image_pool import ImagePool
-from polars_deteval.readers.images import read_images
-from polars_deteval.readers.label_map import read_label_map
-from polars_deteval.readers.labels import Classes
-from polars_deteval.readers.metadata import with_metadata
-from polars_deteval.readers.objects import shape_side
+from polars_deteval.readers.formats.registry import read_side
+from polars_deteval.readers.joining.image_pool import ImagePool
+from polars_deteval.readers.joining.images import read_images
+from polars_deteval.readers.joining.label_map import read_label_map
+from polars_deteval.readers.joining.labels import Classes
+from polars_deteval.readers.joining.metadata import with_metadata
+from polars_deteval.readers.joining.objects import shape_side
+from polars_deteval.readers.parsing.columns import meaning
+from polars_deteval.support.threads import both
 from polars_deteval.tables import ANNOTATIONS, DETECTIONS, POINT, Provenance, Tables
-from polars_deteval.threads import both
 
 _QUICK_BYTES = 128 << 20
 _UNKNOWN_DIAMETER = 10.0

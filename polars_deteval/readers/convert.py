@@ -10,9 +10,9 @@ import polars as pl
 from polars_deteval.errors import InputError
 from polars_deteval.readers.assemble import Assembly
 from polars_deteval.readers.base import ReadOptions, Side, Source, gather_notes
-from polars_deteval.readers.cells import as_whole, spells_integers
-from polars_deteval.readers.converted import MANIFEST, with_sources, write_converted
-from polars_deteval.readers.labels import categories_of
+from polars_deteval.readers.formats.converted import MANIFEST, with_sources, write_converted
+from polars_deteval.readers.joining.labels import categories_of
+from polars_deteval.readers.parsing.cells import as_whole, spells_integers
 
 _OF_TRUTH = ("truth_format", "truth_box_format", "split", "images", "metadata", "excluded_findings")
 _OF_DETECTIONS = ("detections_format", "box_format", "label_offset")

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from polars_deteval.errors import InputError
-from polars_deteval.outputs import atomic_write, writable
+from polars_deteval.support.outputs import atomic_write, writable
 
 if TYPE_CHECKING:
-    from polars_deteval.analysis.dimensions import By
-    from polars_deteval.evaluation.base import Result
+    from polars_deteval.analysis.slices.dimensions import By
+    from polars_deteval.tasks.base import Result
 
 _OPENING = b"<!doctype html>"
 

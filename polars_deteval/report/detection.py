@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_deteval.analysis.error_types import worst_errors
-from polars_deteval.analysis.heatmap import images_without_size
-from polars_deteval.analysis.operating import scores_are_probabilities
-from polars_deteval.analysis.outcomes import default_threshold
-from polars_deteval.analysis.resampling import Bootstrap
+from polars_deteval.analysis.errors.heatmap import images_without_size
+from polars_deteval.analysis.errors.operating import scores_are_probabilities
+from polars_deteval.analysis.errors.outcomes import default_threshold
+from polars_deteval.analysis.errors.types import worst_errors
+from polars_deteval.analysis.uncertainty.resampling import Bootstrap
 from polars_deteval.engines.points import FP_RATES
 from polars_deteval.report import charts
 from polars_deteval.report.blocks import Section, counted, short_cut_off, shown, table
@@ -20,7 +20,7 @@ from polars_deteval.report.wording import ERROR_MEANINGS
 from polars_deteval.tables import BOX, POINT
 
 if TYPE_CHECKING:
-    from polars_deteval.evaluation.detection import Evaluation
+    from polars_deteval.tasks.detection.evaluation import Evaluation
 
 _WORST_OF_A_TYPE = 4
 _WORST_POINTS = 10

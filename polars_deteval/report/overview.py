@@ -10,7 +10,7 @@ from polars_deteval.report.blocks import counted, interval
 from polars_deteval.report.wording import metric_meanings
 
 if TYPE_CHECKING:
-    from polars_deteval.evaluation.base import Result
+    from polars_deteval.tasks.base import Result
 
 
 def overview(result: Result[Any], whole: pl.DataFrame) -> dict[str, Any]:

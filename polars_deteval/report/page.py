@@ -15,9 +15,9 @@ import polars as pl
 import vl_convert
 from markupsafe import Markup
 
-from polars_deteval.analysis.dimensions import By, Catalogue
-from polars_deteval.analysis.resampling import Bootstrap
-from polars_deteval.analysis.sliced_summary import summarize
+from polars_deteval.analysis.slices.dimensions import By, Catalogue
+from polars_deteval.analysis.uncertainty.resampling import Bootstrap
+from polars_deteval.analysis.uncertainty.summary import summarize
 from polars_deteval.report import detection, segmentation
 from polars_deteval.report.blocks import TEMPLATES, environment
 from polars_deteval.report.charts import Chart
@@ -28,7 +28,7 @@ from polars_deteval.report.wording import protocol_in_words
 from polars_deteval.version import __version__
 
 if TYPE_CHECKING:
-    from polars_deteval.evaluation.base import Result
+    from polars_deteval.tasks.base import Result
 
 _RESAMPLED_ROWS = 50_000_000
 

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 from PIL import Image, ImageOps
 
 from polars_deteval.errors import InputError
-from polars_deteval.readers.files import files_under
-from polars_deteval.readers.locate import PICTURE_SUFFIXES
+from polars_deteval.readers.joining.locate import PICTURE_SUFFIXES
+from polars_deteval.readers.parsing.files import files_under
 
 _CARD = (400, 300)
 _CONTEXT = 1.8

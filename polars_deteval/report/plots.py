@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_deteval.analysis.dimensions import By
-from polars_deteval.analysis.operating import sampled_precision
-from polars_deteval.analysis.outcomes import default_threshold, require_boxes
+from polars_deteval.analysis.errors.operating import sampled_precision
+from polars_deteval.analysis.errors.outcomes import default_threshold, require_boxes
+from polars_deteval.analysis.slices.dimensions import By
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.protocols import Protocol
 from polars_deteval.report import charts
@@ -17,8 +17,8 @@ from polars_deteval.report.blocks import slice_keys, slice_names
 from polars_deteval.report.charts import Chart
 
 if TYPE_CHECKING:
-    from polars_deteval.evaluation.base import Result
-    from polars_deteval.evaluation.detection import Evaluation
+    from polars_deteval.tasks.base import Result
+    from polars_deteval.tasks.detection.evaluation import Evaluation
 
 _PLACED = {"tp": "hits", "fp": "false positives", "fn": "misses", "ignored": "ignored detections"}
 

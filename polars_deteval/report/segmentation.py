@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from polars_deteval.analysis.pixel_errors import worst_images
-from polars_deteval.analysis.resampling import Bootstrap
+from polars_deteval.analysis.errors.pixels import worst_images
+from polars_deteval.analysis.uncertainty.resampling import Bootstrap
 from polars_deteval.report import charts
 from polars_deteval.report.blocks import Section, counted, shown, table
 from polars_deteval.report.pictures import Pictures, image_name, missing_note
 from polars_deteval.report.slices import classes_section, sliced
 
 if TYPE_CHECKING:
-    from polars_deteval.evaluation.segmentation import SegmentationEvaluation
+    from polars_deteval.tasks.semantic.evaluation import SegmentationEvaluation
 
 _NO_CLASS = "(no class)"
 _WORST_IMAGES = 12

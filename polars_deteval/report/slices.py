@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_deteval.analysis.dimensions import By, Catalogue, can_slice, dimension_of
-from polars_deteval.analysis.resampling import Bootstrap
-from polars_deteval.analysis.scorer import Scorer
-from polars_deteval.analysis.sliced_summary import Summary, summarize
+from polars_deteval.analysis.scoring.scorer import Scorer
+from polars_deteval.analysis.slices.dimensions import By, Catalogue, can_slice, dimension_of
+from polars_deteval.analysis.uncertainty.resampling import Bootstrap
+from polars_deteval.analysis.uncertainty.summary import Summary, summarize
 from polars_deteval.report.blocks import Section, counted, shown, slice_keys, slice_value, table
 from polars_deteval.report.plots import slice_chart
 from polars_deteval.tables import ANNOTATIONS, IMAGES, POINT
 
 if TYPE_CHECKING:
-    from polars_deteval.evaluation.base import Result
+    from polars_deteval.tasks.base import Result
 
 _MAX_CHOSEN = 4
 _MAX_VALUES = 12

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from polars_deteval.protocols import Protocol, box_metrics, is_voc
-from polars_deteval.segmentation.protocol import SegmentationProtocol
+from polars_deteval.protocols import Protocol, is_voc, metrics_of
+from polars_deteval.tasks.semantic.protocol import SegmentationProtocol
 
 ERROR_MEANINGS = {
     "localization": "the right class, but too loose a box",
@@ -43,7 +43,7 @@ def metric_meanings(protocol: Protocol | SegmentationProtocol) -> dict[str, str]
     if not protocol.iou_thresholds:
         return {"CPM": "mean sensitivity at 1/8 to 8 false positives a scan"}
     meanings = {}
-    for metric in box_metrics(protocol):
+    for metric in metrics_of(protocol):
         top = metric.top or protocol.max_detections
         if metric.size != "all":
             meanings[metric.name] = _SIZES[metric.size]

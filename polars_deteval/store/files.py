@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 from polars_deteval.engines.connection import connect, plain_errors
 from polars_deteval.engines.macros import literal
 from polars_deteval.errors import InputError
-from polars_deteval.outputs import atomic_write, writable
 from polars_deteval.store.inputs import refuse_an_input
 from polars_deteval.store.layout import FORMAT_VERSION, Run, read_run, write_run
+from polars_deteval.support.outputs import atomic_write, writable
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

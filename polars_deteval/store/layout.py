@@ -11,12 +11,12 @@ import polars as pl
 
 from polars_deteval.engines.connection import registered, to_frame
 from polars_deteval.engines.macros import literal, quoted
-from polars_deteval.progress import progress
-from polars_deteval.resources import shipped
 from polars_deteval.store.comments import column_comment, table_comment
 from polars_deteval.store.dtypes import convert, stored_schema
 from polars_deteval.store.inputs import inputs_from_json, inputs_to_json
 from polars_deteval.store.linking import linked_macros_sql
+from polars_deteval.support.progress import progress
+from polars_deteval.support.resources import shipped
 from polars_deteval.tables import Input
 from polars_deteval.version import __version__
 

@@ -8,9 +8,9 @@ from typing import Unpack, cast
 from polars_deteval.errors import require_choice
 from polars_deteval.protocols import Protocol, ProtocolOptions, resolve
 from polars_deteval.readers import ReadOptions, Source, read
-from polars_deteval.validation.admission import check
-from polars_deteval.validation.runner import Validation
-from polars_deteval.validation.suites import SuitePath
+from polars_deteval.validation.detection import check
+from polars_deteval.validation.running.runner import Validation
+from polars_deteval.validation.running.suites import SuitePath
 
 
 class Options(ReadOptions, ProtocolOptions, total=False):

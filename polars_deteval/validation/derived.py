@@ -10,11 +10,11 @@ from typing import Any
 
 import polars as pl
 
-from polars_deteval.core.settings import is_region
+from polars_deteval.matching.settings import is_region
 from polars_deteval.protocols import Protocol
+from polars_deteval.support.threads import both
 from polars_deteval.tables import BOX, NOTES, POINT, Tables
-from polars_deteval.threads import both
-from polars_deteval.validation.evidence import evidence
+from polars_deteval.validation.diagnosis.evidence import evidence
 
 Columns = dict[str, pl.Expr | pl.Series]
 _X, _Y, _W, _H = map(pl.col, BOX)

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from polars_deteval.tables import BOX
-from polars_deteval.validation.suites import Expectation, shipped_suite
+from polars_deteval.validation.running.suites import Expectation, shipped_suite
 
 GUARD_MACROS = {
     "checked_images": "The rows of an images table; raises if an id is null or repeats.",

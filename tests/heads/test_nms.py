@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polars_deteval.core.nms import nms
 from polars_deteval.errors import InputError
+from polars_deteval.heads.nms import nms
 
 SCHEMA = {"image_id": pl.Int64, "label": pl.String, **dict.fromkeys([*"xywh", "score"], pl.Float64)}
 PLACE, SIDE = st.integers(-4, 8), st.integers(0, 10)

@@ -4,8 +4,8 @@ from polars.testing import assert_frame_equal
 
 from polars_deteval.errors import InputError
 from polars_deteval.readers import read
-from polars_deteval.readers.label_map import read_label_map
-from polars_deteval.readers.metadata import join_metadata
+from polars_deteval.readers.joining.label_map import read_label_map
+from polars_deteval.readers.joining.metadata import join_metadata
 
 
 def flat(image_ids, labels="cat", **more):

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from polars_deteval.errors import InputError
-from polars_deteval.readers import files, read, uniform
+from polars_deteval.readers import read
+from polars_deteval.readers.parsing import files, uniform
 from polars_deteval.tables import ANNOTATIONS, DETECTIONS
 
 

@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 from PIL import Image
 
-from polars_deteval import progress
 from polars_deteval.errors import InputError
 from polars_deteval.readers import read
+from polars_deteval.support import progress
 
 BOX = "<bndbox><xmin>10</xmin><ymin>20</ymin><xmax>50</xmax><ymax>40</ymax></bndbox>"
 

@@ -12,8 +12,9 @@ import polars as pl
 import pytest
 
 import polars_deteval as de
-from polars_deteval import outputs, store
+from polars_deteval import store
 from polars_deteval.store import layout
+from polars_deteval.support import outputs
 
 SMALL = store.Run("segmentation", {}, (), {"images": pl.LazyFrame({"image_id": [1]})})
 
@@ -108,7 +109,7 @@ def test_a_failed_write_leaves_nothing(untouched, monkeypatch, nameless):
 def test_a_kill_leaves_nothing(untouched):
     script = """if True:
         import os, sys
-        from polars_deteval.outputs import atomic_write
+        from polars_deteval.support.outputs import atomic_write
         with atomic_write(sys.argv[1]) as file:
             file.write(bytes(100_000))
             os.kill(os.getpid(), 9)

@@ -7,7 +7,8 @@ import pytest
 
 import polars_deteval as de
 from polars_deteval.readers.base import BOX_FORMATS
-from polars_deteval.validation import derived, evidence
+from polars_deteval.validation import derived
+from polars_deteval.validation.diagnosis import evidence
 from tests.validation.scenes import (
     COCO_IDS,
     critical,

@@ -4,7 +4,7 @@ import duckdb
 import pytest
 
 from polars_deteval.validation import guard
-from polars_deteval.validation.suites import load_suite, shipped_suite
+from polars_deteval.validation.running.suites import load_suite, shipped_suite
 from tests.validation.scenes import saved
 
 

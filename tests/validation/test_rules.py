@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import polars_deteval as de
-from polars_deteval.resources import shipped
+from polars_deteval.support.resources import shipped
 from polars_deteval.tables import NOTES, Provenance
-from polars_deteval.validation import admit, compiled
-from polars_deteval.validation.admission import SUITES
-from polars_deteval.validation.suites import shipped_suite
+from polars_deteval.validation import validated
+from polars_deteval.validation.detection import SUITES
+from polars_deteval.validation.running import compiled
+from polars_deteval.validation.running.suites import shipped_suite
 from tests.validation.scenes import critical, findings, found, saved, scene, thing, truth_of
 
 NAN, INF = float("nan"), float("inf")
@@ -86,7 +87,7 @@ WARNINGS = [
 @pytest.mark.parametrize(("rule", "count", "truth", "detections"), WARNINGS)
 def test_a_warning_is_counted_and_drops_nothing(rule, count, truth, detections):
     tables = de.read(truth, detections)
-    kept, found_here = admit(tables, COCO)
+    kept, found_here = validated(tables, COCO)
     assert found_here.select("rule", "severity", "count").rows() == [(rule, "warning", count)]
     assert kept.annotations.equals(tables.annotations)
     assert kept.detections.equals(tables.detections)
@@ -147,7 +148,7 @@ def test_notes_become_findings_of_their_tables_and_an_unknown_one_is_not_lost():
         ("novelty", "images", "c.xml", "something else"),
     ]
     tables = replace(de.read(ONE), _provenance=Provenance(notes=pl.DataFrame(notes, NOTES, orient="row")))
-    new, other, join = admit(tables, COCO)[1].to_dicts()
+    new, other, join = validated(tables, COCO)[1].to_dicts()
     assert (new["rule"], new["table_name"], new["examples"]) == ("reader_note", "annotations", ["b.xml"])
     assert "novelty (something new)" in new["message"]
     assert other["table_name"] == "images"

@@ -1,0 +1,1 @@
+"""Runs on one truth, side by side."""

@@ -1,0 +1,1 @@
+"""What went wrong, where, and at which confidence cut-off."""

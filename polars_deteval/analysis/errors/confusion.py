@@ -1,0 +1,38 @@
+"""Class against class, for detections."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from polars_deteval.analysis.errors.outcomes import Outcomes
+
+
+def confusion(outcomes: Outcomes) -> pl.DataFrame:
+    """A row per non-empty cell: `truth`, `predicted` and `count`, with null for the background.
+
+    Hits are on the diagonal. A false positive points at the unmatched object of another class that it
+    overlaps most, if that reaches the threshold, and each object goes to the best-ranked one that points at
+    it. So every counted object, and every counted detection, is in exactly one cell.
+    """
+    matches = outcomes.matches.lazy()
+    confused = (
+        outcomes.overlaps(("fn",), outcomes.cutoff)
+        .lazy()
+        .filter(pl.col("label") != pl.col("true_label"))
+        .unique("detection_id", keep="first")
+        .join(matches.select("detection_id", "rank"), on="detection_id")
+        .filter(pl.col("rank") == pl.col("rank").min().over("annotation_id"))
+    )
+    cells = [
+        matches.filter(outcome="tp").select(truth="label", predicted="label"),
+        confused.select(truth="true_label", predicted="label"),
+        matches.filter(outcome="fn").join(confused, on="annotation_id", how="anti").select(truth="label"),
+        matches.filter(outcome="fp").join(confused, on="detection_id", how="anti").select(predicted="label"),
+    ]
+    return (
+        pl.concat(cells, how="diagonal")
+        .group_by("truth", "predicted")
+        .agg(count=pl.len().cast(pl.Int64))
+        .sort("truth", "predicted", nulls_last=True)
+        .collect()
+    )

@@ -1,0 +1,1 @@
+"""A run's metrics for any choice of images, classes and objects."""

@@ -1,0 +1,274 @@
+"""Turns what a user slices by (a column, a built-in or an expression) into groups of rows."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from polars_deteval.analysis.scoring.scorer import Scorer
+from polars_deteval.analysis.slices import bins
+from polars_deteval.errors import InputError
+from polars_deteval.protocols import Protocol, size_ranges
+
+By = str | pl.Expr | Sequence[str | pl.Expr]
+"""One thing to slice by, or several to cross."""
+
+_OWNERS = {"image_id": "images", "label": "categories"}
+_SIZES = pl.Enum(["small", "medium", "large"])
+_BORDER = 1.0  # pixels
+_MAX_BINS = 1000
+
+
+class Column(NamedTuple):
+    """A value for each row of a table and, if they have the column too, for each detection."""
+
+    name: str
+    table: str
+    values: pl.Series
+    detections: pl.Series | None = None
+    continuous: bool = False
+    """Whether to bin it although it holds integers."""
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """The groups into which a column puts the rows of its table. A row may be in several."""
+
+    name: str
+    table: str
+    values: pl.Series
+    """Each group's value, in order. A `code` is a place in it."""
+    members: pl.DataFrame
+    """A row per `row` and `code`."""
+    detections: pl.DataFrame | None
+    """The same for detections; None if they belong to every group."""
+
+
+def _entries(values: pl.Series) -> pl.DataFrame:
+    """A row per `row` and `value`, with lists spread out. An empty list, like NaN, is null."""
+    entries, value = values.to_frame("value").with_row_index("row"), pl.col("value")
+    if isinstance(values.dtype, pl.List | pl.Array):
+        entries = entries.explode("value", empty_as_null=True, keep_nulls=True)
+    dtype = entries["value"].dtype
+    if dtype.is_float() or dtype.is_decimal():
+        # Through text, a Float32 0.1 stays 0.1.
+        exact = value if dtype == pl.Float64 else value.cast(pl.String).cast(pl.Float64)
+        return entries.with_columns(exact.fill_nan(None))
+    return entries.cast({"value": pl.String}) if dtype in (pl.Categorical, pl.Null) else entries
+
+
+def can_slice(values: pl.Series) -> bool:
+    """Whether a column holds plain values, or lists of them."""
+    dtype = values.dtype.inner if isinstance(values.dtype, pl.List | pl.Array) else values.dtype
+    return not dtype.is_nested() and dtype not in (pl.Object, pl.Binary)
+
+
+def _edges(column: Column, values: pl.Series, binning: str | None) -> list[Any] | None:
+    if binning is None:
+        wanted = bins.is_continuous(values) or (column.continuous and bins.has_many_values(values))
+        return bins.quantile_edges(values, bins.QUARTILES) if wanted else None
+    if binning == "each":
+        return None
+    if not bins.is_ordered(values):
+        raise InputError(f"{column.name!r} holds {values.dtype}, which can't be binned; leave out :{binning}")
+    if re.fullmatch(r"q[0-9]{1,9}", binning) and 2 <= int(binning[1:]) <= _MAX_BINS:
+        return bins.quantile_edges(values, int(binning[1:]))
+    with suppress(ValueError):
+        edges = sorted({float(edge) for edge in binning.split(":")})
+        if values.dtype.is_numeric() and all(map(math.isfinite, edges)):
+            return edges
+    raise InputError(
+        f"can't bin {column.name!r} by {binning!r}; give 2 to {_MAX_BINS:,} quantiles as in "
+        f"{column.name}:q5, or a number column's edges as in {column.name}:0.3:0.6"
+    )
+
+
+def dimension_of(column: Column, binning: str | None = None) -> Dimension:
+    """Group a column's rows. `binning` is `qN` for quantiles, edges joined by colons, or `each` for none."""
+    if not can_slice(column.values):
+        raise InputError(
+            f"{column.name!r} holds {column.values.dtype}; slice by an expression that picks one value"
+        )
+    sides = [_entries(side) for side in (column.values, column.detections) if side is not None]
+    own, other = sides[0]["value"], sides[-1]["value"]
+    if own.dtype.is_numeric() and other.dtype.is_numeric() and own.dtype != other.dtype:
+        sides = [side.cast({"value": pl.Float64}) for side in sides]
+    elif own.dtype != other.dtype and other.count():
+        raise InputError(
+            f"{column.name!r} is {own.dtype} in annotations and {other.dtype} in detections; use one type"
+        )
+    sides = [side.cast({"value": sides[0]["value"].dtype}) for side in sides]
+    if (edges := _edges(column, own, binning)) is not None:
+        sides = [side.with_columns(bins.binned(side["value"], edges)) for side in sides]
+    codes = sides[0].select(pl.col("value").unique().sort(nulls_last=True)).with_row_index("code")
+    members = [
+        side.join(codes, on="value", nulls_equal=True).select("row", "code").unique() for side in sides
+    ]
+    values = codes["value"].cast(pl.String) if codes["value"].dtype == pl.Enum else codes["value"]
+    return Dimension(column.name, column.table, values, members[0], members[1] if sides[1:] else None)
+
+
+def _size(area: pl.Expr) -> pl.Expr:
+    """COCO's ranges, which share their ends: an area of exactly 32² is both small and medium."""
+    ranges = size_ranges(Protocol.named("coco"))
+    names = (
+        pl.when(area.is_between(*ranges[name[0]])).then(pl.lit(name, _SIZES)) for name in _SIZES.categories
+    )
+    return pl.concat_list(names).list.drop_nulls()
+
+
+class Catalogue:
+    """Everything that a run can be sliced by. `images` may replace the run's own, for other metadata."""
+
+    def __init__(self, scorer: Scorer, images: pl.DataFrame | None = None) -> None:
+        self._scorer = scorer
+        self.tables = {"images": scorer.images if images is None else images, "categories": scorer.categories}
+        self.built_ins: list[str] = []
+        self.notes: list[str] = []
+        """What a reader should know about the columns resolved so far."""
+        self._detections = pl.DataFrame()
+        if (tables := scorer.object_tables()) is not None:
+            self.tables["annotations"], self._detections = tables.annotations, tables.detections
+            boxes = "w" in tables.annotations.columns and "w" in tables.detections.columns
+            self.built_ins = ["objects_per_image", *["size", "aspect_ratio", "touches_border"] * boxes]
+
+    def dimensions(self, by: By | None) -> list[Dimension]:
+        """The dimensions that `by` crosses. A text may list several, with commas."""
+        if by is None or isinstance(by, str | pl.Expr):
+            by = [] if by is None else [by]
+        if not isinstance(by, Sequence) or not all(isinstance(item, str | pl.Expr) for item in by):
+            raise InputError(f"by is {by!r}; give a column name, a Polars expression, or a list of them")
+        found = []
+        for item in by:
+            if isinstance(item, pl.Expr):
+                found.append(dimension_of(self._computed(item)))
+            else:
+                parts = [item] if self._knows(item) else [part.strip() for part in item.split(",")]
+                found += map(self._named, parts)
+        return found
+
+    def homes(self, name: str) -> list[str]:
+        """The tables that have a column of this name."""
+        if _OWNERS.get(name) in self.tables:
+            return [_OWNERS[name]]
+        return [table for table, frame in self.tables.items() if name in frame.columns]
+
+    def _knows(self, name: str) -> bool:
+        table, _, column = name.partition(".")
+        qualified = table in self.tables and column in self.tables[table].columns
+        return qualified or name in self.built_ins or bool(self.homes(name))
+
+    def _named(self, text: str) -> Dimension:
+        for colon in [len(text), *(match.start() for match in reversed(list(re.finditer(":", text))))]:
+            if self._knows(text[:colon]):
+                return dimension_of(self.column(text[:colon]), text[colon + 1 :] or None)
+        raise self._unknown(text)
+
+    def _unknown(self, name: str) -> InputError:
+        if name.removeprefix("detections.") in self._detections.columns:
+            return InputError(
+                f"only detections have {name!r}, so it can't divide the truth; slice by another"
+            )
+        known = [f"{table} has: {', '.join(frame.columns)}" for table, frame in self.tables.items()]
+        known += [f"built in: {', '.join(self.built_ins)}"] * bool(self.built_ins)
+        return InputError(f"no column {name!r}; {'; '.join(known)}")
+
+    def _home(self, name: str) -> str:
+        homes = self.homes(name)
+        if len(homes) > 1:
+            choices = " or ".join(f"{table}.{name}" for table in homes)
+            raise InputError(f"{' and '.join(homes)} each have a column {name!r}; write {choices}")
+        if not homes:
+            raise self._unknown(name)
+        return homes[0]
+
+    def column(self, name: str) -> Column:
+        """A column by its name, or by `table.name`. A run's own column hides a built-in."""
+        if not self.homes(name) and name in self.built_ins:
+            return self._built_in(name)
+        if not self.homes(name) and self._knows(name):
+            table, _, own = name.partition(".")
+        else:
+            table, own = self._home(name), name
+        shared = table == "annotations" and own in self._detections.columns
+        values = self.tables[table].get_column(own)
+        if (table, own) == ("categories", "label"):
+            values = values.cast(pl.Enum(values))  # keeps the classes in their declared order
+        return Column(name, table, values, self._detections.get_column(own) if shared else None)
+
+    def _widened(self, objects: pl.DataFrame, homes: dict[str, str]) -> pl.DataFrame:
+        """The named columns for each object, with those of its image and its class looked up."""
+        columns = []
+        for name, table in homes.items():
+            if table == "annotations" or name in _OWNERS:
+                columns.append(objects.get_column(name))
+            else:
+                key, frame = "image_id" if table == "images" else "label", self.tables[table]
+                places = frame.select(key).with_row_index("place")
+                place = objects.select(key).join(places, on=key, how="left", maintain_order="left")["place"]
+                columns.append(frame.get_column(name).gather(place))
+        return pl.DataFrame(columns)
+
+    def _built_in(self, name: str) -> Column:
+        images, annotations, detections = self.tables["images"], self.tables["annotations"], self._detections
+        x, y, w, h = map(pl.col, "xywh")
+        if name == "objects_per_image":
+            totals = self._scorer.support().group_by("image_id").agg(pl.col("annotations").sum())
+            counts = images.select("image_id").join(totals, on="image_id", how="left", maintain_order="left")
+            return Column(name, "images", counts["annotations"].fill_null(0), continuous=True)
+        if name == "size":
+            sizes = annotations.select(_size(pl.col("area"))), detections.select(_size(w * h))
+            return Column(name, "annotations", sizes[0].to_series(), sizes[1].to_series())
+        homes, value = dict.fromkeys("xywh", "annotations"), w / h
+        if name == "touches_border":
+            if not {"width", "height"} <= set(images.columns):
+                raise InputError(
+                    "touches_border needs each image's width and height; give them with --images"
+                )
+            homes |= {"width": "images", "height": "images"}
+            right, below = pl.col("width") - x - w, pl.col("height") - y - h
+            value = (x <= _BORDER) | (y <= _BORDER) | (right <= _BORDER) | (below <= _BORDER)
+        sides = [self._widened(side, homes).select(value).to_series() for side in (annotations, detections)]
+        return Column(name, "annotations", sides[0], sides[1])
+
+    def _computed(self, expression: pl.Expr) -> Column:
+        """An expression's values on the one table that has its columns, or else on each object."""
+        names = list(dict.fromkeys(expression.meta.root_names()))
+        if not names:
+            raise InputError(f"{expression} names no column; build the expression from pl.col(name)")
+        homes = {name: self._home(name) for name in names}
+        tables = set(homes.values())
+        if len(tables) == 1 and tables != {"annotations"}:
+            values = _evaluated(expression, self.tables[homes[names[0]]])
+            return Column(values.name, tables.pop(), values)
+        if "annotations" not in self.tables:
+            raise InputError(f"{expression} mixes images and categories; give an expression for each")
+        objects = self._widened(self.tables["annotations"], homes)
+        values = _evaluated(expression, objects)
+        if any(homes[name] == "annotations" and name not in self._detections.columns for name in names):
+            return Column(values.name, "annotations", values)
+        together = pl.concat([objects, self._widened(self._detections, homes)], how="vertical_relaxed")
+        both = _evaluated(expression, together)
+        if both.head(len(values)).equals(values):
+            return Column(values.name, "annotations", values, both.slice(len(values)))
+        self.notes.append(
+            f"{values.name!r} depends on other rows, as a quantile does, so it can't place a detection; "
+            "false positives count against every slice"
+        )
+        return Column(values.name, "annotations", values)
+
+
+def _evaluated(expression: pl.Expr, frame: pl.DataFrame) -> pl.Series:
+    try:
+        result = frame.select(expression)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"can't slice by {expression}: {str(error).splitlines()[0]}") from error
+    if result.shape != (frame.height, 1):
+        raise InputError(f"{expression} doesn't give one value for each row; slice by one that does")
+    return result.to_series()

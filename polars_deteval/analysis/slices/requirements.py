@@ -1,0 +1,73 @@
+"""Checks a team's conditions, written in SQL, against the rows of summaries."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from polars_deteval.analysis.scoring.summary import COUNTS
+from polars_deteval.engines.connection import connect, plain_errors, registered, to_frame
+from polars_deteval.errors import InputError
+
+if TYPE_CHECKING:
+    from duckdb import Expression
+
+_FORM = 'a condition on one row, such as "AP50 >= 0.6"'
+
+
+def parsed(condition: str) -> Expression:
+    """One SQL expression. A statement, or a list of expressions, is refused."""
+    import duckdb
+
+    with plain_errors(f"--require takes {_FORM}, and can't read {condition!r}"):
+        return duckdb.SQLExpression(condition)
+
+
+def key_names(table: pl.DataFrame) -> list[str]:
+    """The columns that name a summary's rows."""
+    return table.columns[: table.columns.index(COUNTS[0])]
+
+
+def _holds(condition: str, table: pl.DataFrame) -> pl.Series:
+    import duckdb
+
+    expression = parsed(condition)
+    with connect() as connection, registered(connection, table):
+        connection.execute("create table summary as from frame; set enable_external_access = false")
+        with plain_errors(f"--require {condition!r} can't be checked"):
+            try:
+                answers = to_frame(connection.table("summary").select(expression))
+            except duckdb.BinderException as error:
+                if not (missing := re.search(r'Referenced column "(.*?)" ', str(error))):
+                    raise
+                raise InputError(
+                    f"--require {condition!r}: no column {missing[1]!r}; the summary has: "
+                    f"{', '.join(table.columns)}. --ci and --min-score add more"
+                ) from None
+    if answers.dtypes != [pl.Boolean] or answers.height != table.height:
+        raise InputError(f"--require {condition!r} is not true or false for each row; give {_FORM}")
+    return answers.to_series()
+
+
+def failures(condition: str, tables: Mapping[str | None, pl.DataFrame]) -> list[dict[str, Any]]:
+    """Each row where the condition is false or null: its table's `by`, its `slice` and the `values` named.
+
+    A key of one table is null in the others, so a condition can single out a slice.
+    """
+    keys = {name.casefold(): table[name] for table in tables.values() for name in key_names(table)}
+    words, failed = set(re.findall(r"\w+", condition.casefold())), []
+    for by, table in tables.items():
+        own, present = key_names(table), set(map(str.casefold, table.columns))
+        absent = (
+            pl.lit(None, key.dtype).alias(key.name) for name, key in keys.items() if name not in present
+        )
+        named = [name for name in table.columns[len(own) :] if name.casefold() in words]
+        holds = _holds(condition, table.with_columns(absent))
+        failed += [
+            {"by": by, "slice": {n: row[n] for n in own}, "values": {n: row[n] for n in named}}
+            for row in table.filter(~holds.fill_null(False)).iter_rows(named=True)
+        ]
+    return failed

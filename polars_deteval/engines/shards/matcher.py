@@ -1,0 +1,164 @@
+"""Scores verdicts that are too many to sort in one piece.
+
+They lie in *bands*: stretches of the one total order. A band is sorted alone, and tells each of its claims
+how many of its detections come before. Adding the totals of the earlier bands makes that a count over the
+whole curve. Only the claims, of which there are about as many as objects, then need to come together by
+curve.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NoReturn
+
+import polars as pl
+
+from polars_deteval.engines.base import Matcher
+from polars_deteval.engines.shards.exchange import Exchange, Frames, Partition, Shuffled, dealt, pick
+from polars_deteval.errors import InputError
+from polars_deteval.matching.lanes import lanes_of
+from polars_deteval.matching.ranking import ranked
+from polars_deteval.metrics.accumulate import Curves, curve_metrics
+from polars_deteval.protocols import Protocol, size_ranges
+from polars_deteval.tables import Tables
+
+
+def needs_memory() -> NoReturn:
+    """Refuse what only a run in memory can do."""
+    raise InputError(
+        "that needs all the detections in memory, and this run holds them in shards: it has metrics, "
+        "slices by images and classes, matches, save and sql; for the rest, evaluate in memory, on fewer "
+        "images if need be"
+    )
+
+
+def rank_key(rows: pl.DataFrame) -> pl.Series:
+    """An integer that rises with rank: by falling `score`, then by `image`."""
+    # Floats of one sign order as their bits do. Taking the sign apart also makes -0.0 equal to 0.0.
+    bits = pl.col("score").abs().reinterpret(dtype=pl.Int64)
+    falling = pl.when(pl.col("score") < 0).then(bits).otherwise(-bits)
+    return rows.select(key=falling.cast(pl.Int128) * 2**32 + pl.col("image")).to_series()
+
+
+def band_edges(sample: pl.DataFrame | None, step: int) -> pl.DataFrame:
+    """Every `step`-th `rank_key` of a sample."""
+    keys = pl.Series("key", dtype=pl.Int128) if sample is None else rank_key(sample).drop_nulls()
+    return keys.sort().gather_every(step, step).to_frame()
+
+
+def _ranked(frames: Frames) -> pl.DataFrame:
+    return ranked(frames["verdicts"].lazy()).collect(engine="in-memory")
+
+
+def _stand(
+    protocol: Protocol, curves: Curves, buckets: pl.DataFrame, band: int, frames: Frames
+) -> Iterator[Partition]:
+    """A band's claims with their standing in it, and its `totals`, each sent to the bucket of its curve."""
+    detections = _ranked(frames)
+    lineup = curves.lined_up(detections, protocol)
+
+    def by_bucket(name: str, rows: pl.DataFrame) -> Iterator[Partition]:
+        rows = rows.join(buckets, on="curve", maintain_order="left").with_columns(
+            band=pl.lit(band, pl.UInt32)
+        )
+        return dealt(name, rows.drop("bucket"), rows["bucket"])
+
+    for n, _ in enumerate(lanes_of(protocol)):
+        claims = detections.select("rank", hit=f"hit_{n}", absorbed=f"absorbed_{n}")
+        claims = claims.filter((pl.col("hit") | pl.col("absorbed")) != 0)
+        yield from by_bucket(f"claims_{n}", lineup.standing(claims))
+    yield from by_bucket("totals", lineup.totals().cast(pl.Int64))
+
+
+def _accumulate(protocol: Protocol, empty: pl.DataFrame, bucket: int, frames: Frames) -> Iterator[Partition]:
+    sizes, standings = size_ranges(protocol), []
+    for n, lanes in enumerate(lanes_of(protocol)):
+        claims = frames.get(f"claims_{n}")
+        if claims is not None:
+            totals = pl.col(*sizes)
+            before = frames["totals"].with_columns((totals.cum_sum() - totals).over("curve"))
+            claims = (
+                claims.join(before, on=["curve", "band"], maintain_order="left")
+                .with_columns(pl.col(f"seen_{size}") + pl.col(size) for size in sizes)
+                .select(empty.columns)
+                .sort("curve", maintain_order=True)
+            )
+        standings.append((lanes, empty if claims is None else claims))
+    yield Partition("metrics", 0, curve_metrics(standings, frames["objects"], protocol))
+
+
+def _send_ranks(before: dict[int, int], band: int, frames: Frames) -> Iterator[Partition]:
+    rows = _ranked(frames)
+    return dealt("ranks", rows.select("row", pl.col("rank").cast(pl.Int64) + before[band]), rows["shard"])
+
+
+class ShardedMatcher(Matcher):
+    """`tables` has the truth, and no detections. `piles` has each shard's tables, and the bands."""
+
+    def __init__(
+        self,
+        tables: Tables,
+        protocol: Protocol,
+        exchange: Exchange,
+        piles: Shuffled,
+        image_ids: pl.Series,
+        labels: pl.Series,
+        rows: int,
+    ) -> None:
+        super().__init__(tables, protocol)
+        self.exchange, self.piles = exchange, piles
+        self._image_ids, self._labels, self._rows = image_ids, labels, rows
+
+    def metrics(self, *, per_class: bool, image_slices: pl.DataFrame | None = None) -> pl.DataFrame:
+        protocol, annotations = self.protocol, self.tables.annotations
+        curves = Curves.of(len(self._labels) if per_class else None, self._image_ids, image_slices)
+        numbers = {
+            "image": self._image_ids.search_sorted(annotations["image_id"]),
+            "class": annotations["label"].cast(pl.Enum(self._labels)).to_physical(),
+        }
+        objects = curves.counted(
+            annotations.select("label", "area", "iscrowd", "ignore", **numbers), protocol
+        )
+        # A claim takes more room than a detection does, since it is repeated for each threshold.
+        buckets = objects.select(
+            "curve", bucket=(pl.col("all").cum_sum() - pl.col("all")) // (self._rows // 4 + 1)
+        )
+        claims = self.exchange.run(
+            "Ranking", partial(_stand, protocol, curves, buckets), pick(self.piles, "verdicts")
+        )
+        counted = self.exchange.put(dealt("objects", objects, buckets["bucket"]))
+        sizes = size_ranges(protocol)
+        schema = {"curve": pl.Int64, "hit": pl.UInt64, "absorbed": pl.UInt64, "place": pl.UInt32}
+        empty = pl.DataFrame(
+            schema=schema | {f"in_{s}": pl.Boolean for s in sizes} | {f"seen_{s}": pl.Int64 for s in sizes}
+        )
+        scored = self.exchange.run(
+            "Accumulating", partial(_accumulate, protocol, empty), {**claims, **counted}
+        )
+        nothing = next(_accumulate(protocol, empty, 0, {"objects": objects.clear()})).frame
+        return pl.concat([nothing, *self.exchange.frames(scored, "metrics")])
+
+    def ranks(self) -> Shuffled:
+        """The pile `ranks`: for each shard, the `rank` in the whole run of each `row` of its detections."""
+        sizes = [
+            frame.group_by("band").agg(pl.col("len").cast(pl.Int64).sum())
+            for frame in self.exchange.frames(self.piles, "bands")
+        ]
+        before = {}
+        for frame in sizes:
+            before = dict(
+                frame.sort("band").select("band", pl.col("len").cum_sum() - pl.col("len")).iter_rows()
+            )
+        return self.exchange.run(
+            "Numbering ranks", partial(_send_ranks, before), pick(self.piles, "verdicts")
+        )
+
+    def ranking(self) -> pl.DataFrame:
+        needs_memory()
+
+    def assignments(self) -> pl.DataFrame:
+        needs_memory()
+
+    def within(self, objects: pl.Series, detections: pl.Series | None = None) -> Matcher:
+        needs_memory()

@@ -1,0 +1,97 @@
+"""The tables of a sharded run that have a row for each detection or match, made a shard at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from polars_deteval.analysis.errors.outcomes import Outcomes, default_threshold
+from polars_deteval.analysis.errors.types import typed_errors
+from polars_deteval.engines.shards.exchange import Frames, Partition, Shuffled, Work, pick, streamed
+from polars_deteval.engines.shards.matcher import ShardedMatcher
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import ANNOTATIONS, ASSIGNMENTS, RANKING, Tables
+
+_SHARD = ("images", "annotations", "detections", "ranking", "assignments")
+
+
+@dataclass(frozen=True)
+class _Shard:
+    """Queries on the frames of any one shard."""
+
+    protocol: Protocol
+    empty: Frames
+
+    def ranking(self, frames: Frames) -> pl.DataFrame:
+        """With the ranks of the whole run, where they are among the frames."""
+        ranking = frames.get("ranking", self.empty["ranking"])
+        return ranking.with_columns(frames["ranks"].sort("row")["rank"]) if "ranks" in frames else ranking
+
+    def _outcomes(self, frames: Frames, threshold: float | None) -> Outcomes:
+        images, annotations, detections, _, assignments = (frames.get(n, self.empty[n]) for n in _SHARD)
+        tables = Tables(images, pl.DataFrame(), annotations, detections)
+        return Outcomes.at(threshold, tables, self.protocol, self.ranking(frames).lazy(), assignments.lazy())
+
+    def matches(self, shard: int, frames: Frames) -> Iterator[Partition]:
+        for threshold in self.protocol.iou_thresholds:
+            yield Partition("matches", shard, self._outcomes(frames, threshold).matches)
+
+    def errors(self, shard: int, frames: Frames) -> Iterator[Partition]:
+        errors = typed_errors(self._outcomes(frames, default_threshold(self.protocol)))
+        yield Partition("false_positives", shard, errors.remove(error="missed"))
+        yield Partition("missed", shard, errors.filter(error="missed"))
+
+
+class Records:
+    """Lazy tables. What one of them needs is worked out when it is first read, and kept."""
+
+    def __init__(self, matcher: ShardedMatcher) -> None:
+        self._matcher, self._exchange, self._piles = matcher, matcher.exchange, matcher.piles
+        tables = matcher.tables
+        empty = {
+            "images": tables.images.select("image_id").clear(),
+            "annotations": tables.annotations.select("image_id", *ANNOTATIONS).clear(),
+            "detections": tables.detections,
+            "ranking": RANKING.to_frame(),
+            "assignments": ASSIGNMENTS.to_frame(),
+        }
+        self._shard = _Shard(matcher.protocol, empty)
+
+    @cached_property
+    def _ranks(self) -> Shuffled:
+        return self._matcher.ranks()
+
+    def stored(self, name: str) -> pl.LazyFrame:
+        """`detections` or `assignments`."""
+        return streamed(lambda: self._exchange.frames(self._piles, name), self._shard.empty[name].schema)
+
+    def ranking(self) -> pl.LazyFrame:
+        piles = {**pick(self._piles, "ranking"), **self._ranks}
+        return streamed(
+            lambda: (self._shard.ranking(frames) for _, frames in self._exchange.groups(piles)), RANKING
+        )
+
+    def errors(self) -> pl.LazyFrame:
+        piles = self._exchange.run("Typing errors", self._shard.errors, pick(self._piles, *_SHARD))
+        kinds = ("false_positives", "missed")
+        schema = next(self._shard.errors(0, {})).frame.schema
+        return streamed(
+            lambda: (rows for kind in kinds for rows in self._exchange.frames(piles, kind)), schema
+        )
+
+    def matching(self) -> tuple[Work, Shuffled, pl.Schema]:
+        """The work that sends the rows of `matches`, the piles that it needs, and their schema."""
+        schema = next(self._shard.matches(0, {})).frame.schema
+        return self._shard.matches, {**pick(self._piles, *_SHARD), **self._ranks}, schema
+
+    def matches(self) -> pl.LazyFrame:
+        work, piles, schema = self.matching()
+        return streamed(
+            lambda: (
+                sent.frame for shard, frames in self._exchange.groups(piles) for sent in work(shard, frames)
+            ),
+            schema,
+        )

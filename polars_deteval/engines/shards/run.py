@@ -1,0 +1,86 @@
+"""Decides whether a run needs shards, and takes it through its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, cast
+
+from polars_deteval.engines.shards.budget import Budget, parse_limit
+from polars_deteval.engines.shards.checks import Checks
+from polars_deteval.engines.shards.disk import DiskExchange
+from polars_deteval.engines.shards.joining import join
+from polars_deteval.engines.shards.source import batches_of, scan, size_of
+from polars_deteval.engines.shards.validating import Validated, validated
+from polars_deteval.errors import InputError
+from polars_deteval.protocols import Protocol
+from polars_deteval.readers import ReadOptions
+from polars_deteval.readers.assemble import Assembly
+from polars_deteval.readers.base import Reading, as_path
+from polars_deteval.validation.running.suites import SuitePath
+
+if TYPE_CHECKING:
+    from polars_deteval.engines.shards.spark import SparkExchange
+
+_TASK_LIMIT = "1GB"
+"""The memory of one Spark task, where no limit is given."""
+
+
+def budget_for(truth: object, detections: object, engine: str, limit: str | int | None) -> Budget | None:
+    """The budget of a run that needs shards; None for one that is done in memory."""
+    if engine == "spark":
+        return Budget(parse_limit(limit or _TASK_LIMIT), 0)
+    if limit is None:
+        return None
+    budget = Budget(parse_limit(limit), size_of(truth, "truth"))
+    size = 0 if detections is None else size_of(detections, "detections")
+    if budget.holds(size):
+        return None
+    budget.require_readable(
+        budget.truth, as_path(truth) or "the truth", "the truth stays in memory, so raise it"
+    )
+    if scan(detections, Reading.of("detections", detections)) is None:
+        remedy = "only Parquet is read in parts, so save it as that"
+        budget.require_readable(size, as_path(detections) or "the detections", remedy)
+    if engine != "polars":
+        raise InputError(f"the {engine} engine would need more than the memory limit; use the polars engine")
+    return budget
+
+
+def _spark(*sources: object) -> SparkExchange:
+    if find_spec("pyspark") is None:
+        raise InputError("the spark engine needs PySpark; install polars-deteval[spark]")
+    from polars_deteval.engines.shards.spark import SparkExchange
+
+    return SparkExchange(*sources)
+
+
+def run_in_shards(
+    truth: Any,
+    detections: Any,
+    protocol: Protocol,
+    options: ReadOptions,
+    budget: Budget,
+    *,
+    engine: str = "polars",
+    allow: Iterable[str] = (),
+    suites: Iterable[SuitePath] = (),
+    match: bool = True,
+) -> Validated:
+    """Read and validate, and then `match` if the data passed."""
+    if detections is None:
+        raise InputError("a run in shards needs the detections apart; pass them as the second argument")
+    if not protocol.iou_thresholds:
+        raise InputError(f"{protocol.name} is evaluated in memory; use the polars engine, with no limit")
+    checks = Checks.asked(allow, suites)
+    exchange = _spark(truth, detections) if engine == "spark" else DiskExchange()
+    assembly = Assembly(protocol, cast(ReadOptions, {k: exchange.local(v) for k, v in options.items()}))
+    truth_side = assembly.side("truth", exchange.local(truth))
+    reading = assembly.reading("detections", detections)
+    reading.box_format = options.get("box_format")
+    batches = batches_of(detections, reading, options.get("detections_format"), exchange, budget)
+    tables, joined = join(assembly, truth_side, batches, reading, exchange)
+    del truth_side, assembly
+    return validated(
+        tables, joined, batches.piles, protocol, checks, exchange, rows=batches.rows, match=match
+    )

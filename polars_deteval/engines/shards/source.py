@@ -1,0 +1,106 @@
+"""Opens the detections as batches of rows, and says how large an input is without reading it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.engines.shards.budget import Budget
+from polars_deteval.engines.shards.exchange import HEAD_ROWS, Exchange, Partition
+from polars_deteval.readers.base import Reading, Side, as_path
+from polars_deteval.readers.formats.converted import MANIFEST, read_converted
+from polars_deteval.readers.formats.registry import read_side
+from polars_deteval.readers.parsing.files import files_under, record
+from polars_deteval.readers.parsing.parquet import scan_parquet
+from polars_deteval.readers.parsing.tabular import PARQUET, table_errors
+from polars_deteval.support.progress import progress
+
+_TEXT = (".json", ".txt", ".xml")
+_CONTRACT_ROW_BYTES = 80
+
+
+def parquet_files(source: object, table: str) -> list[Path]:
+    """The local Parquet files that hold a source's boxes, in order; none for any other source."""
+    path = as_path(source)
+    if path is None or not path.exists():
+        return []
+    if (path / MANIFEST).is_file():
+        return [file] if (file := path / f"{table}.parquet").is_file() else []
+    return files_under(path, PARQUET) if path.is_dir() else [path] * (path.suffix.lower() in PARQUET)
+
+
+def scan(source: object, reading: Reading) -> pl.LazyFrame | None:
+    """The rows of a source that can be read a part at a time."""
+    if (path := as_path(source)) and (files := parquet_files(path, reading.table)):
+        return scan_parquet(files, path, reading)
+    return source.lazy() if isinstance(source, pl.DataFrame | pl.LazyFrame) else None
+
+
+def _row_bytes(head: pl.DataFrame) -> float:
+    """What a row takes once it is read, judged by the first few."""
+    return max(head.estimated_size() / max(head.height, 1), _CONTRACT_ROW_BYTES)
+
+
+def size_of(source: object, role: str) -> int:
+    """About how many bytes a source's tables take. Text takes about as many as its file."""
+    reading, path = Reading.of(role, source), as_path(source)
+    with table_errors(reading):
+        if (rows := scan(source, reading)) is not None:
+            return int(rows.select(pl.len()).collect().item() * _row_bytes(rows.head(HEAD_ROWS).collect()))
+    if path is None:
+        return len(source) * _CONTRACT_ROW_BYTES if hasattr(source, "__len__") else 0
+    return sum(record(file, reading) for file in (files_under(path, _TEXT) if path.is_dir() else [path]))
+
+
+@dataclass(frozen=True)
+class Batches:
+    """The detections as they were given, in the pile `rows`. Its keys rise with the rows' order."""
+
+    template: Side
+    """How the source is laid out, with only its first rows."""
+    rows: int
+    """About how many a batch has, and a shard may have."""
+    piles: dict[str, Any]
+
+
+def _template(source: object, head: pl.DataFrame, reading: Reading, name: str | None) -> Side:
+    """The layout of a table that starts with `head`."""
+    for file in parquet_files(source, "detections"):
+        record(file, reading)
+    if (path := as_path(source)) and (path / MANIFEST).is_file():
+        return replace(read_converted(path, reading, head), objects=head)
+    side = read_side(head, reading, name)
+    if side.images is not None:
+        raise reading.error("has a row for each image, which can't be sharded; explode it to a row per box")
+    return replace(side, objects=head)
+
+
+def batches_of(
+    source: object, reading: Reading, name: str | None, exchange: Exchange, budget: Budget
+) -> Batches:
+    """Read a source in the format `name`: Parquet and lazy frames a batch at a time, any other whole."""
+    if remote := exchange.remote(source, reading):
+        template, rows = (
+            _template(source, remote.head, reading, name),
+            budget.shard_rows(_row_bytes(remote.head)),
+        )
+        return Batches(template, rows, dict(remote.batches(rows)))
+    with table_errors(reading):
+        if (table := scan(source, reading)) is not None:
+            template = _template(source, table.head(HEAD_ROWS).collect(), reading, name)
+        else:
+            side = read_side(source, reading, name)
+            table, template = side.objects.lazy(), replace(side, objects=side.objects.head(HEAD_ROWS))
+        rows = budget.shard_rows(_row_bytes(template.objects))
+
+        def parcels() -> Iterator[Partition]:
+            with progress("Reading", table.select(pl.len()).collect().item()) as advance:
+                for number, batch in enumerate(table.collect_batches(chunk_size=rows)):
+                    yield Partition("rows", number, batch)
+                    advance(batch.height)
+
+        return Batches(template, rows, dict(exchange.put(parcels())))

@@ -1,0 +1,231 @@
+"""Deals the detections into shards of whole images, then validates and matches each shard."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from polars_deteval.engines.polars import PolarsMatcher, number_classes
+from polars_deteval.engines.shards.checks import Checks, failed, gather
+from polars_deteval.engines.shards.exchange import Exchange, Frames, Partition, dealt, pick
+from polars_deteval.engines.shards.joining import Joined
+from polars_deteval.engines.shards.matcher import ShardedMatcher, band_edges, rank_key
+from polars_deteval.matching.settings import apply_protocol, detections_under
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import ANNOTATIONS, BOX, Tables
+from polars_deteval.validation import derived
+from polars_deteval.validation.detection import SUITES, TABLES, scorable_tables
+from polars_deteval.validation.diagnosis.evidence import SAMPLE
+from polars_deteval.validation.running.runner import scorable, tallies
+from polars_deteval.validation.running.tallies import Tally, findings_of
+
+_SCORES_PER_BAND = 200
+"""How many scores are sampled for each band, to cut bands of about equal size."""
+
+
+def _shards(tables: Tables, joined: Joined, rows: int) -> pl.DataFrame:
+    """Each `image_id` with its `shard`, and its number in the order of the ids, `image`.
+
+    Shards follow the order in which images first appear, so detections that came grouped by image keep their
+    order.
+    """
+    boxes = pl.concat(
+        [
+            joined.images.filter("listed").select("image_id", "len"),
+            tables.annotations.group_by("image_id", maintain_order=True).agg(pl.len().cast(pl.Int64)),
+        ]
+    )
+    return (
+        boxes.group_by("image_id", maintain_order=True)
+        .sum()
+        .select(
+            "image_id",
+            shard=(pl.col("len").cum_sum() - pl.col("len")) // rows,
+            image=pl.col("image_id").rank("dense").cast(pl.UInt32) - 1,
+        )
+    )
+
+
+def _of_images(rows: pl.DataFrame, shards: pl.DataFrame, column: str) -> pl.Series:
+    found = rows.select("image_id").join(shards, "image_id", "left", nulls_equal=True, maintain_order="left")
+    return found[column]
+
+
+def _extremes(detections: pl.DataFrame) -> pl.DataFrame:
+    """The detections that `derived.overall_columns` needs: the best-scored, and the worst."""
+    finite = pl.all_horizontal(pl.col(*BOX, "score").is_finite())
+    order = [pl.col("score"), pl.col("detection_id").hash()]
+    usable = detections.lazy().filter(finite)
+    ends = pl.concat([usable.top_k(SAMPLE, by=order), usable.bottom_k(1, by=order)])
+    return ends.unique("detection_id").sort("detection_id").collect()
+
+
+def _deal(
+    joined: Joined, checks: Checks, shards: pl.DataFrame, rows: int, number: int, frames: Frames
+) -> Iterator[Partition]:
+    detections, notes = joined.conform(number, frames["rows"])
+    yield from failed(number, checks.run({"notes": notes}))
+    yield from dealt("detections", detections, _of_images(detections, shards, "shard"))
+    yield Partition("extremes", 0, _extremes(detections))
+    drawn = detections.filter(pl.col("detection_id").hash() % max(rows // _SCORES_PER_BAND, 1) == 0)
+    yield Partition("scores", 0, drawn.select("score", image=_of_images(drawn, shards, "image")))
+    if "source_id" in detections.columns and not joined.rising_ids:
+        ids = detections.select("detection_id", "source_id")
+        yield from dealt("ids", ids, ids["source_id"].hash() % len(joined.starts))
+
+
+def _reduce(rows: int, number: int, frames: Frames) -> Iterator[Partition]:
+    yield Partition("extremes", 0, _extremes(frames["extremes"]))
+    yield Partition("edges", 0, band_edges(frames["scores"], min(rows, _SCORES_PER_BAND)))
+
+
+def _check_ids(checks: Checks, number: int, frames: Frames) -> list[Partition]:
+    """The shipped suite skips what needs other columns. A team's suite wouldn't, and runs on the shards."""
+    shipped = replace(checks, suites=checks.suites[: len(SUITES)])
+    return failed(number, shipped.run({"detections": frames["ids"]}))
+
+
+@dataclass(frozen=True)
+class _Matching:
+    """The work on one shard, which is that of a small run."""
+
+    protocol: Protocol
+    checks: Checks
+    overall: derived.Columns
+    empty: Tables
+    """The run's classes, and its other tables with no rows."""
+    unique_ids: bool
+    labels: pl.Series | None
+    """The classes in the order of their numbers; None where nothing is to be matched."""
+    edges: pl.Series
+
+    def with_ids(self, detections: pl.DataFrame) -> pl.DataFrame:
+        return (
+            detections.with_columns(detection_id="source_id").drop("source_id")
+            if self.unique_ids
+            else detections
+        )
+
+    def __call__(self, shard: int, frames: Frames) -> Iterator[Partition]:
+        images = frames.get("images", self.empty.images)
+        detections = self.with_ids(frames.get("detections", self.empty.detections))
+        checked = derived.detection_frame(detections, images, self.protocol, self.overall)
+        # Repeated ids were looked for among all the shards.
+        checked = checked.drop("source_id", strict=False)
+        validation = self.checks.run({"detections": checked}, image_ids=images["image_id"].drop_nulls())
+        yield from failed(shard, validation)
+        if self.labels is None or not validation.passed:
+            return
+        detections = detections_under(
+            scorable(validation, "detections", detections).lazy(), self.protocol
+        ).collect()
+        annotations = frames.get("annotations", self.empty.annotations)
+        matcher = PolarsMatcher(Tables(images, self.empty.categories, annotations, detections), self.protocol)
+        yield Partition("detections", shard, detections)
+        yield Partition("ranking", shard, matcher.ranking())
+        yield Partition("assignments", shard, matcher.assignments())
+        verdicts = matcher.verdicts().with_columns(
+            detections["score"],
+            _of_images(detections, images, "image"),
+            detections["label"].cast(pl.Enum(self.labels)).to_physical().cast(pl.UInt32).alias("class"),
+            shard=pl.lit(shard, pl.UInt32),
+            row=pl.int_range(pl.len(), dtype=pl.UInt32),
+        )
+        bands = self.edges.search_sorted(rank_key(verdicts))
+        yield from dealt("verdicts", verdicts, bands)
+        yield Partition("bands", 0, bands.alias("band").value_counts(name="len"))
+
+
+def _is_critical(found: list[Tally]) -> bool:
+    return any(tally.severity == "critical" for tally in found)
+
+
+def _admit_truth(
+    tables: Tables, protocol: Protocol, checks: Checks, overall: derived.Columns
+) -> tuple[Tables, list[Tally]]:
+    validation = checks.run(derived.truth_frames(tables, protocol, overall))
+    return apply_protocol(scorable_tables(validation, tables), protocol), tallies(validation)
+
+
+def _labels(tables: Tables, joined: Joined, protocol: Protocol) -> pl.Series:
+    """Every class of either side, in the order of their numbers."""
+    detected = detections_under(joined.classes.lazy(), protocol).collect()
+    columns = (rows["label"].drop_nulls() for rows in (tables.categories, tables.annotations, detected))
+    return number_classes(*columns)[0]
+
+
+def _for_shards(tables: Tables, shards: pl.DataFrame) -> Tables:
+    """The tables with only the columns that a shard needs, and with each image's number."""
+    sizes = tables.images.select(pl.col("^(image_id|width|height)$"))
+    images = sizes.join(shards.select("image_id", "image"), on="image_id", maintain_order="left")
+    return replace(tables, images=images, annotations=tables.annotations.select("image_id", *ANNOTATIONS))
+
+
+def _truth_parcels(tables: Tables, shards: pl.DataFrame) -> Iterator[Partition]:
+    for name, rows in (("images", tables.images), ("annotations", tables.annotations)):
+        yield from dealt(name, rows, _of_images(rows, shards, "shard"))
+
+
+class Validated(NamedTuple):
+    findings: pl.DataFrame
+    rows: dict[str, int]
+    """How many rows of each table were checked."""
+    matcher: ShardedMatcher | None
+    """None after a critical finding, or where no matching was asked for."""
+
+
+def validated(
+    tables: Tables,
+    joined: Joined,
+    batches: dict[str, Any],
+    protocol: Protocol,
+    checks: Checks,
+    exchange: Exchange,
+    *,
+    rows: int,
+    match: bool,
+) -> Validated:
+    """Validate and, if asked, `match`, in shards of about `rows` boxes.
+
+    `batches` is emptied once its rows are dealt, which frees their space.
+    """
+    checks = replace(checks, parameters=derived.parameters(tables, protocol), provenance=tables._provenance)
+    by_part, shards = checks.for_parts(), _shards(tables, joined, rows)
+    dealing = exchange.run("Dealing into shards", partial(_deal, joined, by_part, shards, rows), batches)
+    batches.clear()
+    repeats = gather(
+        exchange, exchange.run("Checking ids", partial(_check_ids, by_part), pick(dealing, "ids"))
+    )
+    sampled = exchange.run("Sampling", partial(_reduce, rows), pick(dealing, "extremes", "scores"))
+    sample = dict(exchange.groups(sampled)).get(0, {})
+
+    extremes = replace(tables, detections=sample.get("extremes", tables.detections))
+    on_truth, on_detections = derived.overall_columns(extremes, protocol)
+    held, found = _admit_truth(tables, protocol, checks, on_truth)
+    found += gather(exchange, dealing) + repeats
+    labels, lean = _labels(held, joined, protocol), _for_shards(held, shards)
+    truth = exchange.put(_truth_parcels(lean, shards))
+    matching = _Matching(
+        protocol=protocol,
+        checks=by_part,
+        overall=on_detections,
+        empty=Tables(lean.images.clear(), lean.categories, lean.annotations.clear(), tables.detections),
+        unique_ids=joined.whole_ids and not repeats,
+        labels=labels if match and not _is_critical(found) else None,
+        edges=sample.get("edges", band_edges(None, 1)).to_series(),
+    )
+    matched = exchange.run("Checking shards", matching, {**truth, **pick(dealing, "detections")})
+    found += gather(exchange, matched)
+    findings = findings_of(found, checks.parameters)
+    counts = {name: getattr(tables, name).height for name in TABLES}
+    counts["detections"] = int(joined.images.filter("listed")["len"].sum())
+    if _is_critical(found) or not match:
+        return Validated(findings, counts, None)
+    held = replace(held, detections=matching.with_ids(held.detections))
+    image_ids = shards["image_id"].drop_nulls().sort()
+    matcher = ShardedMatcher(held, protocol, exchange, {**truth, **matched}, image_ids, labels, rows)
+    return Validated(findings, counts, matcher)

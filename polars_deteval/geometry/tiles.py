@@ -1,0 +1,95 @@
+"""Finds the pairs of boxes that overlap enough, without trying every pair."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from polars_deteval.geometry.box import overlap
+from polars_deteval.tables import BOX
+
+_TILES = 4096  # along each axis; whatever lies beyond falls in an edge tile
+_AXES = (("x", "w"), ("y", "h"))
+
+
+def overlapping(
+    probes: pl.LazyFrame,
+    targets: pl.LazyFrame,
+    min_iou: float,
+    *,
+    inclusive: bool = False,
+    eager: bool = False,
+) -> pl.LazyFrame:
+    """A row per probe and target of one `cell` with an `iou` of at least `min_iou` (above 0), in any order.
+
+    Both frames have a non-negative Int64 `cell` (say, an image and a class) and a finite Float64 box; targets
+    also have `iscrowd`. The result keeps their other columns, whose names must differ, and `iscrowd`.
+
+    The plane is cut into tiles about the size of a target. A probe goes in the tile of its centre, and a
+    target in every tile where the centre of such a probe could lie, so each pair meets at most once.
+    `eager` reads the targets at once, which makes the plan nearly twice as quick.
+    """
+    pad = 1.0 if inclusive else 0.0
+    # The shared width is at least min_iou of the probe's, which keeps its centre this near the target.
+    # The last term covers rounding.
+    margin = max(0.5 / min_iou - 1, 0.0) + 1e-6
+    targets = targets.with_columns(
+        edge
+        for start, size in _AXES
+        for edge in (
+            (pl.col(start) - (pl.col(size) + pad) * margin).alias(f"_{start}_from"),
+            (pl.col(start) + (pl.col(size) + pad) * (1 + margin)).alias(f"_{start}_to"),
+        )
+    )
+    # With the root mean square of the spans as a tile's side, targets average at most nine tiles each.
+    grid = targets.select(
+        pl.max_horizontal(
+            (pl.col(f"_{axis}_to") - pl.col(f"_{axis}_from")).pow(2).mean().sqrt(),
+            pl.col(f"_{axis}_to").median() * (2 / _TILES),
+            1e-100,
+        )
+        .pow(-1)
+        .alias(f"_{axis}_density")
+        for axis in "xy"
+    )
+
+    if eager:
+        densities = grid.collect(engine="in-memory").row(0, named=True)
+        cells = targets.select("cell").collect(engine="in-memory")["cell"]
+        probes = probes.filter(pl.col("cell").is_in(cells.implode()))
+
+    def with_grid(boxes: pl.LazyFrame) -> pl.LazyFrame:
+        return boxes.with_columns(**densities) if eager else boxes.join(grid, how="cross")
+
+    def tile(coordinate: pl.Expr, axis: str) -> pl.Expr:
+        scaled = coordinate * pl.col(f"_{axis}_density")
+        return scaled.clip(0, _TILES - 1).cast(pl.Int64, strict=False).fill_null(0)
+
+    def span(axis: str) -> pl.Expr:
+        return pl.int_ranges(tile(pl.col(f"_{axis}_from"), axis), tile(pl.col(f"_{axis}_to"), axis) + 1)
+
+    across, down = (tile(pl.col(start) + (pl.col(size) + pad) * 0.5, start) for start, size in _AXES)
+    scratch = ("_x_density", "_y_density")
+    probes = (
+        with_grid(probes).with_columns(cell=(pl.col("cell") * _TILES + across) * _TILES + down).drop(scratch)
+    )
+    targets = (
+        with_grid(targets)
+        .with_columns(_across=span("x"))
+        .explode("_across")
+        .with_columns(_down=span("y"))
+        .explode("_down")
+        .with_columns(cell=(pl.col("cell") * _TILES + pl.col("_across")) * _TILES + pl.col("_down"))
+        .drop(*scratch, "_across", "_down", "_x_from", "_x_to", "_y_from", "_y_to")
+    )
+    probe_box, target_box = [pl.col(side) for side in BOX], [pl.col(f"{side}_target") for side in BOX]
+    probe_area, target_area = ((w + pad) * (h + pad) for _, _, w, h in (probe_box, target_box))
+    # IoU is at most the ratio of the areas, which is far quicker to test. The factor covers rounding.
+    least = min_iou * 0.999
+    alike = (target_area >= probe_area * least) & ((probe_area >= target_area * least) | pl.col("iscrowd"))
+    return (
+        probes.join(targets, on="cell", suffix="_target")
+        .filter(alike)
+        .with_columns(iou=overlap(probe_box, target_box, pl.col("iscrowd"), inclusive))
+        .filter(pl.col("iou") >= min_iou)
+        .drop("cell", *BOX, *(f"{side}_target" for side in BOX))
+    )

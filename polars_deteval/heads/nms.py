@@ -1,0 +1,94 @@
+"""Greedy non-maximum suppression."""
+
+from __future__ import annotations
+
+from functools import partial
+from numbers import Real
+
+import polars as pl
+
+from polars_deteval.errors import InputError
+from polars_deteval.geometry.tiles import overlapping
+from polars_deteval.support.expressions import require_columns
+from polars_deteval.support.windows import place_in_run, run_starts
+from polars_deteval.tables import BOX
+
+_FIRST_WAVE, _LARGEST_WAVE = 32, 1024
+
+
+def nms(
+    detections: pl.LazyFrame | pl.DataFrame, *, iou_threshold: float = 0.5, class_agnostic: bool = False
+) -> pl.LazyFrame:
+    """The detections that greedy suppression keeps, in their input order and with all their columns.
+
+    In each image and class (or across classes, if `class_agnostic`), detections go by falling score, then
+    input order. One is dropped if its IoU with a detection already kept is above `iou_threshold`.
+
+    >>> boxes = pl.DataFrame({"x": [0, 2, 4], "score": [0.9, 0.8, 0.7]})
+    >>> boxes = boxes.with_columns(image_id=1, label=pl.lit("car"), y=0, w=10, h=10)
+    >>> nms(boxes, iou_threshold=0.5).collect()["x"].to_list()
+    [0, 4]
+    """
+    if not (isinstance(iou_threshold, Real) and 0 <= iou_threshold <= 1):
+        raise InputError(f"IoU threshold {iou_threshold!r} is not in [0, 1]; give a fraction such as 0.5")
+    if not isinstance(detections, pl.DataFrame | pl.LazyFrame):
+        raise InputError(f"detections is a {type(detections).__name__}; give a Polars frame, as from de.read")
+    keys = ["image_id"] if class_agnostic else ["image_id", "label"]
+    require_columns(detections.lazy(), "detections", *keys, *BOX, "score")
+    rows = pl.struct(*keys, pl.col(*BOX, "score").cast(pl.Float64))
+    kept = partial(_kept, keys=keys, threshold=float(iou_threshold))
+    return detections.lazy().filter(rows.map_batches(kept, return_dtype=pl.Boolean))
+
+
+def _kept(rows: pl.Series, keys: list[str], threshold: float) -> pl.Series:
+    """Whether each row survives.
+
+    Detections are settled in waves, best first, and a wave's survivors clear out all that they cover before
+    the next begins. So a pile of n boxes on one object costs about n pairs, not n squared.
+    """
+    boxes = rows.struct.unnest()
+    for column in (*BOX, "score"):
+        if not boxes[column].is_finite().fill_null(False).all():
+            raise InputError(f"detections have a null, NaN or infinite {column!r}; drop those rows first")
+    waiting = (
+        boxes.with_row_index("row")
+        .with_columns(cell=pl.col("row").first().over(keys).cast(pl.Int64))
+        .sort("cell", "score", descending=[False, True], maintain_order=True)
+        .select("row", "cell", *BOX)
+    )
+    kept, size = pl.repeat(False, boxes.height, eager=True), _FIRST_WAVE
+    while waiting.height:
+        due = waiting.select(place_in_run(run_starts(pl.col("cell"))) <= size).to_series()
+        wave, waiting = waiting.filter(due), waiting.filter(~due)
+        survivors = _settle(wave, threshold)
+        kept.scatter(survivors["row"], True)
+        covered = _clashes(waiting, survivors, threshold).select("lower").collect().to_series()
+        waiting = waiting.filter(pl.repeat(True, waiting.height, eager=True).scatter(covered, False))
+        size = min(size * 2, _LARGEST_WAVE)
+    return kept
+
+
+def _clashes(lower: pl.DataFrame, higher: pl.DataFrame, threshold: float) -> pl.LazyFrame:
+    """The positions, `lower` and `higher`, of each pair from the two frames that overlaps too much."""
+    probes = lower.lazy().select("cell", *BOX).with_row_index("lower")
+    targets = higher.lazy().select("cell", *BOX, iscrowd=False).with_row_index("higher")
+    return overlapping(probes, targets, max(threshold, 1e-100)).filter(pl.col("iou") > threshold)
+
+
+def _settle(wave: pl.DataFrame, threshold: float) -> pl.DataFrame:
+    """The survivors among ranked detections.
+
+    In each round, one that no remaining rival outranks is sure to stay, so all that it overlaps are dropped.
+    """
+    import numpy as np
+
+    pairs = _clashes(wave, wave, threshold).filter(pl.col("higher") < pl.col("lower"))
+    higher, lower = (side.to_numpy() for side in pairs.select("higher", "lower").collect())
+    alive = np.ones(wave.height, dtype=bool)
+    while len(lower):
+        outranked = np.zeros(wave.height, dtype=bool)
+        outranked[lower] = True
+        alive[lower[~outranked[higher]]] = False
+        still_open = alive[higher] & alive[lower]
+        higher, lower = higher[still_open], lower[still_open]
+    return wave.filter(pl.Series(alive))

@@ -1,0 +1,1 @@
+"""Ranking, greedy matching, and the records of what matched."""

@@ -1,0 +1,1 @@
+"""Curves, AP, counts at a cut-off and FROC, from match records."""

@@ -1,0 +1,193 @@
+"""From claims to metrics, for many curves at once, without building `matches`.
+
+AP needs only the true positives, and how many counted detections are ranked before each. Every frame here has
+`curve`, a number for the rows that are scored together: a class, say, or a class within a slice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from polars_deteval.matching.lanes import Lanes, has_bit, word
+from polars_deteval.matching.settings import is_counted
+from polars_deteval.metrics.curves import sample_count, samples_upto
+from polars_deteval.protocols import Interpolation, Metric, Protocol, metrics_of, size_ranges
+from polars_deteval.support.expressions import divide
+from polars_deteval.support.windows import count_in_run, max_of_rest, place_in_run, run_starts
+
+_ROWS_AT_ONCE = 2_000_000
+"""Claims are repeated for as many thresholds at a time as keep them under this."""
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Which curves are wanted: one for each class or one for all, in each slice of the images or overall."""
+
+    classes: int | None
+    """How many classes there are; None to pool them."""
+    slices: pl.DataFrame | None
+    """A row per `image` number and `slice`, with the slices numbered from 1 in `nth`."""
+
+    @classmethod
+    def of(cls, classes: int | None, image_ids: pl.Series, image_slices: pl.DataFrame | None) -> Curves:
+        """`image_ids` are in the order of their numbers."""
+        if image_slices is None:
+            return cls(classes, None)
+        slices = image_slices.join(image_ids.to_frame().with_row_index("image"), on="image_id")
+        return cls(classes, slices.select("image", "slice", nth=pl.col("slice").rank("dense").cast(pl.Int64)))
+
+    def _assign(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """Numbered rows in their order, once for each `curve` that they are on."""
+        curve = pl.col("class").cast(pl.Int64) * int(self.classes is not None)
+        if self.slices is None:
+            return rows.with_columns(curve=curve)
+        rows = rows.join(self.slices.lazy(), on="image", maintain_order="left")
+        return rows.with_columns(curve=curve + pl.col("nth") * (self.classes or 1))
+
+    def counted(self, objects: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
+        """A row per `curve` with something to find: its `slice` and `label`, and its objects in each size."""
+        keys = ["slice"] * (self.slices is not None) + ["label"] * (self.classes is not None)
+        counts = {size: is_counted(protocol, size).sum() for size in size_ranges(protocol)}
+        curves = self._assign(objects.lazy()).group_by("curve").agg(*map(pl.first, keys), **counts)
+        return curves.filter(pl.col("all") > 0).sort("curve").collect(engine="in-memory")
+
+    def lined_up(self, detections: pl.DataFrame, protocol: Protocol) -> Lineup:
+        """Ranked detections, which have `place` and a flag `in_<size>`, along each curve."""
+        by_rank = detections.lazy().select(pl.col("image", "class").gather(pl.col("by_rank")), row="by_rank")
+        # Grouping keeps each curve's rows in order, and is quicker than sorting by curve.
+        curves = self._assign(by_rank).group_by("curve").agg("row").sort("curve").collect(engine="in-memory")
+        rows, length = curves["row"].explode(), pl.col("row").list.len()
+        flags = detections.select(**{size: f"in_{size}" for size in size_ranges(protocol)})[rows]
+        counts = pl.concat([flags.clear(1).fill_null(False), flags], rechunk=True)
+        spans = curves.select("curve", start=length.cum_sum() - length, end=length.cum_sum())
+        return Lineup(detections, rows, spans, counts.select(pl.all().cum_sum()))
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """The detections of every curve in one line, by curve and then by rank."""
+
+    detections: pl.DataFrame
+    rows: pl.Series
+    """The row of `detections` at each position."""
+    spans: pl.DataFrame
+    """Each `curve` with its `start` and `end`."""
+    counts: pl.DataFrame
+    """How many positions before each are in each size range. One running count serves all curves."""
+
+    def totals(self) -> pl.DataFrame:
+        """Each `curve` with its number of detections in each size range."""
+        return self.spans.select("curve").hstack(
+            self.counts[self.spans["end"]] - self.counts[self.spans["start"]]
+        )
+
+    def standing(self, claims: pl.DataFrame) -> pl.DataFrame:
+        """Claims by curve and rank, with their detection's `place` and `in_<size>`.
+
+        `seen_<size>` counts the curve's detections in that range, up to the claim's own.
+        """
+        at = self.detections["rank"].is_in(claims["rank"].implode()).gather(self.rows).arg_true()
+        spans = self.spans[self.spans["start"].search_sorted(at, "right") - 1]
+        seen = (self.counts[at + 1] - self.counts[spans["start"]]).select(pl.all().name.prefix("seen_"))
+        return (
+            self.detections.select("rank", "place", "^in_.*$")[self.rows.gather(at)]
+            .hstack([spans["curve"], *seen])
+            .join(claims.select("rank", "hit", "absorbed"), on="rank", maintain_order="left")
+            .drop("rank")
+        )
+
+
+def precision_areas(
+    claims: pl.LazyFrame, objects: pl.LazyFrame, steps: pl.DataFrame, size: str, interpolation: Interpolation
+) -> pl.LazyFrame:
+    """`AP` in one size range, for each `curve` and `iou_threshold` that has a true positive.
+
+    `claims` are a `Lineup.standing`, `objects` are `Curves.counted`, and `steps` are rows of `Lanes.table`.
+    """
+    in_range, count = pl.col(f"in_{size}"), pl.col(size)
+    # A claim matters where it is a hit, or where it keeps a detection in range from being a false positive.
+    relevant = (
+        claims.with_columns(matters=(pl.col("hit") | pl.col("absorbed") * in_range) & word(sum(steps["bit"])))
+        .filter(pl.col("matters") != 0)
+        .join(objects.select("curve", size), on="curve", maintain_order="left")
+    )
+    key, starts = pl.col("key"), pl.col("starts")
+    # Precision rises along hits with no false positive between, so the envelope needs only the last of them.
+    is_peak = key.ne_missing(key.shift(-1)) | pl.col("fp").ne_missing(pl.col("fp").shift(-1))
+    hits = (
+        steps.lazy()
+        .join(relevant, how="cross", maintain_order="left_right")
+        .filter(has_bit("matters"))
+        .with_columns(key=pl.col("step").cast(pl.Int64) * 2**56 + pl.col("curve"))
+        .with_columns(fp=pl.col(f"seen_{size}") - count_in_run(in_range, run_starts(key)))
+        .filter(has_bit("hit"))
+        .with_columns(tp=place_in_run(run_starts(key)))
+        .filter(pl.lit(interpolation == "raw") | is_peak)
+        .with_columns(starts=run_starts(key))
+        .with_columns(
+            precision=divide(pl.col("tp"), pl.col("tp") + pl.col("fp")),
+            samples=samples_upto(pl.col("tp"), count, interpolation),
+        )
+    )
+    precision = pl.col("precision") if interpolation == "raw" else max_of_rest(pl.col("precision"), key)
+    weight = pl.col("samples") - pl.col("samples").shift(1, fill_value=0) * ~starts
+    return (
+        hits.select(key.set_sorted(), "curve", "iou_threshold", size, area=precision * weight)
+        .group_by("key")
+        .agg(pl.col("curve", "iou_threshold", size).first(), pl.col("area").sum())
+        .sort("key")
+        .select("curve", "iou_threshold", AP=divide(pl.col("area"), sample_count(count, interpolation)))
+    )
+
+
+def _totals(
+    claims: pl.DataFrame, objects: pl.DataFrame, lanes: Lanes, protocol: Protocol
+) -> Iterator[pl.DataFrame]:
+    """Rows of `curve` and some of the metrics, summed over some of these lanes' thresholds."""
+    metrics = metrics_of(protocol)
+
+    def area(metric: Metric) -> pl.Expr:
+        every = metric.iou_threshold is None
+        return (
+            (pl.col("AP") * (every or pl.col("iou_threshold") == metric.iou_threshold))
+            .sum()
+            .alias(metric.name)
+        )
+
+    def found(metric: Metric) -> pl.Expr:
+        hits = (pl.col("hit") & word(lanes.of_size(metric.size))).bitwise_count_ones().cast(pl.Float64)
+        return (hits * (metric.top is None or pl.col("place") <= metric.top)).sum().alias(metric.name)
+
+    yield claims.group_by("curve").agg(found(m) for m in metrics if m.kind == "recall")
+    at_once = max(_ROWS_AT_ONCE // max(claims.height, 1), 1)
+    for first in range(0, len(lanes.thresholds), at_once):
+        steps = {size: lanes.table(size).slice(first, at_once) for size in lanes.sizes}
+        plans = [
+            precision_areas(claims.lazy(), objects.lazy(), steps[size], size, protocol.interpolation)
+            .group_by("curve")
+            .agg(area(m) for m in metrics if m.kind == "precision" and m.size == size)
+            for size in lanes.sizes
+        ]
+        yield from pl.collect_all(plans, engine="in-memory")
+
+
+def curve_metrics(
+    standings: Iterable[tuple[Lanes, pl.DataFrame]], objects: pl.DataFrame, protocol: Protocol
+) -> pl.DataFrame:
+    """A row per curve of `objects`: its keys, `annotations` and metrics, from each `Lineup.standing`."""
+
+    def mean(metric: Metric) -> pl.Expr:
+        count = pl.col(metric.size).cast(pl.Float64)
+        thresholds = len(protocol.iou_thresholds) if metric.iou_threshold is None else 1
+        terms = count * thresholds if metric.kind == "recall" else pl.lit(thresholds)
+        return pl.when(count > 0).then(divide(pl.col(metric.name).fill_null(0.0), terms)).alias(metric.name)
+
+    parts = (part for lanes, claims in standings for part in _totals(claims, objects, lanes, protocol))
+    sums = pl.concat(parts, how="diagonal").group_by("curve").agg(pl.all().sum())
+    keys = [key for key in ("slice", "label") if key in objects.columns]
+    return objects.join(sums, on="curve", how="left", maintain_order="left").select(
+        *keys, pl.col("all").cast(pl.Int64).alias("annotations"), *map(mean, metrics_of(protocol))
+    )

@@ -1,0 +1,123 @@
+"""Precision-recall curves and their area, over the rows of `matches`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import get_args
+
+import polars as pl
+
+from polars_deteval.errors import require_choice
+from polars_deteval.protocols import Interpolation
+from polars_deteval.support.expressions import divide, refuse, require_columns
+
+_GRID_STEPS = {"101-point": 100, "11-point": 10}
+_MIXED = (
+    "a group holds the same rank twice, so it mixes IoU thresholds or repeats rows; "
+    "group by iou_threshold as well, or filter on one"
+)
+
+
+def recall_grid(interpolation: Interpolation) -> list[float] | None:
+    """The recalls at which an interpolation samples the curve; None where it takes every true positive.
+
+    The references compute `i * 0.01`, which is not always `i / 100`.
+    """
+    steps = _GRID_STEPS.get(interpolation)
+    return None if steps is None else [i * (1 / steps) for i in range(steps + 1)]
+
+
+def samples_upto(hits: pl.Expr, objects: pl.Expr, interpolation: Interpolation) -> pl.Expr:
+    """How many samples of the curve are taken at the first `hits` true positives, for `hits` from 1.
+
+    AP is the mean precision of all samples. Those beyond the last true positive are 0.
+    """
+    steps = _GRID_STEPS.get(interpolation)
+    if steps is None:
+        return hits.cast(pl.Float64)
+    recall = divide(hits, objects)
+    nearest = (recall * steps).round()
+    return nearest + (nearest * (1 / steps) <= recall)
+
+
+def sample_count(objects: pl.Expr, interpolation: Interpolation) -> pl.Expr:
+    """How many samples a whole curve has."""
+    steps = _GRID_STEPS.get(interpolation)
+    return objects if steps is None else pl.lit(steps + 1)
+
+
+def average_precision(
+    interpolation: Interpolation = "101-point", *, min_score: float | None = None
+) -> pl.Expr:
+    """Average precision, as an aggregate over rows of `matches` that share one `iou_threshold`.
+
+    `101-point` (COCO) and `11-point` (VOC 2007) average the precision envelope on a grid of recalls,
+    `all-points` (VOC 2010 on) is the area under the envelope, and `raw` the mean precision at each true
+    positive, with 0 for each miss. The result is null for a group with no counted object. A group that mixes
+    thresholds raises.
+
+    Don't filter `matches` by score: that drops the misses, and AP comes out too high. Give `min_score`, which
+    turns the hits below it into misses.
+
+    >>> outcomes = pl.DataFrame({"outcome": ["fp", "tp", "fp", "tp", "tp", "fp"], "rank": [1, 2, 3, 4, 5, 6]})
+    >>> outcomes.select(average_precision("all-points")).item()
+    0.6
+    """
+    require_choice("interpolation", interpolation, get_args(Interpolation))
+    outcome, rank = pl.col("outcome"), pl.col("rank")
+    scored = outcome.is_in(["tp", "fp"])
+    if min_score is not None:
+        scored &= pl.col("score") >= min_score
+    objects = outcome.is_in(["tp", "fn"]).sum()
+    # Where the k-th true positive stands among the counted detections gives its precision.
+    standing = (outcome == "tp").filter(scored).sort_by(rank.filter(scored)).arg_true() + 1
+    seen, total = pl.element().struct.field("seen"), pl.element().struct.field("objects")
+    hits = seen.cum_count()
+    precision = divide(hits, seen)
+    if interpolation != "raw":
+        precision = precision.cum_max(reverse=True)
+    samples = samples_upto(hits, total, interpolation)
+    # An aggregate computes a term again wherever it is used, so the costly ones go into a list first.
+    true_positives = pl.struct(seen=standing, objects=objects).implode()
+    area = true_positives.list.eval(precision * (samples - samples.shift(1, fill_value=0))).list.sum()
+    distinct = refuse(rank.drop_nulls().n_unique() < rank.count(), _MIXED)
+    return (
+        pl.when(distinct & (objects > 0)).then(divide(area, sample_count(objects, interpolation))).alias("AP")
+    )
+
+
+def pr_curve(matches: pl.LazyFrame | pl.DataFrame, *, by: str | Sequence[str] = "label") -> pl.LazyFrame:
+    """A row per counted detection, with the cumulative `tp`, `fp`, `precision` and `recall` of its curve.
+
+    There is a curve for each `iou_threshold` and value of `by`; `by=[]` pools the classes. `envelope` is the
+    best precision at this recall or a higher one. Recall is null where the curve has no counted object.
+
+    >>> matches = pl.DataFrame({"label": "car", "outcome": ["fp", "tp", "fn"], "rank": [1, 2, None]})
+    >>> pr_curve(matches).select("precision", "recall").collect().rows()
+    [(0.0, 0.0), (0.5, 0.5)]
+    """
+    keys = [by] if isinstance(by, str) else list(by)
+    rows = matches.lazy()
+    present = require_columns(rows, "matches", "outcome", "rank", *keys)
+    if "iou_threshold" in present and "iou_threshold" not in keys:
+        keys.append("iou_threshold")
+
+    def per_curve(expression: pl.Expr) -> pl.Expr:
+        return expression.over(keys) if keys else expression
+
+    outcome, tp, objects = pl.col("outcome"), pl.col("tp"), pl.col("_objects")
+    carried = [c for c in ("detection_id", "score", "rank", "outcome") if c in present and c not in keys]
+    return (
+        rows.with_columns(_objects=per_curve(outcome.is_in(["tp", "fn"]).sum()))
+        .filter(outcome.is_in(["tp", "fp"]))
+        .sort(*keys, "rank")
+        .filter(refuse(per_curve(pl.col("rank").diff() == 0), _MIXED))
+        .with_columns(
+            **{name: per_curve((outcome == name).cum_sum()).cast(pl.Int64) for name in ("tp", "fp")}
+        )
+        .with_columns(
+            precision=divide(tp, tp + pl.col("fp")), recall=pl.when(objects > 0).then(divide(tp, objects))
+        )
+        .with_columns(envelope=per_curve(pl.col("precision").cum_max(reverse=True)))
+        .select(*keys, *carried, "tp", "fp", "precision", "recall", "envelope")
+    )

@@ -1,0 +1,49 @@
+"""COCO annotation documents and result lists, Ultralytics' `predictions.json` among them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.readers.base import Reading, Side, some
+from polars_deteval.readers.parsing.records import records_frame
+
+
+def document_side(document: Mapping[str, Any], reading: Reading) -> Side:
+    """A whole document, whose parts may still be unparsed JSON."""
+    if "annotations" not in document:
+        raise reading.error(
+            f"has no 'annotations' (its keys: {some(list(document)) or 'none'}); "
+            f"give a COCO file, or name its format with {reading.flag('format')}"
+        )
+    objects, images, categories = (
+        None if document.get(key) is None else records_frame(document[key], reading, repr(key))
+        for key in ("annotations", "images", "categories")
+    )
+    objects = pl.DataFrame() if objects is None else objects
+    if objects.height and "segments_info" in objects.columns:
+        raise reading.error("is a panoptic file; give the instances file, which has a bbox for each object")
+    if "rotation" in objects.columns and "bbox" in objects.columns:
+        objects = _enclose_rotated(objects, reading)
+    if reading.role == "detections" and images is not None and not images.height:
+        images = None
+    return Side(objects, images, categories)
+
+
+def _enclose_rotated(objects: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    """CVAT writes a rotated box as it was before turning about its centre, with the angle as an attribute."""
+    from_cvat = "occluded" in objects.columns and objects["rotation"].dtype.is_numeric()
+    boxes = objects["bbox"]
+    if not from_cvat or boxes.dtype not in (pl.List(pl.Float64), pl.List(pl.Int64)):
+        return objects
+    turned = ((objects["rotation"] % 180 != 0) & (boxes.list.len() == 4)).fill_null(False)
+    if not turned.any():
+        return objects
+    x, y, w, h = (pl.col("bbox").list.get(item, null_on_oob=True) for item in range(4))
+    cos, sin = pl.col("rotation").radians().cos().abs(), pl.col("rotation").radians().sin().abs()
+    across, down = w * cos + h * sin, w * sin + h * cos
+    enclosing = pl.concat_list(x + (w - across) / 2, y + (h - down) / 2, across, down)
+    reading.note("enclosing_box", [f"row {row + 1}: rotated box" for row in turned.arg_true()])
+    return objects.with_columns(bbox=pl.when(turned).then(enclosing).otherwise("bbox"))

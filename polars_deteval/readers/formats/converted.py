@@ -1,0 +1,143 @@
+"""Tables that were read before: a `Tables` in memory, or the Parquet folder that `deteval convert` writes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from polars_deteval.readers.base import SOURCE, Reading, Side
+from polars_deteval.readers.parsing.files import read_bytes
+from polars_deteval.readers.parsing.tabular import read_table
+from polars_deteval.tables import NOTES, Tables
+
+MANIFEST = "deteval.json"
+_KEYS = {"annotations": "annotation_id", "detections": "detection_id"}
+_TABLES = ("images", "categories", *_KEYS, "notes", "sources")
+
+
+class _Manifest(msgspec.Struct):
+    """What a `Side` knows beyond its tables."""
+
+    format_version: int
+    table: str
+    listed: bool
+    named: bool
+    declared: bool
+    box_format: str | None
+    fixed: bool
+    relative: bool
+
+
+def with_sources(objects: pl.DataFrame, sources: pl.DataFrame | None, table: str) -> pl.DataFrame:
+    if sources is None:
+        return objects
+    key = _KEYS[table]
+    return objects.with_columns(
+        objects[key].replace_strict(sources[key], sources["source"], default=None).alias(SOURCE)
+    )
+
+
+def _require_geometry(objects: pl.DataFrame, reading: Reading) -> None:
+    if reading.points != ("x" not in objects.columns):
+        held, remedy = ("boxes", "another protocol") if reading.points else ("points", "--protocol luna16")
+        raise reading.error(f"holds {held}; evaluate it with {remedy}")
+
+
+def tables_side(tables: Tables, reading: Reading) -> Side:
+    """One side of earlier tables, with what was noted about it."""
+    provenance = tables._provenance
+
+    def side(table: str, box_format: str | None) -> Side:
+        objects = with_sources(getattr(tables, table), provenance.source_files.get(table), table)
+        _require_geometry(objects, reading)
+        return Side(objects, listed=False, box_format=box_format, fixed=box_format is None, shaped=True)
+
+    about_detections = provenance.notes["table_name"] == "detections"
+    detections = side("detections", provenance.box_format)
+    if reading.role == "detections":
+        reading.notes.append(provenance.notes.filter(about_detections))
+        return detections
+    reading.notes.append(provenance.notes.filter(~about_detections))
+    return replace(
+        side("annotations", provenance.truth_box_format),
+        images=tables.images,
+        categories=tables.categories if tables.categories.height else None,
+        listed=True,
+        detections=detections if provenance.has_detections else None,
+    )
+
+
+def write_converted(
+    folder: Path, side: Side, table: str, notes: pl.DataFrame, *, declared: bool
+) -> dict[Path, int]:
+    """Write a shaped side, in place of any that the folder held. The manifest goes last."""
+    has_sources = SOURCE in side.objects.columns
+    tables = {
+        "images": side.images,
+        "categories": side.categories,
+        table: side.objects.drop(SOURCE, strict=False),
+        "notes": notes if notes.height else None,
+        "sources": side.objects.select(_KEYS[table], source=SOURCE) if has_sources else None,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MANIFEST).write_bytes(b"")
+    written = {}
+    for name in _TABLES:
+        path = folder / f"{name}.parquet"
+        path.unlink(missing_ok=True)
+        if (frame := tables.get(name)) is not None:
+            frame.write_parquet(path, compression="lz4")  # reads twice as fast as zstd
+            written[path] = frame.height
+    manifest = _Manifest(
+        1, table, side.listed, side.named, declared, side.box_format, side.fixed, side.relative
+    )
+    (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    return written
+
+
+def read_converted(folder: Path, reading: Reading, head: pl.DataFrame | None = None) -> Side:
+    """With `head`, the first of the objects, the rest of them are left unread."""
+    try:
+        manifest = msgspec.json.decode(read_bytes(folder / MANIFEST, reading), type=_Manifest)
+    except msgspec.DecodeError:
+        raise reading.error("is incomplete or damaged; run deteval convert again") from None
+    if manifest.format_version != 1:
+        raise reading.error("was converted by a newer version; upgrade, or run deteval convert again")
+    if manifest.table != reading.table:
+        raise reading.error(
+            f"holds {manifest.table}, not {reading.table}; give the truth first, then the detections"
+        )
+    paths = {name: folder / f"{name}.parquet" for name in _TABLES}
+    tables = {
+        name: head if name == reading.table and head is not None else read_table(path, reading)
+        for name, path in paths.items()
+        if path.exists() or name == reading.table
+    }
+    objects = tables[reading.table]
+    _require_geometry(objects, reading)
+    if "notes" in tables:
+        reading.notes.append(tables["notes"].cast(NOTES))
+    categories = tables.get("categories")
+    if not manifest.declared and categories is not None:
+        # Classes that were only seen stay open to the detections' own, and keep their ids.
+        if "category_id" in categories.columns:
+            ids = objects["label"].replace_strict(
+                categories["label"], categories["category_id"], default=None
+            )
+            unnamed = categories["label"].equals(categories["category_id"].cast(pl.String))
+            objects = objects.with_columns(category_id=ids).drop(["label"] if unnamed else [])
+        categories = None
+    return Side(
+        with_sources(objects, tables.get("sources"), reading.table),
+        tables.get("images"),
+        categories,
+        listed=manifest.listed,
+        named=manifest.named,
+        box_format=manifest.box_format,
+        fixed=manifest.fixed,
+        shaped=True,
+        relative=manifest.relative,
+    )

@@ -1,0 +1,41 @@
+"""KITTI's object labels: fifteen fields a line, and a score as the sixteenth."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import polars as pl
+
+from polars_deteval.readers.base import SOURCE, Reading, Side
+from polars_deteval.readers.parsing.delimited import typed
+from polars_deteval.readers.parsing.lines import (
+    COUNT,
+    field,
+    images_of,
+    read_lines,
+    refuse_lines,
+    require_label_files,
+)
+
+_FIELDS = (
+    *("label", "truncated", "occluded", "alpha", "xmin", "ymin", "xmax", "ymax"),
+    *("height_3d", "width_3d", "length_3d", "x_3d", "y_3d", "z_3d", "rotation_y", "score"),
+)
+_ESSENTIAL = ("label", "xmin", "ymin", "xmax", "ymax", "score")
+
+
+def read_path(path: Path, reading: Reading) -> Side:
+    files, image_ids = require_label_files(path, reading)
+    lines = read_lines(files, image_ids, reading)
+    if reading.role == "detections":
+        refuse_lines(lines, COUNT != 16, "KITTI's 15 fields and a score", reading)
+        # Detectors fill the other fields with placeholders, which must not pass for the truth's attributes.
+        names = [name for name in _FIELDS if name in _ESSENTIAL]
+    else:
+        refuse_lines(lines, ~COUNT.is_in([15, 16]), "KITTI's 15 fields", reading)
+        names = list(_FIELDS[:15])
+    texts = lines.select("image_id", SOURCE, *(field(_FIELDS.index(name)).alias(name) for name in names))
+    objects = pl.DataFrame(
+        typed(c, None) if c.name in names and c.name not in _ESSENTIAL else c for c in texts
+    )
+    return Side(objects, images_of(image_ids), named=True, box_format="xyxy", fixed=True)

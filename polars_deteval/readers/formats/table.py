@@ -1,0 +1,72 @@
+"""Plain tables: a row for each object, Open Images' among them, or a row for each image."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from polars_deteval.readers.base import Reading, Side
+from polars_deteval.readers.joining.images import shape_images
+from polars_deteval.readers.parsing.cells import as_number
+from polars_deteval.readers.parsing.columns import meaning, simplify
+
+_OPEN_IMAGES = {"imageid", "labelname", "xmin", "xmax", "ymin", "ymax"}
+_NESTED_TRUTH = ("label", "labels", "annotations", "objects")
+_NESTED_DETECTIONS = ("predictions", "detections")
+
+
+def table_side(frame: pl.DataFrame, reading: Reading, name: str | None) -> Side:
+    names = {simplify(column): column for column in frame.columns}
+    if name == "open-images" or _is_open_images(frame, names):
+        crowd = {names["isgroupof"]: "iscrowd"} if "isgroupof" in names else {}
+        frame = frame.rename(crowd)
+        if crowd and frame["iscrowd"].dtype.is_numeric():  # -1 is Open Images' "not known".
+            frame = frame.with_columns(iscrowd=frame["iscrowd"].replace(-1, 0))
+        return Side(frame, box_format="rel-xyxy")
+    truth, detections = (
+        _nested_column(frame, names, wanted) for wanted in (_NESTED_TRUTH, _NESTED_DETECTIONS)
+    )
+    if truth is None and detections is None:
+        return Side(frame)
+    images = pl.DataFrame([column for column in frame if column.name not in (truth, detections)])
+    ids = shape_images(images, Reading(reading.role, reading.name, reading.renames))["image_id"]
+    own = detections if reading.role == "detections" else truth
+    if own is None:
+        wanted = "predictions" if reading.role == "detections" else "label"
+        raise reading.error(f"has a row for each image but no list column {wanted!r}; add it")
+    if "'original_width'" in str(frame[own].dtype) and "annotator" in names:
+        raise reading.error("is Label Studio's JSON-MIN; export the project as JSON")
+    bundled = None if detections in (None, own) else Side(_unnest(frame[detections or ""], ids))
+    return Side(_unnest(frame[own], ids), images, detections=bundled)
+
+
+def _is_open_images(frame: pl.DataFrame, names: dict[str, str]) -> bool:
+    """Its column names, and corners that are fractions: others borrow the names for pixels."""
+    if not set(names) >= _OPEN_IMAGES:
+        return False
+    right = as_number(frame[names["xmax"]].alias(""))
+    return bool((right <= 1).sum() * 2 >= right.count())
+
+
+def _nested_column(frame: pl.DataFrame, names: dict[str, str], wanted: tuple[str, ...]) -> str | None:
+    """The first wanted column that holds lists of structs, or nothing but empty lists."""
+    for column in (names[name] for name in wanted if name in names):
+        values = frame[column]
+        if isinstance(values.dtype, pl.List | pl.Array) and values.dtype.inner == pl.Struct:
+            return column
+        is_empty = values.dtype == pl.Null or (values.dtype == pl.List and not values.list.len().sum())
+        if is_empty and not any(meaning(name) in ("bbox", "x", "xmin", "cx") for name in names):
+            return column
+    return None
+
+
+def _unnest(lists: pl.Series, image_ids: pl.Series) -> pl.DataFrame:
+    lists = lists.arr.to_list() if lists.dtype == pl.Array else lists
+    if not isinstance(lists.dtype, pl.List) or lists.dtype.inner != pl.Struct:
+        return pl.DataFrame()
+    rows = (
+        pl.DataFrame({"image_id": image_ids, "item": lists})
+        .filter(pl.col("item").list.len() > 0)
+        .explode("item")
+    )
+    fields = [field for field in rows["item"].struct.unnest() if field.name != "image_id"]
+    return pl.DataFrame([rows["image_id"], *fields])

@@ -1,0 +1,71 @@
+"""Names for class ids, from a file or from Python."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+from polars_deteval.readers.base import LabelMap, Reading, as_path
+from polars_deteval.readers.parsing.files import read_text, read_yaml
+from polars_deteval.readers.parsing.tabular import read_document
+
+
+def read_label_map(source: LabelMap, reading: Reading | None = None) -> dict[int, str]:
+    """Names by id, from a mapping either way round, or from names in the order of ids from 0.
+
+    A file holds either as JSON, or is a YOLO `data.yaml`, or has one name a line.
+
+    >>> read_label_map({"cat": 1, "dog": 2}), read_label_map(["cat", "dog"])
+    ({1: 'cat', 2: 'dog'}, {0: 'cat', 1: 'dog'})
+    """
+    reading = reading or Reading.of("label_map", source)
+    path = as_path(source)
+    content: Any = source
+    if path is not None and path.suffix.lower() == ".json":
+        content = read_document(path, reading)
+    elif path is not None and path.suffix.lower() in (".yaml", ".yml"):
+        content = read_yaml(path, reading)
+        content = content.get("names", content) if isinstance(content, dict) else content
+    elif path is not None:
+        content = [line.strip() for line in read_text(path, reading).rstrip().splitlines()]
+        if "" in content:
+            raise reading.error(
+                f"line {content.index('') + 1} is blank, so the ids after it are unclear; remove or name it",
+                path,
+            )
+    return names_by_id(content, reading)
+
+
+def _whole(value: Any) -> int | None:
+    found = (
+        re.fullmatch(r"\s*(-?[0-9]{1,18})(\.0*)?\s*", str(value))
+        if not isinstance(value, list | dict)
+        else None
+    )
+    return int(found[1]) if found else None
+
+
+def names_by_id(content: Any, reading: Reading) -> dict[int, str]:
+    pairs: list[tuple[Any, Any]] = []
+    if isinstance(content, list | tuple):
+        pairs = list(enumerate(content))
+    elif isinstance(content, Mapping):
+        pairs = list(content.items())
+        keys_are_ids = all(_whole(key) is not None and isinstance(name, str) for key, name in pairs)
+        if not keys_are_ids:
+            pairs = [(number, name) for name, number in pairs]
+    names: dict[int, str] = {}
+    for given, name in pairs:
+        number = _whole(given)
+        if number is None or not isinstance(name, str | int):
+            break
+        if number in names:
+            raise reading.error(
+                f"gives id {number} to both {names[number]!r} and {name!r}; give each its own"
+            )
+        names[number] = unicodedata.normalize("NFC", str(name))
+    if not names or len(names) < len(pairs):
+        raise reading.error('holds no usable class names; give {"cat": 1, "dog": 2}, or one name a line')
+    return names

@@ -1,0 +1,253 @@
+"""Gives a side's tables the contract's names and types."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import polars as pl
+
+from polars_deteval.readers.base import Reading, Side
+from polars_deteval.readers.joining.images import shape_images
+from polars_deteval.readers.joining.labels import shape_categories
+from polars_deteval.readers.parsing.cells import as_flag, as_id, as_name, as_number, as_text, as_whole
+from polars_deteval.readers.parsing.columns import Columns, meaning
+from polars_deteval.tables import ANNOTATIONS, BOX, DETECTIONS, MATCHES, POINT
+
+# The ways to spell a box, in the order in which they are looked for. `width` and `height` come last
+# because beside corners or a list they are the image's.
+_SPELLINGS = (
+    ("xywh", ("x", "y", "w", "h")),
+    ("xyxy", ("xmin", "ymin", "xmax", "ymax")),
+    ("xywh", ("bbox",)),
+    ("cxcywh", ("cx", "cy", "w", "h")),
+    ("xywh", ("xmin", "ymin", "w", "h")),
+    ("xywh", ("x", "y", "width", "height")),
+    ("cxcywh", ("cx", "cy", "width", "height")),
+    ("xywh", ("xmin", "ymin", "width", "height")),
+)
+
+
+def shape_side(side: Side, reading: Reading) -> Side:
+    """The side with known columns under known names. Classes are left as `label`, `category_id` or both."""
+    if side.shaped:
+        return _reinterpreted(side, reading, reading.box_format)
+    is_truth = reading.table == "annotations"
+    objects = side.objects if side.objects.width else _no_objects(reading)
+    columns = Columns(objects, reading, reading.table, keep_own=side.images is not None)
+    if side.objects.height and not side.objects.width:
+        raise columns.missing("image_id column", "image_id")
+    image_id, file_name = _take_image(columns, side)
+    geometry, box_format = (
+        (_take_point(columns), None) if reading.points else _take_box(columns, side, reading.box_format)
+    )
+    known = {"image_id": image_id, **_take_class(columns, side), **geometry}
+    if is_truth:
+        known |= _take_flags(columns)
+        if not reading.points and (area := columns.take("area", as_number)) is not None:
+            known["area"] = area
+    else:
+        if not columns.has("score") and side.categories is not None:
+            raise reading.error("has no scores, like a truth file; give the truth first, then the detections")
+        known["score"] = columns.require("score", as_number)
+    known |= _take_ids(columns, "annotation_id" if is_truth else "detection_id")
+    if side.images is None:
+        images = _images_named_by_rows(columns, image_id, file_name)
+    else:
+        images = shape_images(side.images, reading)
+    reserved = [*(ANNOTATIONS if is_truth else DETECTIONS), *MATCHES, "category_id", "source_id"]
+    return replace(
+        side,
+        objects=columns.finish(known, reserved),
+        images=images,
+        categories=None if side.categories is None else shape_categories(side.categories, reading),
+        listed=side.listed and side.images is not None,
+        named=side.named or image_id is file_name,
+        box_format=box_format,
+        shaped=True,
+        relative=box_format is not None and box_format.startswith("rel-"),
+    )
+
+
+def _no_objects(reading: Reading) -> pl.DataFrame:
+    names = ["image_id", *(POINT if reading.points else ("label", *BOX))]
+    names += ["score"] if reading.table == "detections" else ["diameter"] if reading.points else []
+    return pl.DataFrame(schema=dict.fromkeys(names, pl.Null))
+
+
+def _take_image(columns: Columns, side: Side) -> tuple[pl.Series, pl.Series | None]:
+    """Each row's image id and, where the rows themselves describe their images, its file name."""
+    if side.images is not None and columns.has("image_id"):
+        return columns.require("image_id", as_id), None
+    file_name = columns.take("file_name", as_text)
+    if columns.has("image_id"):
+        return columns.require("image_id", as_id), file_name
+    if file_name is not None:
+        return file_name, file_name
+    if columns.has("image"):
+        return columns.require("image", as_id), None
+    raise columns.missing("image_id or file_name column", "image_id")
+
+
+def _images_named_by_rows(
+    columns: Columns, image_id: pl.Series, file_name: pl.Series | None
+) -> pl.DataFrame | None:
+    """The file names and image sizes that a flat table repeats on each row."""
+    described = {} if file_name is None else {"file_name": file_name}
+    for names in (("image_width", "image_height"), ("width", "height")):
+        if columns.has(*names):
+            found = [columns.left[columns.find(name) or ""] for name in names]
+            sizes = dict(zip(("width", "height"), map(as_whole, found), strict=True))
+            distinct = pl.DataFrame({"image_id": image_id, **sizes}).drop_nulls().unique()
+            # Sizes that vary within an image, or are fractions, are the objects' own, and stay metadata.
+            are_whole = all(
+                a.null_count() == b.null_count() for a, b in zip(found, sizes.values(), strict=True)
+            )
+            if are_whole and distinct["image_id"].is_unique().all():
+                described |= sizes
+                for name in names:
+                    columns.take(name)
+                break
+    if not described:
+        return None
+    rows = (
+        pl.DataFrame({"image_id": image_id, **described}).drop_nulls("image_id").unique(maintain_order=True)
+    )
+    if file_name is not None:
+        names_of_ids = rows.select("image_id", "file_name").drop_nulls().unique()["image_id"]
+        if len(twice := names_of_ids.filter(names_of_ids.is_duplicated())):
+            raise columns.reading.error(
+                f"image {twice.min()!r} has two file names; give each image its own id"
+            )
+    return rows.group_by("image_id", maintain_order=True).agg(pl.all().drop_nulls().first())
+
+
+def _take_class(columns: Columns, side: Side) -> dict[str, pl.Series]:
+    if columns.reading.points:
+        return {"label": pl.repeat("nodule", columns.height, eager=True)}
+    found = {}
+    if (name := columns.find("category_id")) is not None:
+        given = columns.left[name]
+        are_names = given.dtype == pl.String and given.count() and not as_number(given).count()
+        if are_names and not columns.has("label") and not side.fixed:
+            return {"label": columns.require("category_id", as_name)}
+        found["category_id"] = columns.require("category_id", as_whole)
+        if side.categories is not None and not columns.chosen("label"):
+            return found
+    if (name := columns.find("label")) is not None:
+        if not columns.left[name].dtype.is_numeric():
+            found["label"] = columns.require("label", as_name)
+        elif not found:
+            found["category_id"] = columns.require("label", as_whole)
+            # Ultralytics and YOLOv5 frames have both `class` and `name`.
+            if (name := columns.find("label")) is not None and columns.left[name].dtype == pl.String:
+                found["label"] = columns.require("label", as_name)
+    if not found:
+        raise columns.missing("label or category_id column", "label")
+    return found
+
+
+def _take_point(columns: Columns) -> dict[str, pl.Series]:
+    names = ("x", "y", "z") if columns.has("x", "y", "z") and not columns.has(*POINT) else POINT
+    point = {axis: columns.require(name, as_number) for axis, name in zip(POINT, names, strict=True)}
+    if columns.reading.table == "annotations":
+        point["diameter"] = columns.require("diameter", as_number)
+    return point
+
+
+def _take_box(columns: Columns, side: Side, declared: str | None) -> tuple[dict[str, pl.Series], str]:
+    reading = columns.reading
+    spellings = [spelling for spelling in _SPELLINGS if columns.has(*spelling[1])]
+    if not spellings:
+        if columns.has(*POINT):
+            raise reading.error("holds points, not boxes; evaluate it with --protocol luna16")
+        raise columns.missing("box: x y w h, xmin ymin xmax ymax, cx cy w h or a bbox list", "xmin")
+    implied, names = max(spellings, key=lambda spelling: any(map(columns.chosen, spelling[1])))
+    if names == ("bbox",):
+        implied, numbers = _split_bbox(columns)
+    else:
+        numbers = [columns.require(name, as_number) for name in names]
+    _refuse_other_format(side, reading, declared)
+    box_format = declared or side.box_format or implied
+    return _corner_and_size(numbers, box_format), box_format
+
+
+def _refuse_other_format(side: Side, reading: Reading, declared: str | None) -> None:
+    if side.fixed and declared not in (None, side.box_format):
+        raise reading.error(f"its format fixes how boxes are written; leave out {reading.flag('box-format')}")
+
+
+def _split_bbox(columns: Columns) -> tuple[str, list[pl.Series]]:
+    """The four numbers of a list, a struct or the text of a list, and the format that their names imply."""
+    given = boxes = columns.require("bbox")
+    if boxes.dtype == pl.Struct:
+        fields = {meaning(field.name) or field.name: field.alias("") for field in boxes.struct.unnest()}
+        for implied, names in _SPELLINGS:
+            if len(names) == 4 and set(names) <= set(fields):
+                return implied, [columns.cells.convert(fields[name], as_number, "bbox") for name in names]
+        if len(fields) == 4 and all(name.isdigit() for name in fields):
+            return "xywh", [columns.cells.convert(field, as_number, "bbox") for field in fields.values()]
+    if boxes.dtype == pl.Array:
+        boxes = boxes.arr.to_list()
+    elif boxes.dtype != pl.List:
+        # A colon marks the text of a mapping, whose keys must not pass for numbers.
+        boxes = as_text(boxes).str.replace(r"(?s).*:.*", "").str.extract_all(r'[^\s,;\[\](){}"]+')
+    wrong = given.is_not_null() & boxes.list.len().ne_missing(4)
+    if wrong.any():
+        columns.cells.reject(given, wrong, "bbox", "four numbers")
+        boxes = pl.select(pl.when(~wrong).then(boxes)).to_series()
+    items = (boxes.list.get(item, null_on_oob=True) for item in range(4))
+    numbers = [item.replace("null", None) if item.dtype == pl.String else item for item in items]
+    return "xywh", [columns.cells.convert(number, as_number, "bbox") for number in numbers]
+
+
+def _corner_and_size(numbers: list[pl.Series], box_format: str) -> dict[str, pl.Series]:
+    a, b, c, d = numbers
+    if box_format.endswith("xyxy"):
+        numbers = [a, b, c - a, d - b]
+    elif box_format.endswith("cxcywh"):
+        numbers = [a - c * 0.5, b - d * 0.5, c, d]
+    return dict(zip(BOX, numbers, strict=True))
+
+
+def _reinterpreted(side: Side, reading: Reading, declared: str | None) -> Side:
+    """Tables read before, whose four numbers may be declared anew only while they are still as written."""
+    if declared in (None, side.box_format) or reading.points:
+        return side
+    _refuse_other_format(side, reading, declared)
+    if side.box_format != "xywh":
+        raise reading.error(f"its boxes were already read as {side.box_format}; read the original again")
+    box = _corner_and_size([side.objects[name] for name in BOX], declared or "")
+    relative = (declared or "").startswith("rel-")
+    return replace(side, objects=side.objects.with_columns(**box), box_format=declared, relative=relative)
+
+
+def _take_flags(columns: Columns) -> dict[str, pl.Series]:
+    flags = {}
+    for name in ("iscrowd", "ignore"):
+        values = columns.take(name, as_flag)
+        flags[name] = (
+            pl.repeat(False, columns.height, eager=True) if values is None else values.fill_null(False)
+        )
+    if (difficult := columns.take("difficult", as_flag)) is not None:
+        flags["difficult"] = difficult.fill_null(False)
+        flags["ignore"] |= flags["difficult"]
+    return flags
+
+
+def _take_ids(columns: Columns, name: str) -> dict[str, pl.Series]:
+    """The given ids where they are unique integers; otherwise the row numbers, and those as `source_id`."""
+    given = columns.take(name if columns.has(name) else "id")
+    numbered = {name: pl.int_range(1, columns.height + 1, eager=True)}
+    if given is None or given.null_count() == len(given):
+        return numbered
+    if given.dtype.is_float() or given.dtype.is_nested():
+        given = columns.cells.convert(given, as_whole, name)
+    whole = as_whole(given)
+    if not whole.has_nulls() and (_ascends(whole) or whole.n_unique() == len(whole)):
+        return {name: whole}
+    return numbered | {"source_id": whole if whole.null_count() == given.null_count() else as_text(given)}
+
+
+def _ascends(ids: pl.Series) -> bool:
+    """A proof of uniqueness that is much cheaper than hashing."""
+    return bool((ids[1:] > ids[:-1]).all())

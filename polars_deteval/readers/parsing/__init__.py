@@ -1,0 +1,1 @@
+"""Turns JSON, CSV, Parquet, text and other libraries' tables into frames."""

@@ -1,0 +1,175 @@
+"""CSV and TSV as programs and spreadsheets save them."""
+
+from __future__ import annotations
+
+import csv
+import io
+from pathlib import Path
+
+import polars as pl
+
+from polars_deteval.readers.base import Reading
+from polars_deteval.readers.parsing.cells import as_flag, as_whole, spells_integers
+from polars_deteval.readers.parsing.columns import free_name, meaning, simplify
+from polars_deteval.readers.parsing.files import MAX_COLUMNS, read_text
+from polars_deteval.support.progress import track
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 30
+_IDS = ("image_id", "image", "id", "annotation_id", "detection_id", "category_id")
+_NAMES = ("file_name", "label")
+_ABSENT = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"]
+
+_NUMBER = r"^[-+]?[0-9.,]*[0-9][.,]?([eE][-+]?[0-9]+)?$"
+DECIMAL_COMMA = r"^[-+]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)?$"
+COMMA_GROUPS = r"^[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?$"
+_POINT_GROUPS = r"^[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?$"
+
+
+def _find_header(lines: list[str], reading: Reading) -> tuple[int, str, list[str]]:
+    """The line and separator that give the most known column names: titles may stand above it.
+
+    A line no wider than one with known names above it is data, though it may hold `left` or `top`.
+    """
+
+    def split(line: str, separator: str) -> tuple[int, int, str, list[str]]:
+        names = [name.strip() for name in next(csv.reader([line[:100_000]], delimiter=separator), [])]
+        known = len({meaning(name, reading) for name in names} - {None})
+        width = max((place for place, name in enumerate(names, 1) if name), default=0)
+        return known, width, separator, names
+
+    most_known, its_width, found = -1, 0, (0, ",", [""])
+    for number, line in enumerate(lines):
+        known, width, separator, names = max((split(line, s) for s in _SEPARATORS), key=lambda way: way[:2])
+        if width and known > most_known and (most_known < 1 or width > its_width):
+            most_known, its_width, found = known, width, (number, separator, names)
+    return found
+
+
+def read_delimited(path: Path, reading: Reading, text: str | None = None) -> pl.DataFrame:
+    text = read_text(path, reading) if text is None else text
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if not text.strip():
+        raise reading.error("is empty; a table with no rows still needs its header")
+    lines = text.split("\n", _HEADER_WITHIN)
+    start, separator, header = _find_header(lines[:_HEADER_WITHIN], reading)
+    if (named := sum(map(bool, header))) > MAX_COLUMNS:
+        raise reading.error(f"has {named:,} columns, over the limit of {MAX_COLUMNS:,}; drop some")
+    body = "\n".join(lines[start + 1 :])
+    cells = _cells(body, separator, len(header), start + 1, reading)
+    # Joined exports repeat the header.
+    repeats = pl.all_horizontal(pl.nth(i).eq_missing(name or None) for i, name in enumerate(header))
+    cells = cells.filter(~pl.all_horizontal(pl.all().is_null()) & ~repeats)
+    columns: dict[str, pl.Series] = {}
+    for name, values in zip(header, cells, strict=True):
+        if name in columns and meaning(name, reading):
+            raise reading.error(f"has two columns named {name!r}; remove or rename one")
+        if name or values.null_count() < len(values):
+            columns[name if name and name not in columns else free_name(name, columns)] = values
+    columns = _with_decimal_points(columns, separator, reading)
+    tracked = track(columns.items(), f"Reading {reading.name}")
+    return pl.DataFrame([typed(values, meaning(name, reading)).alias(name) for name, values in tracked])
+
+
+def _cells(body: str, separator: str, width: int, above: int, reading: Reading) -> pl.DataFrame:
+    """Every cell as stripped text, or null."""
+    schema = {str(position): pl.String() for position in range(width)}
+    try:
+        top = separator.join(schema)
+        cells = pl.read_csv(f"{top}\n{body}".encode(), separator=separator, schema=schema)
+        # A stray quote swallows separators. Polars pads such a row, so that its last cell is null.
+        suspect = '"' in body and (cells.to_series(-1).has_nulls() or f'{separator} "' in body)
+    except pl.exceptions.PolarsError:
+        suspect = True
+    if suspect:
+        cells = pl.DataFrame(_rows(body, separator, width, above, reading), schema=schema, orient="row")
+    return cells.select(pl.all().str.strip_chars().replace("", None))
+
+
+def _rows(body: str, separator: str, width: int, above: int, reading: Reading) -> list[list[str]]:
+    """The slower parser, which takes spaces before quotes and can name the line at fault."""
+    rows = []
+    parser = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for row in parser:
+            if any(cell.strip() for cell in row[width:]):
+                raise reading.error(
+                    f"line {above + parser.line_num} has {len(row)} cells under a header of {width}; "
+                    f"put quotes around values that hold {separator!r}"
+                )
+            rows.append(row[:width] + [""] * (width - len(row)))
+    except csv.Error as error:
+        raise reading.error(
+            f"line {above + parser.line_num} is not valid CSV ({error}); check its quotes"
+        ) from None
+    return rows
+
+
+def _with_decimal_points(
+    columns: dict[str, pl.Series], separator: str, reading: Reading
+) -> dict[str, pl.Series]:
+    """Rewrite numbers that use commas. The whole file decides whether 1,234 is a fraction or a thousand."""
+    numeric = {
+        name: values
+        for name, values in columns.items()
+        if meaning(name, reading) not in (*_NAMES, "bbox")
+        and (values.head(100).str.contains(_NUMBER).mean() or 0) > 0.5  # type: ignore[operator]
+    }
+    # Where semicolons part the cells, a point may mark thousands though no number has a comma.
+    marks = "[,.]" if separator == ";" else ","
+    if not any(values.str.contains(marks).any() for values in numeric.values()):
+        return columns
+    # Metadata such as "1,2" may be a list, so only the columns that we know have a say, where there are any.
+    known = [values for name, values in numeric.items() if meaning(name, reading) not in (None, *_IDS)]
+    numbers = pl.concat([values.alias("") for values in known or numeric.values()]).drop_nulls()
+    numbers = numbers.filter(numbers.str.contains(_NUMBER))
+    grouped = numbers.str.contains(COMMA_GROUPS)
+    commas = (numbers.str.contains(DECIMAL_COMMA) & ~grouped).any()
+    points = (numbers.str.contains(r"\.") & ~numbers.str.contains(f"{_POINT_GROUPS}|{DECIMAL_COMMA}")).any()
+    unclear = numbers.str.contains(_POINT_GROUPS) if separator == ";" else grouped
+    if not commas and not points and unclear.any():
+        raise reading.error(
+            f"{numbers.filter(unclear)[0]!r} could be a fraction or thousands; "
+            "save the table with commas between cells, decimal points and no thousands separator"
+        )
+    decimal_comma = commas or (not points and separator == ";")
+    if (
+        commas
+        and points
+        and (doubtful := numbers.filter(grouped | numbers.str.contains(_POINT_GROUPS))).len()
+    ):
+        raise reading.error(
+            f"mixes decimal commas and points, so {doubtful[0]!r} is ambiguous; use one throughout"
+        )
+    cell = pl.first()
+    if decimal_comma:
+        mended = pl.when(cell.str.contains(f"{DECIMAL_COMMA}|{_POINT_GROUPS}")).then(
+            cell.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
+        )
+    else:
+        mended = pl.when(cell.str.contains(COMMA_GROUPS)).then(cell.str.replace_all(",", "", literal=True))
+    return columns | {
+        name: values.to_frame().select(mended.otherwise(cell)).to_series() for name, values in numeric.items()
+    }
+
+
+def typed(values: pl.Series, column: str | None) -> pl.Series:
+    """Integers, numbers or flags where every cell is one. Names stay text, and so does `010`."""
+    if column in _NAMES:
+        return values
+    if column in _IDS:
+        return as_whole(values) if spells_integers(values) else values
+    present = values.replace(_ABSENT, None)
+    if present.null_count() == len(values):
+        return values
+    numbers = present.cast(pl.Float64, strict=False)
+    if numbers.null_count() == present.null_count():
+        if column is not None:
+            return numbers
+        if present.str.contains(r"^-?0[0-9]|^-?[0-9]{19}").any():
+            return values
+        integers = present.cast(pl.Int64, strict=False)
+        return integers if integers.null_count() == present.null_count() else numbers
+    is_flag = simplify(present.drop_nulls()[0]) in ("true", "false")
+    return as_flag(present) if is_flag and as_flag(present).null_count() == present.null_count() else values

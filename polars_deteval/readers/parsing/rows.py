@@ -1,0 +1,83 @@
+"""Collects the objects of formats that must be walked one shape at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.readers.base import SOURCE, Reading
+from polars_deteval.readers.parsing.columns import meaning
+from polars_deteval.readers.parsing.delimited import typed
+from polars_deteval.readers.parsing.records import attribute_name, records_frame
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_OWN_FIELDS = ("id", "image_id", "file_name", "category_id", "area", "bbox", "x", "y", "w", "h")
+"""Columns that an attribute of the same name would be mistaken for."""
+
+
+class Rows:
+    """Rows of a format's own fields, each with free-form attributes that become further columns."""
+
+    def __init__(self, reading: Reading, table: str, *, text: bool = False) -> None:
+        self.reading, self.table, self.text = reading, table, text
+        self.fields: list[Mapping[str, Any]] = []
+        self.attributes: list[Mapping[str, Any]] = []
+
+    def add(self, fields: Mapping[str, Any], attributes: Mapping[str, Any] | None = None) -> None:
+        self.fields.append(fields)
+        self.attributes.append(attributes or {})
+
+    def frame(self) -> pl.DataFrame:
+        """The table. Attributes that the format writes as text get the types that they spell."""
+        columns = {series.name: series for series in records_frame(self.fields, self.reading, "the file")}
+        for series in records_frame(self.attributes, self.reading, "the attributes"):
+            taken = [*columns, series.name] if meaning(series.name) in _OWN_FIELDS else columns
+            name, values = attribute_name(series.name, taken, self.reading, self.table), series.alias("")
+            if self.text and values.dtype == pl.String:
+                values = typed(values.str.strip_chars().replace("", None), None)
+            columns[name] = values
+        if SOURCE in columns and columns[SOURCE].n_unique() == 1:
+            del columns[SOURCE]
+        return pl.DataFrame([values.alias(name) for name, values in columns.items()])
+
+
+class Occurrences:
+    """Notes gathered one by one, and recorded together."""
+
+    def __init__(self) -> None:
+        self._by_rule: dict[str, list[tuple[str, str]]] = {}
+
+    def add(self, rule: str, detail: str, file: object) -> None:
+        self._by_rule.setdefault(rule, []).append((detail, str(file)))
+
+    def record(self, reading: Reading) -> None:
+        for rule, rows in self._by_rule.items():
+            details, files = zip(*rows, strict=True)
+            reading.note(rule, list(details), file=pl.Series(files))
+
+
+def enclosing(points: Iterable[Sequence[float]]) -> tuple[float, float, float, float]:
+    """The corners of the smallest upright box around the points."""
+    across, down = zip(*((float(x), float(y)) for x, y in points), strict=True)
+    if not all(map(math.isfinite, across + down)):
+        return (math.nan,) * 4
+    return min(across), min(down), max(across), max(down)
+
+
+def rotated(
+    corners: Sequence[float], degrees: float, pivot: tuple[float, float]
+) -> tuple[float, float, float, float]:
+    """The box around another that is turned clockwise, on a screen, about `pivot`."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    offsets = [(x - pivot[0], y - pivot[1]) for x in corners[0::2] for y in corners[1::2]]
+    return enclosing((pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos) for x, y in offsets)
+
+
+def ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float) -> tuple[float, float, float, float]:
+    """The box around an ellipse that is turned about its centre."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    across, down = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
+    return cx - across, cy - down, cx + across, cy + down

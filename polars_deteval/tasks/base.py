@@ -1,0 +1,209 @@
+"""What the result of any task offers."""
+
+from __future__ import annotations
+
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import polars as pl
+
+from polars_deteval.analysis.scoring.scorer import Scorer
+from polars_deteval.analysis.scoring.summary import COUNTS, summary_table
+from polars_deteval.analysis.slices.dimensions import By
+from polars_deteval.tables import Input
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+    from polars_deteval import store
+
+P = TypeVar("P", bound="DataclassInstance")
+logger = logging.getLogger("polars_deteval")
+
+
+def log_findings(findings: pl.DataFrame) -> None:
+    """Log each warning, so that a caller who reads only the metrics still hears of it."""
+    warnings = findings.filter(pl.col("severity") == "warning")
+    for finding in warnings.select("rule", "count", "table_name", "message").rows():
+        logger.warning("%s (%d in %s): %s", *finding)
+
+
+def log_notes(notes: list[str], by: By | None) -> None:
+    """Log what the reader of a table should know."""
+    parts = [] if by is None else [by] if isinstance(by, str | pl.Expr) else by
+    where = f"by {','.join(map(str, parts))}: " if parts else ""
+    for note in notes:
+        logger.warning("%s%s", where, note)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(ABC, Generic[P]):
+    """A run's tables, and the queries that every task shares."""
+
+    protocol: P
+    _inputs: tuple[Input, ...]
+    _tables: Mapping[str, pl.LazyFrame]
+    """The tables at hand. Any other is derived on first use; a loaded run has them all."""
+
+    _task: ClassVar[str]
+    _table_names: ClassVar[tuple[str, ...]]
+    """The tables of a saved file."""
+
+    @property
+    @abstractmethod
+    def _scorer(self) -> Scorer: ...
+
+    def _derive(self, name: str) -> pl.DataFrame | pl.LazyFrame:
+        """A table that was not given."""
+        return summary_table(self._scorer)
+
+    @cached_property
+    def _known(self) -> dict[str, pl.LazyFrame]:
+        return dict(self._tables)
+
+    def _table(self, name: str) -> pl.LazyFrame:
+        if name not in self._known:
+            self._known[name] = self._derive(name).lazy()
+        return self._known[name].clone()
+
+    @property
+    def images(self) -> pl.LazyFrame:
+        """A row per evaluated image."""
+        return self._table("images")
+
+    @property
+    def categories(self) -> pl.LazyFrame:
+        """A row per class."""
+        return self._table("categories")
+
+    @property
+    def findings(self) -> pl.LazyFrame:
+        """A row per expectation that failed."""
+        return self._table("findings")
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        """The metrics of the whole run, by name. An undefined one is None."""
+        return self.summary().drop(COUNTS).row(0, named=True)
+
+    def summary(
+        self,
+        by: By | None = None,
+        *,
+        min_score: float | None = None,
+        ci: float | None = None,
+        cluster: str | None = None,
+        resamples: int = 1000,
+        seed: int = 0,
+        common_classes: bool = False,
+    ) -> pl.DataFrame:
+        """A row for the whole run, or each slice: its keys, `images`, `annotations`, `classes` and metrics.
+
+        `by` is a column of images, annotations or categories, a built-in (`size`, `aspect_ratio`,
+        `objects_per_image`, `touches_border`), a Polars expression, or a list of these to cross. `"blur:q5"`
+        bins by quantiles and `"blur:0.3:0.6"` by edges. `common_classes` keeps the classes that every slice
+        has.
+
+        `min_score` adds `precision`, `recall`, `F1` and `fp_per_image` at that confidence cut-off.
+        `ci=0.95` adds `<metric>_low` and `<metric>_high`, by a seeded bootstrap over images or over the
+        values of the image column `cluster`. They are null in a row that is too `thin` to trust.
+        """
+        stored = by is None or (isinstance(by, str) and by == "label")
+        if stored and min_score is None and ci is None and cluster is None:
+            rows, whole = self._table("summary").collect(), pl.col("label").is_null()
+            return rows.filter(whole).drop("label") if by is None else rows.remove(whole)
+
+        from polars_deteval.analysis.uncertainty.resampling import Bootstrap
+        from polars_deteval.analysis.uncertainty.summary import summarize
+
+        bootstrap = Bootstrap.asked(ci, cluster, resamples, seed)
+        scorer = self._scorer if min_score is None else self._scorer.cut_at(min_score)
+        table, notes = summarize(scorer, by, bootstrap, common_classes)
+        log_notes(notes, by)
+        return table
+
+    def worst_slices(
+        self, *, ci: float = 0.95, cluster: str | None = None, false_discovery_rate: float = 0.05
+    ) -> pl.DataFrame:
+        """The slices of all metadata where the model does worse than on the rest, the surest large gap first.
+
+        A row has `column_name`, `value`, the `metric` judged, its `gap` within classes, `gap_low`,
+        `gap_high`, `q_value`, `images`, `annotations` and `classes`. Object attributes are judged by recall.
+        """
+        from polars_deteval.analysis.slices.worst import worst_slices
+
+        return worst_slices(self._scorer, ci=ci, cluster=cluster, false_discovery_rate=false_discovery_rate)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        by: By | Sequence[By] = (),
+        ci: float | None = 0.95,
+        cluster: str | None = None,
+        image_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Write one HTML file that works offline, with a table for each item of `by`; none lets it choose.
+
+        `ci` and `cluster` are those of `summary`. With `image_dir`, the worst errors are drawn on the
+        pictures.
+        """
+        from polars_deteval.report import write_report
+
+        tables = [by] if isinstance(by, str | pl.Expr) else list(by)
+        write_report(self, path, by=tables, ci=ci, cluster=cluster, image_dir=image_dir)
+
+    def _weakest(self, classes: pl.DataFrame, metric: str, count: int) -> list[tuple[Any, ...]]:
+        """The label and value of the lowest rows of `summary("label")`, but for those as good as the best."""
+        lower = classes.filter(pl.col(metric) < pl.col(metric).max())
+        return lower.sort(metric, maintain_order=True).head(count).select("label", metric).rows()
+
+    def _repr_html_(self) -> str:
+        from polars_deteval.report import notebook_html
+
+        return notebook_html(self)
+
+    def _run(self) -> store.Run:
+        from polars_deteval import store
+
+        tables = {name: self._table(name) for name in self._table_names}
+        return store.Run(self._task, asdict(self.protocol), self._inputs, tables)
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the run as one DuckDB file. Only `force` replaces a file that isn't a saved run."""
+        from polars_deteval import store
+
+        store.save(self._run(), path, force=force)
+
+    @cached_property
+    def _database(self) -> store.Database:
+        from polars_deteval import store
+
+        return store.Database(self._run())
+
+    def sql(self, query: str) -> pl.DataFrame:
+        """Run DuckDB SQL on the tables and macros that a saved file has."""
+        return self._database.query(query)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_database"}
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self) or self.protocol != other.protocol:
+            return False
+        return all(
+            self._table(name).collect().equals(other._table(name).collect()) for name in self._table_names
+        )
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        shown = ", ".join(
+            f"{name}={value if value is None else round(value, 3)}" for name, value in self.metrics.items()
+        )
+        return f"<{type(self).__name__} {self.protocol}: {shown}>"

@@ -1,0 +1,92 @@
+"""Makes an evaluation, from inputs or from a saved file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+import polars as pl
+
+from polars_deteval.engines import ENGINES
+from polars_deteval.errors import InputError, ValidationError, require_choice
+from polars_deteval.matching.settings import apply_protocol
+from polars_deteval.protocols import Protocol, resolve
+from polars_deteval.readers import Source, read
+from polars_deteval.tables import Tables
+from polars_deteval.tasks.base import log_findings
+from polars_deteval.tasks.detection.evaluation import Evaluation
+from polars_deteval.validation.api import Options, split_options
+from polars_deteval.validation.detection import TABLES, validated
+
+
+def evaluate(
+    truth: Source,
+    detections: Source | None = None,
+    *,
+    protocol: str | Protocol = "coco",
+    engine: str = "polars",
+    memory_limit: str | int | None = None,
+    allow: Iterable[str] = (),
+    suites: Iterable[str | os.PathLike[str]] = (),
+    **options: Unpack[Options],
+) -> Evaluation:
+    """Read the inputs, run the expectations on them, match, and score.
+
+    `truth` and `detections` are paths, or Polars, Arrow, pandas or DuckDB tables. `options` are those of
+    `read` (`images`, `metadata`, `box_format`, ...) and of `Protocol.named` (`iou_thresholds`,
+    `max_detections`, ...). A critical finding raises `ValidationError`, unless `allow` names its rule.
+    `suites` adds a team's own. `engine` is `polars`, `duckdb` or `spark`. Detections too many for a
+    `memory_limit`, such as `4GB`, are evaluated in shards on disk.
+
+    >>> truth = pl.DataFrame({"image_id": [1], "label": "cat", "x": 0, "y": 0, "w": 10, "h": 10})
+    >>> evaluate(truth, truth.with_columns(x=2, score=0.9)).metrics["AP"]
+    0.4
+    """
+    require_choice("engine", engine, ENGINES)
+    reading, varying = split_options(options)
+    protocol = resolve(protocol, **varying)
+    if engine == "spark" or memory_limit is not None:
+        from polars_deteval.engines.shards.run import budget_for, run_in_shards
+        from polars_deteval.tasks.detection.sharded import ShardedEvaluation
+
+        if budget := budget_for(truth, detections, engine, memory_limit):
+            findings, _, shards = run_in_shards(
+                truth, detections, protocol, reading, budget, engine=engine, allow=allow, suites=suites
+            )
+            if shards is None:
+                raise ValidationError(findings)
+            tables = _lazy(shards.tables, findings, "images", "categories", "annotations")
+            inputs = shards.tables._provenance.inputs
+            return _scored(
+                ShardedEvaluation(protocol, inputs, tables, engine, _shards=shards, _budget=budget)
+            )
+    given = read(truth, detections, protocol=protocol, **reading)
+    if not given._provenance.has_detections:
+        raise InputError("no detections were given; pass them as the second argument")
+    given, findings = validated(given, protocol, allow=allow, suites=suites)
+    tables = _lazy(apply_protocol(given, protocol), findings, *TABLES)
+    return _scored(Evaluation(protocol, given._provenance.inputs, tables, engine))
+
+
+def _lazy(tables: Tables, findings: pl.DataFrame, *names: str) -> dict[str, pl.LazyFrame]:
+    log_findings(findings)
+    return {name: getattr(tables, name).lazy() for name in names} | {"findings": findings.lazy()}
+
+
+def _scored(evaluation: Evaluation) -> Evaluation:
+    evaluation._table("summary")
+    return evaluation
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The `Evaluation` or `SegmentationEvaluation` that was saved at `path`. Nothing is matched again."""
+    from polars_deteval import store
+
+    run = store.load(path)
+    if run.task == "segmentation":
+        from polars_deteval.tasks.semantic.evaluation import SegmentationEvaluation
+        from polars_deteval.tasks.semantic.protocol import SegmentationProtocol
+
+        return SegmentationEvaluation(SegmentationProtocol(**run.protocol), run.inputs, run.tables)
+    return Evaluation(Protocol(**run.protocol), run.inputs, run.tables)

@@ -1,0 +1,65 @@
+"""The result of a detection run whose detections are in shards."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
+
+import polars as pl
+
+from polars_deteval.engines.shards.budget import Budget
+from polars_deteval.engines.shards.matcher import ShardedMatcher, needs_memory
+from polars_deteval.engines.shards.records import Records
+from polars_deteval.tables import Tables
+from polars_deteval.tasks.detection.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    from polars_deteval import store
+    from polars_deteval.engines.shards.spark import SparkExchange
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ShardedEvaluation(Evaluation):
+    """Its large tables are read a shard at a time, and an analysis that would hold them whole is refused."""
+
+    _shards: ShardedMatcher = field(kw_only=True)
+    _budget: Budget = field(kw_only=True)
+
+    @cached_property
+    def _frames(self) -> Tables:
+        needs_memory()
+
+    @cached_property
+    def _matcher(self) -> ShardedMatcher:
+        return self._shards
+
+    @cached_property
+    def _records(self) -> Records:
+        return Records(self._shards)
+
+    def _derive(self, name: str) -> pl.DataFrame | pl.LazyFrame:
+        if name in ("detections", "assignments"):
+            return self._records.stored(name)
+        if name == "ranking":
+            return self._records.ranking()
+        return self._records.errors() if name == "errors" else super()._derive(name)
+
+    def _outcomes_at(self, thresholds: Any) -> Any:
+        needs_memory()
+
+    def errors(self, *, iou_threshold: float | None = None) -> pl.DataFrame:
+        needs_memory()
+
+    @property
+    def matches(self) -> pl.LazyFrame:
+        return self._records.matches()
+
+    def save_matches(self, path: str | os.PathLike[str]) -> None:
+        if self._engine != "spark":
+            return super().save_matches(path)
+        return cast("SparkExchange", self._shards.exchange).write_parquet(*self._records.matching(), path)
+
+    def _run(self) -> store.Run:
+        return replace(super()._run(), memory_limit=self._budget.for_duckdb)

@@ -1,0 +1,108 @@
+"""A semantic segmentation run, and the function that makes one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.analysis.scoring.scorer import Scorer
+from polars_deteval.readers.base import LabelMap, Reading, Source, gather_notes
+from polars_deteval.readers.joining.label_map import read_label_map
+from polars_deteval.readers.joining.metadata import with_metadata
+from polars_deteval.tasks.base import Result, log_findings
+from polars_deteval.tasks.semantic import metrics
+from polars_deteval.tasks.semantic.lookups import PaletteSource, RemapSource, read_palette, read_remap
+from polars_deteval.tasks.semantic.pairing import Maps, pair_maps
+from polars_deteval.tasks.semantic.protocol import SegmentationProtocol
+from polars_deteval.tasks.semantic.scorer import PixelScorer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SegmentationEvaluation(Result[SegmentationProtocol]):
+    """An immutable segmentation run, from `evaluate_segmentation` or `load`. Its tables are LazyFrames."""
+
+    _task = "segmentation"
+    _table_names = ("images", "categories", "pixels", "summary", "findings")
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return PixelScorer(*pl.collect_all([self.images, self.categories, self.pixels]))
+
+    def _weakest(self, classes: pl.DataFrame, metric: str, count: int) -> list[tuple[Any, ...]]:
+        excluded = self.categories.filter("excluded").select("label").collect().to_series()
+        return super()._weakest(classes.remove(pl.col("label").is_in(excluded.implode())), metric, count)
+
+    @property
+    def pixels(self) -> pl.LazyFrame:
+        """A row per non-empty cell of an image's confusion matrix. `predicted` is null for no class."""
+        return self._table("pixels")
+
+    def class_metrics(self) -> pl.DataFrame:
+        """A row per class: its pixel counts, `IoU`, `accuracy` and `Dice`, null where undefined."""
+        seen = metrics.class_metrics(metrics.class_counts(self.pixels), self.categories)
+        rows = self.categories.join(
+            seen.drop("label", "excluded"), on="category_id", how="left", maintain_order="left"
+        )
+        return rows.with_columns(pl.col(metrics.COUNTS).fill_null(0)).collect()
+
+    def confusion(self) -> pl.DataFrame:
+        """A row per non-empty cell of the confusion matrix: `truth` and `predicted` by name, `pixels`."""
+        values, labels = self.categories.select("category_id", "label").collect()
+        named = pl.col("truth", "predicted").replace_strict(values, labels, return_dtype=pl.String)
+        cells = metrics.confusion(self.pixels).sort("truth", "predicted", nulls_last=True)
+        return cells.with_columns(named).collect()
+
+
+def evaluate_segmentation(
+    truth: Maps,
+    predictions: Maps,
+    *,
+    ignore_label: int | None = 255,
+    exclude: Iterable[str | int] | str | int = (),
+    label_map: LabelMap | None = None,
+    remap: RemapSource | None = None,
+    palette: PaletteSource | None = None,
+    truth_suffix: str = "",
+    prediction_suffix: str = "",
+    metadata: Source | None = None,
+    allow: Iterable[str] = (),
+    suites: Iterable[str | os.PathLike[str]] = (),
+) -> SegmentationEvaluation:
+    """Count the pixels of each pair of label maps, run the expectations, and score.
+
+    `truth` and `predictions` are two folders, paired by stem less each suffix; two mappings by image id; or
+    two iterables of 2-D arrays, paired by position. `remap` changes truth values first. Then a pixel whose
+    truth is `ignore_label` or negative counts nowhere. Classes in `exclude` leave the means. `label_map`
+    declares and names the classes, and `palette` (`"voc"`, a file or colours) reads RGB maps.
+    A critical finding raises `ValidationError`, unless `allow` names its rule. `suites` adds a team's own.
+
+    >>> evaluate_segmentation([[[0, 1, 255]]], [[[0, 1, 1]]]).metrics["mIoU"]
+    1.0
+    """
+    from polars_deteval.tasks.semantic.scan import scan
+    from polars_deteval.tasks.semantic.validating import validated
+
+    sources = {"remap": remap, "label_map": label_map, "palette": palette, "metadata": metadata}
+    readings = {role: Reading.of(role, source) for role, source in sources.items() if source is not None}
+    remapping = {} if remap is None else read_remap(remap, readings["remap"])
+    names = {} if label_map is None else read_label_map(label_map, readings["label_map"])
+    colours = None if palette is None else read_palette(palette, readings["palette"])
+    excluded = exclude if isinstance(exclude, Iterable) and not isinstance(exclude, str) else [exclude]
+    protocol = SegmentationProtocol(
+        ignore_label=ignore_label,
+        exclude=tuple(map(str, excluded)),
+        remap=tuple(remapping.items()),
+    )
+    pairing = pair_maps(truth, predictions, truth_suffix, prediction_suffix)
+    scanned = scan(pairing.pairs, colours)
+    if metadata is not None:
+        scanned = scanned._replace(images=with_metadata(scanned.images, metadata, readings["metadata"]))
+    tables = validated(scanned, gather_notes(*readings.values()), names, protocol, allow=allow, suites=suites)
+    log_findings(tables["findings"])
+    inputs = (*pairing.inputs, *(reading.input for reading in readings.values()))
+    return SegmentationEvaluation(protocol, inputs, {name: table.lazy() for name, table in tables.items()})

@@ -1,0 +1,117 @@
+"""Turns scanned label maps into a run's tables, under the expectations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from polars_deteval.errors import InputError
+from polars_deteval.readers.base import some
+from polars_deteval.tasks.semantic.protocol import SegmentationProtocol
+from polars_deteval.tasks.semantic.scan import Scan
+from polars_deteval.validation import require_passed, run_suites, scorable
+from polars_deteval.validation.running.suites import SuitePath
+
+_PIXELS = ("image_id", "truth", "predicted", "pixels")
+
+
+def _remapped(cells: pl.DataFrame, protocol: SegmentationProtocol) -> pl.DataFrame:
+    return cells.with_columns(pl.col("truth").replace(dict(protocol.remap))) if protocol.remap else cells
+
+
+def _binary_truth_against(cells: pl.DataFrame, protocol: SegmentationProtocol) -> str | None:
+    """What the predictions hold, where the truth is a 0/255 mask whose foreground would be lost."""
+    if set(cells["truth"].unique()) != {0, 255}:
+        return None
+    foreground = set(cells["predicted"].unique()) - {0}
+    if foreground == {1}:
+        return "0/1"
+    if protocol.ignore_label != 255:
+        return None
+    return "0/255" if foreground == {255} else "other"
+
+
+def _only_predictions_use_255(cells: pl.DataFrame) -> bool:
+    """Whether a 0/1 truth, which may have void pixels, meets 0/255 predictions."""
+    return set(cells["predicted"].unique()) == {0, 255} and set(cells["truth"].unique()) - {255} == {0, 1}
+
+
+def _counted(cells: pl.DataFrame, protocol: SegmentationProtocol, declared: list[int] | None) -> pl.DataFrame:
+    """The `pixels` table, with the columns that its expectations need."""
+
+    def is_class(side: str) -> pl.Expr:
+        return (pl.col(side) >= 0) & pl.col(side).ne_missing(protocol.ignore_label)
+
+    def undeclared(side: str) -> pl.Expr:
+        return pl.when(False if declared is None else ~pl.col(side).is_in(declared)).then(side)
+
+    return (
+        cells.lazy()
+        .filter(is_class("truth"))
+        .with_columns(
+            predicted=pl.when(is_class("predicted")).then("predicted"),
+            _no_class=pl.when(~is_class("predicted")).then("predicted"),
+        )
+        .group_by("image_id", "truth", "predicted")
+        .agg(pl.col("pixels").sum(), pl.col("_no_class").min())
+        .sort("image_id", "truth", "predicted")
+        .with_columns(_undeclared_truth=undeclared("truth"), _undeclared_prediction=undeclared("predicted"))
+        .collect()
+    )
+
+
+def _categories(pixels: pl.DataFrame, names: dict[int, str], protocol: SegmentationProtocol) -> pl.DataFrame:
+    """The classes that are named or seen. One with no name is called by its value."""
+    named = {value for value in names if value >= 0 and value != protocol.ignore_label}
+    values = sorted(named.union(pixels["truth"].unique(), pixels["predicted"].drop_nulls().unique()))
+    label, number = pl.col("label"), pl.col("category_id").cast(pl.String)
+    table = pl.DataFrame(
+        {"label": [names.get(value, str(value)) for value in values], "category_id": values},
+        schema={"label": pl.String, "category_id": pl.Int64},
+    ).with_columns(label=pl.when(label.is_unique()).then(label).otherwise(label + " (" + number + ")"))
+    labels = table["label"].to_list()
+    # A name outranks a value. A value that never occurs is no mistake, unless the classes are declared.
+    by_value = [name for name in protocol.exclude if name not in labels]
+    for name in by_value:
+        if not name.isdecimal() or (names and int(name) not in values):
+            remedy = (
+                f"the classes are: {some(labels)}" if names else "give its value, or names with --label-map"
+            )
+            raise InputError(f"no class {name!r} to exclude; {remedy}")
+    return table.with_columns(
+        excluded=label.is_in(list(protocol.exclude)) | number.is_in([str(int(name)) for name in by_value])
+    )
+
+
+def validated(
+    scan: Scan,
+    notes: pl.DataFrame,
+    names: dict[int, str],
+    protocol: SegmentationProtocol,
+    *,
+    allow: Iterable[str],
+    suites: Iterable[SuitePath],
+) -> dict[str, pl.DataFrame]:
+    """`images`, `categories`, `pixels` and `findings`. A critical finding raises `ValidationError`."""
+    cells = _remapped(scan.cells, protocol)
+    against = pl.lit(_binary_truth_against(cells, protocol), pl.String)
+    pixels = _counted(cells, protocol, list(names) or None)
+    frames = {
+        "notes": notes,
+        "label_maps": scan.images.hstack(scan.faults).with_columns(
+            _binary_truth_against=against, _only_predictions_use_255=_only_predictions_use_255(cells)
+        ),
+        "pixels": pixels,
+    }
+    validation = run_suites(list(frames), frames, allow=allow, suites=suites)
+    findings = require_passed(validation)
+    images = scorable(validation, "label_maps", scan.images)
+    kept = scorable(validation, "pixels", pixels).select(_PIXELS)
+    kept = kept.filter(pl.col("image_id").is_in(images["image_id"].implode()))
+    return {
+        "images": images,
+        "categories": _categories(kept, names, protocol),
+        "pixels": kept,
+        "findings": findings,
+    }

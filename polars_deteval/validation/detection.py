@@ -1,0 +1,70 @@
+"""Runs the expectations of a detection run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import Provenance, Tables
+from polars_deteval.validation import derived
+from polars_deteval.validation.running.runner import Validation, require_passed, run_suites, scorable
+from polars_deteval.validation.running.suites import SuitePath
+
+TABLES = ("images", "categories", "annotations", "detections")
+SUITES = ("notes", *TABLES)
+
+
+def check(
+    tables: Tables,
+    protocol: Protocol,
+    *,
+    allow: Iterable[str] = (),
+    suites: Iterable[SuitePath] = (),
+    gx: bool = False,
+    data_docs: Path | None = None,
+) -> Validation:
+    """Run every expectation on freshly read tables."""
+    return run_suites(
+        SUITES,
+        derived.frames(tables, protocol),
+        parameters=derived.parameters(tables, protocol),
+        allow=allow,
+        suites=suites,
+        sources=partial(source_files, tables._provenance),
+        gx=gx,
+        data_docs=data_docs,
+    )
+
+
+def validated(
+    tables: Tables, protocol: Protocol, *, allow: Iterable[str] = (), suites: Iterable[SuitePath] = ()
+) -> tuple[Tables, pl.DataFrame]:
+    """The rows that can be scored, and the findings. A critical finding raises `ValidationError`."""
+    validation = check(tables, protocol, allow=allow, suites=suites)
+    return scorable_tables(validation, tables), require_passed(validation)
+
+
+def scorable_tables(validation: Validation, tables: Tables) -> Tables:
+    """The tables less the rows that allowed rules leave out."""
+    kept = {name: scorable(validation, name, getattr(tables, name)) for name in TABLES}
+    return replace(tables, **kept, _provenance=tables._provenance)
+
+
+def source_files(provenance: Provenance, table: str, rows: pl.DataFrame) -> pl.Series:
+    """The file that each of some rows of a table came from, or null."""
+    if table == "notes":
+        return rows["source"]
+    if (files := provenance.source_files.get(table)) is not None:
+        key = next(name for name in files.columns if name != "source")
+        found = rows.select(key).join(
+            files.unique(key, keep="first"), on=key, how="left", maintain_order="left"
+        )
+        return found["source"].cast(pl.String)
+    role = "detections" if table == "detections" else "truth"
+    name = next((source.name for source in provenance.inputs if source.role == role and source.files), None)
+    return pl.repeat(name, rows.height, dtype=pl.String, eager=True)

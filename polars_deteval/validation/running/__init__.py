@@ -1,0 +1,1 @@
+"""Runs suites over frames, compiled to Polars or through Great Expectations."""

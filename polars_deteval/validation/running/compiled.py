@@ -1,0 +1,187 @@
+"""Expectations as Polars operations that fail the rows that Great Expectations fails.
+
+Its conventions hold here: NaN is null, and a check of values skips nulls. An expectation whose type,
+keywords or column types leave any doubt of agreeing is not compiled, and goes to Great Expectations.
+Where an aggregate of the column can show that every row passes, no row is looked at.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.validation.running.suites import Expectation
+
+Verdict = pl.Series | str | None
+"""The failing rows' numbers; what was observed, where the table fails as a whole; or None for a pass."""
+
+_Keywords = Mapping[str, Any]
+_BOUNDS = {"min_value", "max_value", "strict_min", "strict_max"}
+_NUMBER_TYPES = {f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)}
+_NATIVE: dict[pl.DataType, type] = {
+    pl.String(): str,
+    pl.Boolean(): bool,
+    pl.Int64(): int,
+    pl.Float64(): float,
+}
+
+
+class NotCompiled(Exception):
+    """The expectation has to go to Great Expectations."""
+
+
+def unnamed(column: pl.Series) -> pl.Series:
+    """A Series named `^a.*$` takes its own name for a pattern in most operations."""
+    return column.alias("")
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise NotCompiled
+
+
+def _may_have_nan(column: pl.Series) -> bool:
+    return column.dtype.is_float() and math.isnan(column.sum())
+
+
+def _missing(column: pl.Series) -> pl.Series:
+    return column.is_nan().fill_null(True) if column.dtype.is_float() else column.is_null()
+
+
+def _rows(failing: pl.Series) -> Verdict:
+    return failing.arg_true() if failing.any() else None
+
+
+def _present_rows(failing: pl.Series, column: pl.Series) -> Verdict:
+    return _rows(failing & ~_missing(column)) if failing.any() else None
+
+
+def _is_number(value: object) -> bool:
+    return (type(value) is float and not math.isnan(value)) or (type(value) is int and abs(value) < 2**63)
+
+
+def _outside(kwargs: _Keywords) -> Callable[[Any], Any]:
+    """A test of a number, or of a column, against the bounds."""
+    low, high = kwargs.get("min_value"), kwargs.get("max_value")
+    bounds = [bound for bound in (low, high) if bound is not None]
+    _require(bounds and all(map(_is_number, bounds)) and bounds == sorted(bounds))
+    tests = [
+        (operator.le if kwargs.get("strict_min") else operator.lt, low),
+        (operator.ge if kwargs.get("strict_max") else operator.gt, high),
+    ]
+    return lambda value: reduce(operator.or_, (test(value, at) for test, at in tests if at is not None))
+
+
+def _not_null(column: pl.Series, kwargs: _Keywords) -> Verdict:
+    return _rows(_missing(column)) if column.has_nulls() or _may_have_nan(column) else None
+
+
+def _null(column: pl.Series, kwargs: _Keywords) -> Verdict:
+    return _rows(~_missing(column))
+
+
+def _between(column: pl.Series, kwargs: _Keywords) -> Verdict:
+    _require(column.dtype.is_numeric())
+    outside = _outside(kwargs)
+    # The least and the greatest value skip NaN, as the check does.
+    if any(end is not None and outside(end) for end in (column.min(), column.max())):
+        return _present_rows(outside(column), column)
+    return None
+
+
+def _is_member(column: pl.Series, members: object) -> pl.Series:
+    if isinstance(members, list):
+        native = _NATIVE.get(column.dtype)
+        _require(native and all(type(member) is native for member in members))
+        _require(native in (str, bool) or all(map(_is_number, members)))
+        members = pl.Series(members, dtype=column.dtype)
+    if not (isinstance(members, pl.Series) and members.dtype == column.dtype):
+        raise NotCompiled
+    if len(members) <= 1:
+        return column == members[0] if len(members) else pl.repeat(False, len(column), eager=True)
+    return column.is_in(members.implode())
+
+
+def _in_set(column: pl.Series, kwargs: _Keywords) -> Verdict:
+    return _present_rows(~_is_member(column, kwargs.get("value_set")), column)
+
+
+def _not_in_set(column: pl.Series, kwargs: _Keywords) -> Verdict:
+    return _present_rows(_is_member(column, kwargs.get("value_set")), column)
+
+
+def _tied_neighbours(group: pl.Series, key: pl.Series) -> pl.Series | None:
+    """The rows that can repeat, if each group is one stretch of rows in which `key` falls; else None.
+
+    Detectors write their output so, by image and falling score. Equal rows then tie with a neighbour.
+    """
+    if not key.dtype.is_float() or key.has_nulls() or group.has_nulls():
+        return None
+    follows, previous = group.eq_missing(group.shift(1)), key.shift(1)
+    if (follows & (key > previous)).any() or group.filter(~follows).is_duplicated().any():
+        return None
+    tied = follows & (key == previous)
+    return (tied | tied.shift(-1, fill_value=False)).arg_true()
+
+
+def _equal_hashes(columns: Sequence[pl.Series]) -> pl.Series:
+    """The rows that can repeat: equal rows have equal hashes."""
+    # Text hashes slowly, and beside floats it tells few more rows apart.
+    has_floats = any(column.dtype.is_float() for column in columns)
+    hashed = [column for column in columns if not (has_floats and column.dtype == pl.String)]
+    hashes = reduce(operator.xor, (column.hash(seed) for seed, column in enumerate(hashed)))
+    ordered = hashes.sort()
+    repeats = ordered.tail(-1).filter(ordered.tail(-1) == ordered.head(-1))
+    return hashes.is_in(repeats.implode()).arg_true()
+
+
+def _repeated(columns: Sequence[pl.Series]) -> Verdict:
+    """The rows that share their values with another. A row with no value at all shares nothing."""
+    columns = [column.fill_nan(None) if _may_have_nan(column) else column for column in columns]
+    rows = _tied_neighbours(*columns[:2]) if len(columns) > 1 else None
+    rows = _equal_hashes(columns) if rows is None else rows.gather(_equal_hashes([c[rows] for c in columns]))
+    if rows.is_empty():
+        return None
+    keys = pl.DataFrame({str(place): column[rows] for place, column in enumerate(columns)})
+    rows = rows.filter(keys.is_duplicated() & ~reduce(operator.and_, (key.is_null() for key in keys)))
+    return None if rows.is_empty() else rows
+
+
+_COLUMN_CHECKS: dict[str, tuple[set[str], Callable[[pl.Series, _Keywords], Verdict]]] = {
+    "expect_column_values_to_not_be_null": (set(), _not_null),
+    "expect_column_values_to_be_null": (set(), _null),
+    "expect_column_values_to_be_between": (_BOUNDS, _between),
+    "expect_column_values_to_be_in_set": ({"value_set"}, _in_set),
+    "expect_column_values_to_not_be_in_set": ({"value_set"}, _not_in_set),
+    "expect_column_values_to_be_unique": (set(), lambda column, _: _repeated([column])),
+}
+
+
+def _number_type(column: pl.Series, allowed: Any) -> Verdict:
+    _require(isinstance(allowed, list) and allowed and set(map(str, allowed)) <= _NUMBER_TYPES)
+    _require(column.dtype.is_numeric() and not column.dtype.is_decimal())
+    # pandas holds integers with gaps as floats.
+    name = "float64" if column.dtype.is_integer() and column.has_nulls() else str(column.dtype).lower()
+    return None if name in allowed else f"observed {name}"
+
+
+def judge(frame: pl.DataFrame, expectation: Expectation) -> Verdict:
+    """The verdict of an expectation whose columns exist, unless that raises `NotCompiled`."""
+    kind, kwargs = expectation.type, expectation.kwargs
+    columns = [unnamed(frame.get_column(name)) for name in expectation.columns]
+    if kind == "expect_column_to_exist" and set(kwargs) == {"column"}:
+        return None
+    if kind == "expect_table_row_count_to_be_between" and set(kwargs) <= _BOUNDS:
+        return f"observed {frame.height}" if _outside(kwargs)(frame.height) else None
+    if kind == "expect_column_values_to_be_in_type_list" and set(kwargs) == {"column", "type_list"}:
+        return _number_type(columns[0], kwargs["type_list"])
+    _require(all(column.dtype in _NATIVE or column.dtype.is_integer() for column in columns))
+    if kind == "expect_compound_columns_to_be_unique" and set(kwargs) == {"column_list"} and len(columns) > 1:
+        return None if frame.is_empty() else _repeated(columns)
+    _require(kind in _COLUMN_CHECKS and set(kwargs) - _COLUMN_CHECKS[kind][0] == {"column"})
+    return None if frame.is_empty() else _COLUMN_CHECKS[kind][1](columns[0], kwargs)

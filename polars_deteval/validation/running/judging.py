@@ -1,0 +1,78 @@
+"""Gets each expectation's verdict: from its compiled form where it has one, else from Great Expectations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.errors import InputError
+from polars_deteval.support.threads import both
+from polars_deteval.validation.running import compiled
+from polars_deteval.validation.running.compiled import Verdict
+from polars_deteval.validation.running.suites import Expectation, Suite
+
+
+def judge_suites(
+    suites: list[Suite],
+    frames: Mapping[str, pl.DataFrame],
+    parameters: Mapping[str, Any],
+    gx: bool,
+    data_docs: Path | None,
+) -> list[list[tuple[Expectation, Verdict]]]:
+    """For each suite, the expectations that apply, with their verdicts."""
+
+    def judge_all(part: list[Suite]) -> list[tuple[list[tuple[Expectation, Verdict]], Suite]]:
+        return [_judge_compiled(suite, frames[suite.table], parameters, gx) for suite in part]
+
+    # The last suite is usually the detections', which takes as long as all the others.
+    first, last = both(lambda: judge_all(suites[:-1]), lambda: judge_all(suites[-1:]))
+    judged, waiting = [verdicts for verdicts, _ in first + last], [left for _, left in first + last]
+    if any(suite.expectations for suite in waiting):
+        from polars_deteval.validation.running.gx import judge
+
+        for verdicts, suite, answers in zip(judged, waiting, judge(waiting, frames, data_docs), strict=True):
+            verdicts.extend(zip(suite.expectations, answers, strict=True))
+    return judged
+
+
+def _judge_compiled(
+    suite: Suite, frame: pl.DataFrame, parameters: Mapping[str, Any], gx: bool
+) -> tuple[list[tuple[Expectation, Verdict]], Suite]:
+    """The verdicts that need no Great Expectations, and the suite of those that do."""
+    runnable, verdicts = _runnable(suite, frame.columns, parameters)
+    left = []
+    for expectation in runnable:
+        with suppress(compiled.NotCompiled):
+            if not gx:
+                verdicts.append((expectation, compiled.judge(frame, expectation)))
+                continue
+        left.append(expectation)
+    return verdicts, replace(suite, expectations=tuple(left))
+
+
+def _runnable(
+    suite: Suite, columns: list[str], parameters: Mapping[str, Any]
+) -> tuple[list[Expectation], list[tuple[Expectation, Verdict]]]:
+    """The expectations that can run, and those that fail for want of a column."""
+    runnable: list[Expectation] = []
+    failed: list[tuple[Expectation, Verdict]] = []
+    for expectation in suite.expectations:
+        unknown = [name for name in expectation.parameters.values() if name not in parameters]
+        absent = [name for name in expectation.columns if name not in columns]
+        if suite.skip_absent and (unknown or absent) and expectation.type != "expect_column_to_exist":
+            continue
+        if unknown:
+            raise InputError(
+                f"suite {suite.name!r}: no parameter {unknown[0]!r}; use one of: {', '.join(parameters)}"
+            )
+        if absent:
+            present = ", ".join(name for name in columns if not name.startswith("_"))
+            failed.append((expectation, f"no column {absent[0]!r}; {suite.table} has: {present}"))
+        else:
+            runnable.append(expectation.bound(parameters))
+    return runnable, failed

@@ -1,0 +1,116 @@
+"""Reads Great Expectations suites from their JSON files, without importing Great Expectations."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from polars_deteval.errors import InputError, require_choice
+from polars_deteval.support.resources import shipped
+
+SEVERITIES = ("critical", "warning", "info")
+SuitePath = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """One entry of a suite, with what its `meta` says."""
+
+    type: str
+    kwargs: Mapping[str, Any]
+    severity: str
+    rule: str
+    message: str
+    """`$name` in it stands for a parameter, or for the values of that column in the failing rows."""
+    scope: str
+    """The rows that a verdict needs: `row`, `image` (those of one image) or `table` (all)."""
+    leave_out: str | None
+    """What can't be scored once the rule is allowed: the failing `rows`, their `repeats`, or None."""
+
+    @cached_property
+    def columns(self) -> list[str]:
+        named = [self.kwargs[key] for key in ("column", "column_A", "column_B") if key in self.kwargs]
+        return [*named, *(self.kwargs.get("column_list") or ())]
+
+    @cached_property
+    def parameters(self) -> dict[str, str]:
+        """The name of the parameter, for each keyword that takes one."""
+        values = self.kwargs.items()
+        return {key: v["$PARAMETER"] for key, v in values if isinstance(v, dict) and "$PARAMETER" in v}
+
+    def bound(self, parameters: Mapping[str, Any]) -> Expectation:
+        """The expectation with values in place of its parameters."""
+        values = {key: parameters[name] for key, name in self.parameters.items()}
+        return replace(self, kwargs={**self.kwargs, **values}) if values else self
+
+
+@dataclass(frozen=True)
+class Suite:
+    """The expectations of one file, all on one table."""
+
+    name: str
+    table: str
+    expectations: tuple[Expectation, ...]
+    example_columns: tuple[str, ...]
+    """The columns that tell a person which row failed."""
+    skip_absent: bool
+    """Whether an expectation is skipped, rather than failed, where its column or parameter is absent."""
+
+
+@cache
+def shipped_suite(name: str) -> Suite:
+    """The suite in `expectations/<name>.json`."""
+    return load_suite(shipped("expectations") / f"{name}.json")
+
+
+def load_suite(path: SuitePath) -> Suite:
+    """Read a suite as Great Expectations saves it."""
+    try:
+        document = json.loads(Path(path).read_bytes())
+        meta = document.get("meta") or {}
+        if not isinstance(meta.get("table"), str):
+            raise InputError('the suite names no table; add "meta": {"table": "annotations"}, say')
+        messages: dict[str, str] = {}
+        return Suite(
+            name=str(document.get("name") or Path(path).stem),
+            table=meta["table"],
+            expectations=tuple(_expectation(entry, messages) for entry in document["expectations"]),
+            example_columns=tuple(meta.get("example_columns", ())),
+            skip_absent=bool(meta.get("skip_absent")),
+        )
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: can't be read as a suite: {error}") from error
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(
+            f'{path}: not a Great Expectations suite; it needs "expectations", '
+            'a list of objects with "type" and "kwargs"'
+        ) from error
+
+
+def _expectation(entry: dict[str, Any], messages: dict[str, str]) -> Expectation:
+    """An entry with no message of its own shares the last one given for its rule, kept in `messages`."""
+    kind, kwargs, meta = str(entry["type"]), dict(entry["kwargs"]), entry.get("meta") or {}
+    rule = str(meta.get("rule") or kind)
+    if message := meta.get("message"):
+        messages[rule] = str(message)
+    arguments = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in kwargs.items())
+    expectation = Expectation(
+        type=kind,
+        kwargs=kwargs,
+        severity=str(entry.get("severity") or "critical").lower(),
+        rule=rule,
+        message=messages.get(rule) or str(entry.get("description") or f"failed {kind}({arguments})"),
+        scope=meta.get("scope", "table"),
+        leave_out=meta.get("leave_out"),
+    )
+    require_choice("severity", expectation.severity, SEVERITIES)
+    require_choice("scope", expectation.scope, ("row", "image", "table"))
+    require_choice("leave_out", expectation.leave_out or "rows", ("rows", "repeats"))
+    if not all(isinstance(name, str) for name in (*expectation.columns, *expectation.parameters.values())):
+        raise InputError(f"{kind} names a column or parameter with something other than text")
+    return expectation

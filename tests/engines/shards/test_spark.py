@@ -1,0 +1,77 @@
+"""The spark engine on a real cluster of two executors, on loopback. One test, as it is slow to start."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import polars_deteval as de
+from polars_deteval.engines.shards.exchange import Partition
+from tests.engines.shards.sharding import assert_same, outcome, shards_of
+from tests.oracles import close
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+
+
+@pytest.fixture
+def spark(tmp_path, monkeypatch):
+    if not shutil.which("java"):
+        pytest.skip("Spark needs Java, which is not installed")
+    sql = pytest.importorskip("pyspark.sql", reason="PySpark is not installed; run make .venv/.spark")
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    monkeypatch.setenv("SPARK_WORKER_DIR", str(tmp_path / "work"))
+    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
+    settings = {
+        "spark.master": "local-cluster[2,1,1024]",
+        "spark.ui.enabled": "false",
+        "spark.driver.host": "127.0.0.1",
+        "spark.scheduler.minRegisteredResourcesRatio": "1",
+        "spark.sql.warehouse.dir": str(tmp_path / "warehouse"),
+    }
+    with sql.SparkSession.builder.config(map=settings).getOrCreate() as session:
+        yield session
+
+
+def test_a_cluster_gives_the_same_run(spark, tmp_path, monkeypatch):
+    from polars_deteval.engines.shards.spark import SparkExchange
+
+    tables = de.read(EXAMPLES / "truth.json", EXAMPLES / "detections.json")
+    # Scores tie within an image, and its rows span two files, of which Spark reads the larger first.
+    detections = tables.detections.drop("detection_id").with_columns(pl.col("score").round(1)).sort("x")
+    (folder := tmp_path / "parts [1]").mkdir()
+    detections[:300].write_parquet(folder / "a.parquet")
+    detections[300:].write_parquet(folder / "b.parquet")
+    whole = de.evaluate(tables.annotations, detections, images=tables.images)
+
+    fetched, groups = set(), SparkExchange.groups
+    monkeypatch.setattr(
+        SparkExchange, "groups", lambda self, piles: fetched.update(piles) or groups(self, piles)
+    )
+    truth, images = (spark.createDataFrame(table.to_arrow()) for table in (tables.annotations, tables.images))
+    with shards_of(detections.height * 2 // 3):
+        run = de.evaluate(truth, folder, images=images, engine="spark")
+    assert run.metrics == close(whole.metrics)
+    assert_same(run.summary("weather"), whole.summary("weather"))
+    run.save_matches(tmp_path / "matches")
+    assert_same(pl.read_parquet(tmp_path / "matches/*.parquet"), whole.matches, check_row_order=False)
+    assert fetched <= {"image", "class", "facts", "failed", "extremes", "edges", "bands", "metrics"}
+    assert_same(run.detections, whole.detections, check_row_order=False)
+
+    broken = detections.with_columns(
+        w=pl.when(pl.int_range(pl.len()) % 500 > 0).then("w").otherwise(float("nan"))
+    )
+    refused = outcome(
+        de.evaluate, tables.annotations, spark.createDataFrame(broken.to_arrow()), engine="spark"
+    )
+    assert refused == outcome(de.evaluate, tables.annotations, broken)
+    assert refused[0] is None
+
+    exchange = SparkExchange()
+    sent = exchange.put(Partition("in", key, pl.DataFrame({"key": [key]})) for key in range(8))
+    ran = exchange.run(
+        "", lambda key, _: [Partition("out", 0, pl.DataFrame({"executor": [os.getppid()]}))], sent
+    )
+    assert next(exchange.frames(ran, "out")).n_unique() == 2
