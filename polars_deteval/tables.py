@@ -15,7 +15,7 @@ BOX = ("x", "y", "w", "h")
 """Left, top, width and height in Float64 pixels. Corners would change the last bit of an area."""
 
 POINT = ("cx", "cy", "cz")
-"""What stands in place of a box under `luna16`, where objects also have a `diameter`."""
+"""The columns of the geometry `point`, whose objects also have a `diameter`."""
 
 OUTCOMES = ("tp", "fp", "fn", "ignored")
 
@@ -41,6 +41,9 @@ ANNOTATIONS = pl.Schema(
 DETECTIONS = pl.Schema(
     {"detection_id": pl.Int64(), "label": pl.String(), **_BOX_COLUMNS, "score": pl.Float64()}
 )
+
+PAIRS = pl.Schema({"detection_id": pl.Int64(), "annotation_id": pl.Int64(), "iou": pl.Float64()})
+"""A row per detection and object of one image that overlap, whatever their classes."""
 
 RANKING = pl.Schema({"detection_id": pl.Int64(), "rank": pl.Int64(), "counted": pl.Boolean()})
 """A row per detection. `rank` starts at 1. Left unmatched, it is `fp` if `counted`, else `ignored`."""
@@ -111,6 +114,8 @@ class Provenance:
     label_offset: int | None = None
     """What was added to the detections' class ids; None where classes were not joined by id."""
     has_detections: bool = True
+    geometry: str = "box"
+    """The name of the geometry whose columns were read."""
 
 
 @dataclass(frozen=True)
@@ -122,3 +127,8 @@ class Tables:
     annotations: pl.DataFrame
     detections: pl.DataFrame
     _provenance: Provenance = field(default_factory=Provenance, repr=False)
+
+
+def has_bounds(*frames: pl.DataFrame) -> bool:
+    """Whether the rows of these tables have a place in the picture: the upright box around their shape."""
+    return all(set(BOX) <= set(frame.columns) for frame in frames)

@@ -35,7 +35,7 @@ _de_merged as (
         coalesce((given ->> 'count_ignored')::boolean, false) as count_ignored,
         list_filter(json_keys(given), lambda _key: _key not in (
             'name', 'iou_thresholds', 'max_detections', 'interpolation', 'average', 'class_agnostic',
-            'ignore_labels', 'count_ignored'
+            'ignore_labels', 'count_ignored', 'geometry'
         )) as unknown_settings
     from _de_given
     left join _de_presets as preset on (given ->> 'name') = preset.name

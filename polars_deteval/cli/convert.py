@@ -10,7 +10,7 @@ import click
 from polars_deteval.cli.options import json_option
 from polars_deteval.cli.output import plain, print_json
 from polars_deteval.cli.reading import read_options, take_read_options
-from polars_deteval.protocols import PROTOCOL_NAMES
+from polars_deteval.protocols import PROTOCOLS
 from polars_deteval.readers.convert import convert
 
 
@@ -23,7 +23,7 @@ from polars_deteval.readers.convert import convert
     type=click.Choice(["truth", "detections"]),
     help="What INPUT holds.  [default: detections if it has scores]",
 )
-@click.option("--protocol", type=click.Choice(PROTOCOL_NAMES), default="coco", help="luna16 reads points.")
+@click.option("--protocol", type=click.Choice(list(PROTOCOLS)), default="coco", help="luna16 reads points.")
 @read_options
 @json_option
 def command(source: str, out_dir: Path, role: str | None, protocol: str, as_json: bool, **flags: Any) -> None:

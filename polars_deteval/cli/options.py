@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from polars_deteval.protocols import PROTOCOL_NAMES, Average, Interpolation, Protocol, ProtocolOptions
+from polars_deteval.protocols import PROTOCOLS, Average, Interpolation, Protocol, ProtocolOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,7 +50,7 @@ memory_option = click.option(
 )
 
 protocol_options = together(
-    click.option("--protocol", type=click.Choice(PROTOCOL_NAMES), default="coco", show_default=True),
+    click.option("--protocol", type=click.Choice(list(PROTOCOLS)), default="coco", show_default=True),
     click.option(
         "--iou",
         "iou_thresholds",
@@ -80,7 +80,7 @@ protocol_options = together(
 
 def take_protocol(flags: dict[str, Any]) -> Protocol:
     """Remove the flags of `protocol_options` from `flags`, and give their protocol."""
-    options = given({key: flags.pop(key) for key in ProtocolOptions.__annotations__})
+    options = given({key: flags.pop(key) for key in ProtocolOptions.__annotations__ if key in flags})
     if (cap := options.get("max_detections")) is not None:
         options["max_detections"] = None if cap.lower() == "none" else int(cap) if cap.isdecimal() else cap
     return Protocol.named(flags.pop("protocol"), **options)

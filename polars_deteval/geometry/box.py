@@ -1,13 +1,17 @@
-"""Box arithmetic, in the reference evaluators' order of operations, so that results agree to the bit."""
+"""Upright boxes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import polars as pl
 
 from polars_deteval.errors import InputError
-from polars_deteval.support.expressions import divide
+from polars_deteval.geometry.base import Geometry, Outline
+from polars_deteval.geometry.tiles import overlap, overlapping
+from polars_deteval.protocols import Protocol, rules_of
+from polars_deteval.tables import BOX
 
 Box = str | pl.Expr | Sequence[str | pl.Expr]
 """Four columns (left, top, width, height), or one list column that holds those four."""
@@ -41,17 +45,26 @@ def iou(a: Box, b: Box, *, crowd: bool | str | pl.Expr = False, inclusive: bool 
     return pl.when(finite).then(overlap(first, second, is_crowd.cast(pl.Boolean), inclusive)).alias("iou")
 
 
-def overlap(a: Sequence[pl.Expr], b: Sequence[pl.Expr], crowd: pl.Expr, inclusive: bool) -> pl.Expr:
-    """`iou` for Float64 sides that are known to be finite."""
+class Boxes(Geometry):
+    """Left, top, width and height, in pixels."""
 
-    def length(extent: pl.Expr) -> pl.Expr:
-        return extent + 1.0 if inclusive else extent
+    name = "box"
+    noun = "box"
+    columns = pl.Schema(dict.fromkeys(BOX, pl.Float64()))
 
-    def shared(axis: int) -> pl.Expr:
-        end = pl.min_horizontal(a[axis] + a[axis + 2], b[axis] + b[axis + 2])
-        return length(end - pl.max_horizontal(a[axis], b[axis])).clip(lower_bound=0.0)
+    def detection_area(self, protocol: Protocol) -> pl.Expr:
+        return pl.col("w") * pl.col("h")
 
-    intersection = shared(0) * shared(1)
-    area_a, area_b = length(a[2]) * length(a[3]), length(b[2]) * length(b[3])
-    union = pl.when(crowd).then(area_a).otherwise(area_a + area_b - intersection)
-    return divide(intersection, union).fill_nan(0.0)
+    def find_pairs(
+        self, detections: pl.DataFrame, objects: pl.DataFrame, min_iou: float, protocol: Protocol
+    ) -> pl.DataFrame:
+        probes, targets = (
+            detections.select("row", "cell", *BOX),
+            objects.select("object", "cell", "iscrowd", *BOX),
+        )
+        pairs = overlapping(probes, targets, min_iou, inclusive=rules_of(protocol).inclusive_pixels)
+        return pairs.select("row", "object", "iou").collect()
+
+    def outline(self, row: Mapping[str, Any]) -> Outline:
+        x, y, w, h = (row[side] for side in BOX)
+        return Outline(rings=[[(x, y), (x + w, y), (x + w, y + h), (x, y + h)]])

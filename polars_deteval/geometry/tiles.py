@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import polars as pl
 
-from polars_deteval.geometry.box import overlap
+from polars_deteval.support.expressions import divide
 from polars_deteval.tables import BOX
 
 _TILES = 4096  # along each axis; whatever lies beyond falls in an edge tile
 _AXES = (("x", "w"), ("y", "h"))
 
 
+def overlap(a: Sequence[pl.Expr], b: Sequence[pl.Expr], crowd: pl.Expr, inclusive: bool) -> pl.Expr:
+    """The IoU of finite Float64 boxes, in the references' order of operations, so as to agree to the bit."""
+
+    def length(extent: pl.Expr) -> pl.Expr:
+        return extent + 1.0 if inclusive else extent
+
+    def shared(axis: int) -> pl.Expr:
+        end = pl.min_horizontal(a[axis] + a[axis + 2], b[axis] + b[axis + 2])
+        return length(end - pl.max_horizontal(a[axis], b[axis])).clip(lower_bound=0.0)
+
+    intersection = shared(0) * shared(1)
+    area_a, area_b = length(a[2]) * length(a[3]), length(b[2]) * length(b[3])
+    union = pl.when(crowd).then(area_a).otherwise(area_a + area_b - intersection)
+    return divide(intersection, union).fill_nan(0.0)
+
+
 def overlapping(
-    probes: pl.LazyFrame,
-    targets: pl.LazyFrame,
-    min_iou: float,
-    *,
-    inclusive: bool = False,
-    eager: bool = False,
+    probe_rows: pl.DataFrame, target_rows: pl.DataFrame, min_iou: float, *, inclusive: bool = False
 ) -> pl.LazyFrame:
     """A row per probe and target of one `cell` with an `iou` of at least `min_iou` (above 0), in any order.
 
@@ -26,13 +39,12 @@ def overlapping(
 
     The plane is cut into tiles about the size of a target. A probe goes in the tile of its centre, and a
     target in every tile where the centre of such a probe could lie, so each pair meets at most once.
-    `eager` reads the targets at once, which makes the plan nearly twice as quick.
     """
     pad = 1.0 if inclusive else 0.0
     # The shared width is at least min_iou of the probe's, which keeps its centre this near the target.
     # The last term covers rounding.
     margin = max(0.5 / min_iou - 1, 0.0) + 1e-6
-    targets = targets.with_columns(
+    targets = target_rows.lazy().with_columns(
         edge
         for start, size in _AXES
         for edge in (
@@ -48,38 +60,28 @@ def overlapping(
             1e-100,
         )
         .pow(-1)
-        .alias(f"_{axis}_density")
+        .alias(axis)
         for axis in "xy"
     )
-
-    if eager:
-        densities = grid.collect(engine="in-memory").row(0, named=True)
-        cells = targets.select("cell").collect(engine="in-memory")["cell"]
-        probes = probes.filter(pl.col("cell").is_in(cells.implode()))
-
-    def with_grid(boxes: pl.LazyFrame) -> pl.LazyFrame:
-        return boxes.with_columns(**densities) if eager else boxes.join(grid, how="cross")
+    densities = grid.collect(engine="in-memory").row(0, named=True)
+    probes = probe_rows.lazy().filter(pl.col("cell").is_in(target_rows["cell"].implode()))
 
     def tile(coordinate: pl.Expr, axis: str) -> pl.Expr:
-        scaled = coordinate * pl.col(f"_{axis}_density")
+        scaled = coordinate * densities[axis]
         return scaled.clip(0, _TILES - 1).cast(pl.Int64, strict=False).fill_null(0)
 
     def span(axis: str) -> pl.Expr:
         return pl.int_ranges(tile(pl.col(f"_{axis}_from"), axis), tile(pl.col(f"_{axis}_to"), axis) + 1)
 
     across, down = (tile(pl.col(start) + (pl.col(size) + pad) * 0.5, start) for start, size in _AXES)
-    scratch = ("_x_density", "_y_density")
-    probes = (
-        with_grid(probes).with_columns(cell=(pl.col("cell") * _TILES + across) * _TILES + down).drop(scratch)
-    )
+    probes = probes.with_columns(cell=(pl.col("cell") * _TILES + across) * _TILES + down)
     targets = (
-        with_grid(targets)
-        .with_columns(_across=span("x"))
+        targets.with_columns(_across=span("x"))
         .explode("_across")
         .with_columns(_down=span("y"))
         .explode("_down")
         .with_columns(cell=(pl.col("cell") * _TILES + pl.col("_across")) * _TILES + pl.col("_down"))
-        .drop(*scratch, "_across", "_down", "_x_from", "_x_to", "_y_from", "_y_to")
+        .drop("_across", "_down", "_x_from", "_x_to", "_y_from", "_y_to")
     )
     probe_box, target_box = [pl.col(side) for side in BOX], [pl.col(f"{side}_target") for side in BOX]
     probe_area, target_area = ((w + pad) * (h + pad) for _, _, w, h in (probe_box, target_box))

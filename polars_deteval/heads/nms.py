@@ -70,8 +70,8 @@ def _kept(rows: pl.Series, keys: list[str], threshold: float) -> pl.Series:
 
 def _clashes(lower: pl.DataFrame, higher: pl.DataFrame, threshold: float) -> pl.LazyFrame:
     """The positions, `lower` and `higher`, of each pair from the two frames that overlaps too much."""
-    probes = lower.lazy().select("cell", *BOX).with_row_index("lower")
-    targets = higher.lazy().select("cell", *BOX, iscrowd=False).with_row_index("higher")
+    probes = lower.select("cell", *BOX).with_row_index("lower")
+    targets = higher.select("cell", *BOX, iscrowd=False).with_row_index("higher")
     return overlapping(probes, targets, max(threshold, 1e-100)).filter(pl.col("iou") > threshold)
 
 

@@ -42,7 +42,9 @@ def candidate_pairs(
             for part in (objects.remove(is_region(protocol)), regions)
         )
     probes = detections.select("rank", "cell", *BOX)
-    pairs = overlapping(probes, targets, iou_cutoffs(protocol)[0], inclusive=is_voc(protocol), eager=eager)
+    pairs = overlapping(
+        probes.collect(), targets.collect(), iou_cutoffs(protocol)[0], inclusive=is_voc(protocol)
+    )
     if not is_voc(protocol):
         return pairs.sort("rank", "iou", "object", descending=[False, True, True])
     # Only the best object is looked at. A crowd, which VOC doesn't know, takes what is left over.

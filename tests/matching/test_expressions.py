@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from pycocotools import mask
 
 import polars_deteval as de
-from polars_deteval.geometry.box import overlap
-from polars_deteval.geometry.tiles import overlapping
+from polars_deteval.geometry.tiles import overlap, overlapping
 from tests.oracles import close, coco_metrics, cocoeval, frames, one_image, scenes
 
 TRUTH = pl.DataFrame({"image_id": "frame", "label": "cat", "x": [0, 20], "y": 0, "w": 10, "h": 10})

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import polars_deteval as de
 from polars_deteval.support.resources import shipped
-from polars_deteval.validation.running import gx as runner
 from polars_deteval.validation.running import compiled
+from polars_deteval.validation.running import gx as runner
 from polars_deteval.validation.running.suites import Expectation, Suite
 from tests.validation.scenes import found, renumbered, saved, scene, thing, truth_of, written_as
 

@@ -109,7 +109,5 @@ class Outcomes:
         probes, targets = pl.collect_all(
             frame.join(cells, on="image_id").drop("image_id") for frame in (detections, objects)
         )
-        pairs = overlapping(
-            probes.lazy(), targets.lazy(), min_iou, inclusive=is_voc(self.protocol), eager=True
-        )
+        pairs = overlapping(probes, targets, min_iou, inclusive=is_voc(self.protocol))
         return pairs.sort("iou", "object", descending=[True, False]).drop("object", "iscrowd").collect()

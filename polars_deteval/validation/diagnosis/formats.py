@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_deteval.geometry.box import overlap
+from polars_deteval.geometry.tiles import overlap
 from polars_deteval.readers.base import BOX_FORMATS
 from polars_deteval.tables import BOX
 

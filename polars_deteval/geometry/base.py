@@ -1,0 +1,62 @@
+"""What a geometry offers. Nothing after `find_pairs` knows what a shape is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from polars_deteval.protocols import Protocol
+
+Position = tuple[float, float]
+
+
+class Outline(NamedTuple):
+    """How to draw a shape, in pixels."""
+
+    rings: Sequence[Sequence[Position]] = ()
+    """Closed lines. A place inside an odd number of them is inside the shape."""
+    lines: Sequence[Sequence[Position]] = ()
+    points: Sequence[Position] = ()
+
+
+class Geometry(ABC):
+    """One kind of shape. A 2-D one keeps `x`, `y`, `w` and `h` among its columns, as its bounds."""
+
+    name: str
+    noun: str
+    """One shape, in a sentence."""
+    measure = "IoU"
+    """What the `iou` of a pair is called."""
+    columns: pl.Schema
+    """The columns that hold the shape, in both tables."""
+    truth_columns = pl.Schema()
+    """Those that only the annotations have."""
+    suites: tuple[Path, ...] = ()
+    """Files of expectations on those columns, and on `derived_columns`."""
+
+    def derived_columns(self, rows: pl.DataFrame, images: pl.DataFrame) -> dict[str, pl.Expr | pl.Series]:
+        """What `suites` need to know of each annotation or detection, under names that start with `_`."""
+        return {}
+
+    def detection_area(self, protocol: Protocol) -> pl.Expr:
+        """What puts a detection in a size range. Null puts it in all of them."""
+        return pl.lit(None, pl.Float64)
+
+    @abstractmethod
+    def find_pairs(
+        self, detections: pl.DataFrame, objects: pl.DataFrame, min_iou: float, protocol: Protocol
+    ) -> pl.DataFrame:
+        """The `row`, `object` and `iou` of each two shapes in one `cell` that reach `min_iou`, in any order.
+
+        The frames are rows of the validated tables, with a non-negative Int64 `cell`, which stands for an
+        image or for a class in one. Detections are numbered by `row`, and objects by `object`; an object may
+        be in several cells. `min_iou` is above 0.
+        """
+
+    def outline(self, row: Mapping[str, Any]) -> Outline:
+        """How to draw one row of either table. It is empty for a shape with no place in a picture."""
+        return Outline()

@@ -1,0 +1,32 @@
+"""Points in three dimensions. An object is a sphere, and a detection inside it is a hit."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from polars_deteval.geometry.base import Geometry
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import POINT
+
+
+class Points(Geometry):
+    """A hit has no degree, so the `iou` of every pair is 1."""
+
+    name = "point"
+    noun = "point"
+    columns = pl.Schema(dict.fromkeys(POINT, pl.Float64()))
+    truth_columns = pl.Schema({"diameter": pl.Float64()})
+
+    def find_pairs(
+        self, detections: pl.DataFrame, objects: pl.DataFrame, min_iou: float, protocol: Protocol
+    ) -> pl.DataFrame:
+        spheres = objects.lazy().select("object", "cell", *POINT, "diameter")
+        dx, dy, dz = ((pl.col(axis) - pl.col(f"{axis}_object")).pow(2) for axis in POINT)
+        return (
+            detections.lazy()
+            .select("row", "cell", *POINT)
+            .join(spheres, on="cell", suffix="_object")
+            .filter(dx + dy + dz < (pl.col("diameter") / 2).pow(2))
+            .select("row", "object", iou=pl.lit(1.0))
+            .collect()
+        )

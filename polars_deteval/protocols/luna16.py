@@ -1,0 +1,23 @@
+"""LUNA16: lung nodules in CT scans."""
+
+from polars_deteval.protocols.rules import Metric, Rules
+
+LUNA16 = Rules(
+    reference="the LUNA16 evaluation script",
+    description=(
+        "A detection hits a nodule if it lies within the nodule's radius. The best-scored hit is the true "
+        "positive; further hits, and detections on excluded findings, are ignored."
+    ),
+    geometry="point",
+    geometries=("point", "pairs"),
+    iou_thresholds=(),
+    max_detections=100,
+    cap_per="image",
+    cap_drops_ties=True,
+    interpolation="all-points",
+    matching="every-hit",
+    metrics=(Metric("CPM", "froc", fp_rates=(0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)),),
+    companions=("excluded_findings",),
+    only_label="nodule",
+    image_noun="scan",
+)

@@ -1,0 +1,172 @@
+"""A benchmark's rules, with the settings that a user may vary."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from numbers import Integral, Real
+from typing import Any, Literal, TypedDict, Unpack, get_args
+
+from polars_deteval.errors import InputError, require_choice
+from polars_deteval.protocols.registry import PROTOCOLS
+from polars_deteval.protocols.rules import Interpolation, Metric, Rules
+
+Average = Literal["macro", "pooled"]
+
+ANY_CLASS = "object"
+"""The one label of a class-agnostic run."""
+
+
+class ProtocolOptions(TypedDict, total=False):
+    """The ways to vary a named protocol."""
+
+    iou_thresholds: Iterable[float] | float
+    max_detections: int | None
+    interpolation: Interpolation
+    average: Average
+    class_agnostic: bool
+    ignore_labels: Iterable[str] | str
+    count_ignored: bool
+    geometry: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """Frozen settings. Make one with `Protocol.named`.
+
+    >>> str(Protocol.named("voc12", iou_thresholds=[0.3]))
+    'voc12 (iou_thresholds=[0.3])'
+    """
+
+    name: str
+    """Decides the matching rule, the pixel convention, the size ranges and the metrics."""
+    iou_thresholds: tuple[float, ...]
+    max_detections: int | None
+    """The cap, per image and class under most protocols; None for no cap."""
+    interpolation: Interpolation
+    average: Average = "macro"
+    class_agnostic: bool = False
+    ignore_labels: tuple[str, ...] = ()
+    count_ignored: bool = False
+    geometry: str = ""
+    """The shape that is scored. Left empty, it becomes the protocol's own."""
+
+    @classmethod
+    def named(cls, name: str, **options: Unpack[ProtocolOptions]) -> Protocol:
+        """A preset, such as `coco` or `voc12`, with any settings varied."""
+        for option in options:
+            require_choice("option", option, ProtocolOptions.__annotations__)
+        rules = _rules(name, options.get("geometry"))
+        preset = {key: getattr(rules, key) for key in ("iou_thresholds", "max_detections", "interpolation")}
+        settings: dict[str, Any] = {**preset, **options}
+        return cls(name=name, **settings)
+
+    def __post_init__(self) -> None:
+        rules = _rules(self.name, self.geometry)
+        object.__setattr__(self, "geometry", self.geometry or rules.geometry)
+        require_choice("interpolation", self.interpolation, get_args(Interpolation))
+        require_choice("average", self.average, get_args(Average))
+        thresholds = _several(self.iou_thresholds)
+        for threshold in thresholds:
+            if not (isinstance(threshold, Real) and 0 < float(threshold) <= 1):
+                raise InputError(f"IoU threshold {threshold!r} is not in (0, 1]; give a fraction such as 0.5")
+        if thresholds and not rules.iou_thresholds:
+            raise InputError(f"{self.name} matches by distance; leave out the IoU thresholds")
+        if rules.iou_thresholds and not thresholds:
+            raise InputError("no IoU threshold was given; give at least one, such as 0.5")
+        cap = self.max_detections
+        if cap is not None and not (isinstance(cap, Integral) and cap >= 1):
+            raise InputError(f"max_detections is {cap!r}; give a whole number from 1, or none for no cap")
+        for switch in ("class_agnostic", "count_ignored"):
+            if (value := getattr(self, switch)) not in (True, False):
+                raise InputError(f"{switch} is {value!r}; give True or False")
+            object.__setattr__(self, switch, bool(value))
+        object.__setattr__(self, "max_detections", None if cap is None else int(cap))
+        object.__setattr__(self, "iou_thresholds", tuple(sorted({float(t) for t in thresholds})))
+        object.__setattr__(self, "ignore_labels", tuple(sorted(map(str, set(_several(self.ignore_labels))))))
+
+    def __str__(self) -> str:
+        changes = ", ".join(
+            f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in varied(self).items()
+        )
+        return f"{self.name} ({changes})" if changes else self.name
+
+
+def _rules(name: str, geometry: str | None) -> Rules:
+    require_choice("protocol", name, PROTOCOLS)
+    rules = PROTOCOLS[name]
+    if not geometry:
+        return rules
+    if not isinstance(geometry, str):
+        raise InputError(f"geometry is {geometry!r}; give a name, such as 'box'")
+    if rules.geometries is not None and geometry not in rules.geometries:
+        raise InputError(f"{name} can't score the geometry {geometry!r}; use {rules.geometry!r}")
+    return rules.by_geometry.get(geometry, rules)
+
+
+def rules_of(protocol: Protocol) -> Rules:
+    """The rules that a protocol doesn't vary."""
+    return _rules(protocol.name, protocol.geometry)
+
+
+def _several(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def resolve(protocol: str | Protocol, **options: Unpack[ProtocolOptions]) -> Protocol:
+    """A name or a `Protocol`, with options laid over it."""
+    if isinstance(protocol, Protocol):
+        settings: dict[str, Any] = {**varied(protocol), **options}
+        return Protocol.named(protocol.name, **settings)
+    return Protocol.named(protocol, **options)
+
+
+def varied(protocol: Protocol) -> dict[str, Any]:
+    """The settings that differ from the preset of the same name."""
+    preset = asdict(Protocol.named(protocol.name, geometry=protocol.geometry))
+    preset["geometry"] = PROTOCOLS[protocol.name].geometry
+    return {key: value for key, value in asdict(protocol).items() if value != preset[key]}
+
+
+def match_thresholds(protocol: Protocol) -> tuple[float | None, ...]:
+    """Each `iou_threshold` of `matches`. Where a pair is a hit or not, there is one, which is None."""
+    return protocol.iou_thresholds or (None,)
+
+
+def default_threshold(protocol: Protocol) -> float | None:
+    """The threshold of the analyses: the protocol's only one, or else 0.5."""
+    thresholds = match_thresholds(protocol)
+    return thresholds[0] if len(thresholds) == 1 else 0.5
+
+
+def iou_cutoffs(protocol: Protocol) -> tuple[float, ...]:
+    """The floats that an overlap must reach, one for each of `match_thresholds`."""
+    rules = rules_of(protocol)
+    if not protocol.iou_thresholds:
+        return (math.ulp(0.0),)
+    if rules.preset_cutoffs and protocol.iou_thresholds == rules.iou_thresholds:
+        return rules.preset_cutoffs
+    return tuple(min(threshold, rules.highest_cutoff) for threshold in protocol.iou_thresholds)
+
+
+def size_ranges(protocol: Protocol) -> Mapping[str, tuple[float, float]]:
+    """Area ranges by name, both ends included. `all` comes first."""
+    return rules_of(protocol).sizes
+
+
+def metrics_of(protocol: Protocol) -> list[Metric]:
+    """The metrics that the protocol's thresholds and cap allow, in the order in which they are shown."""
+    cap = protocol.max_detections
+    return [
+        metric._replace(name=metric.name.format(cap=cap or ""))
+        for metric in rules_of(protocol).metrics
+        if metric.iou_threshold in (None, *protocol.iou_thresholds)
+        and (metric.top is None or cap is None or metric.top < cap)
+    ]
+
+
+# Kept until their last callers read `rules_of`.
+def is_voc(protocol: Protocol) -> bool:
+    return rules_of(protocol).matching == "best-only"
