@@ -11,11 +11,11 @@ _DENSE_CELLS = 1 << 18
 _SHORTEST_MEAN_RUN = 4
 
 
-def runs(*values: NDArray[Any]) -> tuple[list[NDArray[Any]], NDArray[np.intp] | None]:
-    """Flat arrays cut into stretches over which all are constant: the values of each stretch, and its length.
+def run_length_encode(*values: NDArray[Any]) -> tuple[list[NDArray[Any]], NDArray[np.intp] | None]:
+    """The values and lengths of the runs over which all these flat arrays are constant.
 
-    Label maps are made of regions, so this leaves a small fraction of the pixels for the slower steps.
-    Noise would gain nothing: it comes back as it is, with no lengths.
+    Label maps are made of regions, so they have far fewer runs than pixels. Noise does not, and comes back
+    unchanged, with no lengths.
     """
     size = len(values[0])
     starts = np.zeros(size, dtype=bool)
@@ -28,8 +28,8 @@ def runs(*values: NDArray[Any]) -> tuple[list[NDArray[Any]], NDArray[np.intp] | 
     return [array[first] for array in values], np.diff(first, append=size)
 
 
-def _numbered(labels: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[Any]]:
-    """A short table of values, and each label's place in it."""
+def _factorize(labels: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """A short table of values, and each label's index in it."""
     if labels.dtype == np.uint8:
         return np.arange(int(labels.max()) + 1), labels
     low, high = int(labels.min()), int(labels.max())
@@ -43,8 +43,8 @@ def count_cells(truth: NDArray[Any], predicted: NDArray[Any]) -> NDArray[np.int6
     """A row of truth, prediction and count for each pair of labels that occurs, however large they are."""
     if not truth.size:
         return np.empty((0, 3), dtype=np.int64)
-    (truth, predicted), lengths = runs(truth.ravel(), predicted.ravel())
-    (rows, row), (columns, column) = _numbered(truth), _numbered(predicted)
+    (truth, predicted), lengths = run_length_encode(truth.ravel(), predicted.ravel())
+    (rows, row), (columns, column) = _factorize(truth), _factorize(predicted)
     cell = np.multiply(row, len(columns), dtype=np.int64)
     cell += column
     if len(rows) * len(columns) <= _DENSE_CELLS:

@@ -98,11 +98,11 @@ def evaluate_segmentation(
         exclude=tuple(map(str, excluded)),
         remap=tuple(remapping.items()),
     )
-    pairing = pair_maps(truth, predictions, truth_suffix, prediction_suffix)
-    scanned = scan(pairing.pairs, colours)
+    pairs, inputs = pair_maps(truth, predictions, truth_suffix, prediction_suffix)
+    scanned = scan(pairs, colours)
     if metadata is not None:
         scanned = scanned._replace(images=with_metadata(scanned.images, metadata, readings["metadata"]))
     tables = validated(scanned, gather_notes(*readings.values()), names, protocol, allow=allow, suites=suites)
     log_findings(tables["findings"])
-    inputs = (*pairing.inputs, *(reading.input for reading in readings.values()))
+    inputs += tuple(reading.input for reading in readings.values())
     return SegmentationEvaluation(protocol, inputs, {name: table.lazy() for name, table in tables.items()})

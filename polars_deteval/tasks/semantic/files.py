@@ -43,11 +43,12 @@ def _read_array(path: Path) -> NDArray[Any]:
 
 
 def _pages(image: Image.Image) -> int:
-    """The number of pictures in a file. A GeoTIFF's smaller copies of the first don't count."""
+    """The number of pictures in a file. A GeoTIFF's overviews (reduced copies) don't count."""
     pages = 1
     for page in range(1, getattr(image, "n_frames", 1)):
         image.seek(page)
-        pages += not getattr(image, "tag_v2", {}).get(_SUBFILE_TYPE, 0) & _OVERVIEW
+        if not getattr(image, "tag_v2", {}).get(_SUBFILE_TYPE, 0) & _OVERVIEW:
+            pages += 1
     image.seek(0)
     return pages
 

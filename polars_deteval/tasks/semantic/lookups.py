@@ -23,7 +23,7 @@ _ALIASES = {"red": "r", "green": "g", "blue": "b", "id": "value"}
 
 
 def voc_palette() -> Palette:
-    """PASCAL VOC's colours. A value's bits are dealt to red, green and blue in turn, top bit first."""
+    """PASCAL VOC's colours. A value's bits go to red, green and blue in turn, from their top bit down."""
     return {
         tuple(
             sum((value >> (3 * turn + channel) & 1) << (7 - turn) for turn in range(3))
@@ -39,7 +39,7 @@ def _is_table(source: object) -> bool:
 
 
 def _columns(source: object, reading: Reading, *required: str) -> dict[str, pl.Series]:
-    # The table reader finds a header under a title by the names that it knows, so these pass for numbers.
+    # The table reader finds the header by the column names that it knows, so declare these as numeric ones.
     reading.renames = dict.fromkeys([*required, *_ALIASES], "score")
     table = read_table(source, reading)
     names = [_ALIASES.get(name, name) for name in map(simplify, table.columns)]

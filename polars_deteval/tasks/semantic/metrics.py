@@ -37,10 +37,10 @@ def confusion(pixels: pl.LazyFrame, by: Sequence[str] = ()) -> pl.LazyFrame:
 def class_counts(pixels: pl.LazyFrame, by: Sequence[str] = ()) -> pl.LazyFrame:
     """A row per group and `category_id` seen in it, with its `COUNTS`."""
     count, nothing = pl.col("pixels"), pl.lit(0, pl.Int64)
-    right = count * pl.col("truth").eq_missing(pl.col("predicted"))
+    correct = pl.when(pl.col("truth") == pl.col("predicted")).then(count).otherwise(nothing)
     # Each cell counts once for its row and once for its column.
     rows = pixels.select(
-        *by, category_id="truth", truth_pixels=count, predicted_pixels=nothing, correct_pixels=right
+        *by, category_id="truth", truth_pixels=count, predicted_pixels=nothing, correct_pixels=correct
     )
     columns = pixels.drop_nulls("predicted").select(
         *by, category_id="predicted", truth_pixels=nothing, predicted_pixels=count, correct_pixels=nothing

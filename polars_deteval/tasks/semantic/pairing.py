@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +19,7 @@ _NOT_READ = (".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".npz")
 _FORMATS = "label maps are PNG, TIFF or .npy (JPEG is lossy, and invents labels)"
 
 
-class Pair(NamedTuple):
+class MapPair(NamedTuple):
     """One image. Each side is a path, an array, or None where it is missing."""
 
     image_id: int | str
@@ -29,11 +28,9 @@ class Pair(NamedTuple):
     file_name: str | None = None
 
 
-@dataclass(frozen=True)
-class Pairing:
-    pairs: list[Pair] | Iterator[Pair]
-    """A list where all are at hand; otherwise each must be used before the next is asked for."""
-    inputs: tuple[Input, ...]
+MapPairs = list[MapPair] | Iterator[MapPair]
+"""An iterator may reuse its buffers, so each of its pairs must be counted before the next is asked for."""
+Pairing = tuple[MapPairs, tuple[Input, ...]]
 
 
 def _walk(folder: Path, visited: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -59,8 +56,8 @@ def _find(folder: Path, suffix: str) -> dict[str, Path]:
         elif path.suffix.lower() in _READ and found.setdefault(name, path) != path:
             raise InputError(f"{found[name]} and {path} are two label maps of one image; remove one")
     # A photograph may lie beside its map. Any other such file would be an image silently left out.
-    for stem in sorted(unread.keys() - {path.stem for path in found.values()})[:1]:
-        raise InputError(f"{unread[stem]}: {_FORMATS}; convert it, move it, or pick the maps by a suffix")
+    if stems := unread.keys() - {path.stem for path in found.values()}:
+        raise InputError(f"{unread[min(stems)]}: {_FORMATS}; convert it, move it, or pick maps by a suffix")
     if not found:
         ending = f" whose name ends in {suffix!r}" if suffix else ""
         raise InputError(f"{folder} holds no label map{ending}; {_FORMATS}")
@@ -73,19 +70,18 @@ def _by_stem(*sides: dict[str, Path]) -> tuple[dict[str, Path], ...]:
     return short if list(map(len, short)) == list(map(len, sides)) else sides
 
 
-def _by_name(truth: Mapping[Any, Any], predictions: Mapping[Any, Any]) -> Iterator[Pair]:
+def _by_name(truth: Mapping[Any, Any], predictions: Mapping[Any, Any]) -> Iterator[MapPair]:
     """A mapping is asked for one map at a time, since it may load them on demand."""
     for name in dict.fromkeys([*truth, *predictions]):
-        yield Pair(name, truth.get(name), predictions.get(name))
+        yield MapPair(name, truth.get(name), predictions.get(name))
 
 
-def _in_order(maps: Any, role: str) -> Iterable[Any]:
+def _in_order(maps: Any, role: str) -> Any:
     if getattr(maps, "ndim", None) == 2:
         return [maps]
     if not (isinstance(maps, Iterable) or hasattr(maps, "__getitem__")):
         raise InputError(f"{role} is a {type(maps).__name__}; give a folder or an iterable of 2-D arrays")
-    ordered: Iterable[Any] = maps
-    return ordered
+    return maps
 
 
 def _input(role: str, name: str, files: Iterable[Path] = ()) -> Input:
@@ -105,26 +101,26 @@ def _pair_paths(truth: Path, predictions: Path, truth_suffix: str, prediction_su
             for pair in _by_name(true, predicted)
         ]
     else:
-        pairs = [Pair(truth.stem, truth, predictions, truth.name)]
+        pairs = [MapPair(truth.stem, truth, predictions, truth.name)]
     inputs = (
         _input("truth", str(truth), (pair.truth for pair in pairs if pair.truth)),
         _input("predictions", str(predictions), (pair.prediction for pair in pairs if pair.prediction)),
     )
-    return Pairing(pairs, inputs)
+    return pairs, inputs
 
 
-def pair_maps(truth: Maps, predictions: Maps, truth_suffix: str = "", prediction_suffix: str = "") -> Pairing:
+def pair_maps(truth: Maps, predictions: Maps, truth_suffix: str, prediction_suffix: str) -> Pairing:
     """Folders pair by stem, mappings by key and other iterables by position, which is then the image's id."""
     if isinstance(truth, str | os.PathLike) and isinstance(predictions, str | os.PathLike):
         folders = Path(truth).expanduser(), Path(predictions).expanduser()
         return _pair_paths(*folders, truth_suffix, prediction_suffix)
     inputs = _input("truth", type(truth).__name__), _input("predictions", type(predictions).__name__)
     if isinstance(truth, Mapping) and isinstance(predictions, Mapping):
-        return Pairing(_by_name(truth, predictions), inputs)
+        return _by_name(truth, predictions), inputs
     if any(isinstance(maps, str | os.PathLike | Mapping) for maps in (truth, predictions)):
         raise InputError(
             f"truth is a {inputs[0].name} and predictions a {inputs[1].name}, which can't be paired; "
             "give two folders, two mappings by image id, or two iterables in one order"
         )
     both = zip_longest(_in_order(truth, "truth"), _in_order(predictions, "predictions"))
-    return Pairing((Pair(place, *maps) for place, maps in enumerate(both)), inputs)
+    return (MapPair(index, *maps) for index, maps in enumerate(both)), inputs

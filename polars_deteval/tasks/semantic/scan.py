@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -16,13 +15,12 @@ from numpy.typing import NDArray
 from polars_deteval.errors import InputError
 from polars_deteval.support.progress import progress
 from polars_deteval.tables import IMAGES
-from polars_deteval.tasks.semantic.counting import count_cells, runs
+from polars_deteval.tasks.semantic.counting import count_cells, run_length_encode
 from polars_deteval.tasks.semantic.files import read_map
 from polars_deteval.tasks.semantic.lookups import Palette
-from polars_deteval.tasks.semantic.pairing import Pair
+from polars_deteval.tasks.semantic.pairing import MapPair, MapPairs
 
-_MOST_THREADS = 8
-
+_MAX_THREADS = 8
 _FAULTS = ("_unpaired", "_not_2d", "_unequal_shapes", "_non_integer", "_stray_color", "_gray_as_rgb")
 
 
@@ -61,11 +59,11 @@ def _from_colours(values: NDArray[Any], palette: Palette) -> tuple[NDArray[Any],
         packed <<= 8
         packed |= values[..., channel]
     known = np.array(sorted((r << 16 | g << 8 | b, label) for (r, g, b), label in palette.items()))
-    [colours], lengths = runs(packed.ravel())
-    places = np.searchsorted(known[:, 0], colours).clip(max=len(known) - 1)
-    if (stray := colours[known[places, 0] != colours]).size:
-        return packed, str(tuple(int(stray[0]).to_bytes(3)))
-    labels = known[places, 1]
+    [colours], lengths = run_length_encode(packed.ravel())
+    index = np.searchsorted(known[:, 0], colours).clip(max=len(known) - 1)
+    if (unknown := colours[known[index, 0] != colours]).size:
+        return packed, str(tuple(int(unknown[0]).to_bytes(3)))
+    labels = known[index, 1]
     return (labels if lengths is None else np.repeat(labels, lengths)).reshape(packed.shape), None
 
 
@@ -84,9 +82,9 @@ def _labels(source: Any, name: str, palette: Palette | None, faults: dict[str, A
     """One side's labels; or None, with the reason in `faults`."""
     values = _array(source, name, palette, faults)
     if palette is not None and values.shape[2:] == (3,) and values.dtype == np.uint8:
-        values, stray = _from_colours(values, palette)
-        if stray:
-            faults.setdefault("_stray_color", f"{name} has {stray}")
+        values, unknown = _from_colours(values, palette)
+        if unknown:
+            faults.setdefault("_stray_color", f"{name} has {unknown}")
             return None
     if values.ndim != 2:
         faults.setdefault("_not_2d", f"{name} has shape {values.shape}")
@@ -97,7 +95,7 @@ def _labels(source: Any, name: str, palette: Palette | None, faults: dict[str, A
     return None
 
 
-def _count(pair: Pair, palette: Palette | None) -> tuple[dict[str, Any], NDArray[np.int64]]:
+def _count(pair: MapPair, palette: Palette | None) -> tuple[dict[str, Any], NDArray[np.int64]]:
     """An image's columns and faults, and its cells: none if a fault prevents counting."""
     row: dict[str, Any] = {"image_id": pair.image_id, "file_name": pair.file_name}
     names = [
@@ -119,14 +117,10 @@ def _count(pair: Pair, palette: Palette | None) -> tuple[dict[str, Any], NDArray
     return row, np.empty((0, 3), dtype=np.int64)
 
 
-def scan(pairs: list[Pair] | Iterator[Pair], palette: Palette | None = None) -> Scan:
-    """Count every pair.
-
-    Files are decoded and counted in threads, since Pillow and NumPy release the interpreter's lock.
-    An iterator is never read ahead: it may refill one buffer for every image.
-    """
+def scan(pairs: MapPairs, palette: Palette | None) -> Scan:
+    """Count every pair. A list of files is read in threads, since Pillow and NumPy release the GIL."""
     count, counted = partial(_count, palette=palette), []
-    pool = ThreadPoolExecutor(min(pl.thread_pool_size(), _MOST_THREADS))
+    pool = ThreadPoolExecutor(min(pl.thread_pool_size(), _MAX_THREADS))
     try:
         with progress("Counting pixels", len(pairs) if isinstance(pairs, list) else None) as advance:
             for image in pool.map(count, pairs) if isinstance(pairs, list) else map(count, pairs):
@@ -140,10 +134,10 @@ def scan(pairs: list[Pair] | Iterator[Pair], palette: Palette | None = None) -> 
     ids = [row["image_id"] for row in rows]
     numbered = all(isinstance(image_id, int | np.integer) for image_id in ids)
     image_id = pl.Series("image_id", list(map(int if numbered else str, ids)))
-    owner = np.repeat(np.arange(len(rows)), [len(image) for image in cells])
+    image_index = np.repeat(np.arange(len(rows)), [len(image) for image in cells])
     table = pl.DataFrame(np.concatenate(cells), schema=["truth", "predicted", "pixels"], orient="row")
     return Scan(
         pl.DataFrame(rows, schema=IMAGES).insert_column(0, image_id),
         pl.DataFrame(rows, schema=dict.fromkeys(_FAULTS, pl.String)),
-        table.insert_column(0, image_id.gather(owner)),
+        table.insert_column(0, image_id.gather(image_index)),
     )

@@ -7,13 +7,8 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from polars_deteval.analysis.scoring.scorer import Scorer, WeightedMetrics
-from polars_deteval.tasks.semantic.metrics import (
-    COUNTS,
-    METRICS,
-    class_counts,
-    class_metrics,
-    overall_metrics,
-)
+from polars_deteval.tasks.semantic import metrics
+from polars_deteval.tasks.semantic.metrics import COUNTS, METRICS
 
 if TYPE_CHECKING:
     import numpy as np
@@ -29,7 +24,7 @@ class PixelScorer(Scorer):
         self.images = images
         self.categories = categories
         self.metric_names = list(METRICS)
-        self._by_image = class_counts(pixels.lazy(), ["image_id"]).collect().lazy()
+        self._by_image = metrics.class_counts(pixels.lazy(), ["image_id"]).collect().lazy()
 
     def _sliced(self, image_slices: pl.DataFrame | None) -> tuple[pl.LazyFrame, list[str]]:
         """Each image's counts, once for each of its slices; and the key that this adds."""
@@ -40,11 +35,11 @@ class PixelScorer(Scorer):
     def _metrics(
         self, counts: pl.LazyFrame, keys: list[str], per_class: bool, classes: list[str] | None
     ) -> pl.LazyFrame:
-        rows = class_metrics(counts, self.categories.lazy())
+        rows = metrics.class_metrics(counts, self.categories.lazy())
         chosen = pl.lit(True) if classes is None else pl.col("label").is_in(classes)
         if per_class:
-            return overall_metrics(rows.filter(chosen).with_columns(excluded=False), [*keys, "label"])
-        return overall_metrics(rows.with_columns(excluded=pl.col("excluded") | ~chosen), keys)
+            return metrics.overall_metrics(rows.filter(chosen).with_columns(excluded=False), [*keys, "label"])
+        return metrics.overall_metrics(rows.with_columns(excluded=pl.col("excluded") | ~chosen), keys)
 
     def scores(
         self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
@@ -64,8 +59,8 @@ class PixelScorer(Scorer):
         import numpy as np
 
         by_image, keys = self._sliced(image_slices)
-        places = self.images.lazy().select("image_id").with_row_index("image")
-        entries = by_image.join(places, on="image_id").sort(*keys, "category_id").collect()
+        numbered = self.images.lazy().select("image_id").with_row_index("image")
+        entries = by_image.join(numbered, on="image_id").sort(*keys, "category_id").collect()
         first = entries.select(pl.struct(*keys, "category_id").is_first_distinct()).to_series()
         groups, starts = entries.filter(first).select(*keys, "category_id"), first.arg_true().to_numpy()
         image, amounts = entries["image"].to_numpy(), {name: entries[name].to_numpy() for name in COUNTS}
@@ -74,7 +69,7 @@ class PixelScorer(Scorer):
         rows = scored.sort(row_keys).select(row_keys) if row_keys else scored.drop(scored.columns)
         step = max(_WEIGHTS_AT_ONCE // max(entries.height, 1), 1)
 
-        def weigh(counts: NDArray[np.int32]) -> NDArray[np.float64]:
+        def weighted_metrics(counts: NDArray[np.int32]) -> NDArray[np.float64]:
             values = np.full((scored.height, len(METRICS), counts.shape[1]), np.nan)
             for start in range(0, counts.shape[1] if entries.height else 0, step):
                 weights = counts.T[start : start + step].take(image, axis=1)
@@ -91,4 +86,4 @@ class PixelScorer(Scorer):
                 values[row, :, table["resample"].to_numpy()] = table.select(METRICS).to_numpy()
             return values
 
-        return WeightedMetrics(rows, weigh)
+        return WeightedMetrics(rows, weighted_metrics)

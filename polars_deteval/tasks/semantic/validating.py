@@ -16,10 +16,6 @@ from polars_deteval.validation.running.suites import SuitePath
 _PIXELS = ("image_id", "truth", "predicted", "pixels")
 
 
-def _remapped(cells: pl.DataFrame, protocol: SegmentationProtocol) -> pl.DataFrame:
-    return cells.with_columns(pl.col("truth").replace(dict(protocol.remap))) if protocol.remap else cells
-
-
 def _binary_truth_against(cells: pl.DataFrame, protocol: SegmentationProtocol) -> str | None:
     """What the predictions hold, where the truth is a 0/255 mask whose foreground would be lost."""
     if set(cells["truth"].unique()) != {0, 255}:
@@ -71,7 +67,7 @@ def _categories(pixels: pl.DataFrame, names: dict[int, str], protocol: Segmentat
         schema={"label": pl.String, "category_id": pl.Int64},
     ).with_columns(label=pl.when(label.is_unique()).then(label).otherwise(label + " (" + number + ")"))
     labels = table["label"].to_list()
-    # A name outranks a value. A value that never occurs is no mistake, unless the classes are declared.
+    # A name is tried before a value. A value that never occurs is no mistake, unless the classes are declared.
     by_value = [name for name in protocol.exclude if name not in labels]
     for name in by_value:
         if not name.isdecimal() or (names and int(name) not in values):
@@ -94,7 +90,7 @@ def validated(
     suites: Iterable[SuitePath],
 ) -> dict[str, pl.DataFrame]:
     """`images`, `categories`, `pixels` and `findings`. A critical finding raises `ValidationError`."""
-    cells = _remapped(scan.cells, protocol)
+    cells = scan.cells.with_columns(pl.col("truth").replace(dict(protocol.remap)))
     against = pl.lit(_binary_truth_against(cells, protocol), pl.String)
     pixels = _counted(cells, protocol, list(names) or None)
     frames = {
