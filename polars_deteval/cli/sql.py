@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from typing import cast
 
 import click
 import polars as pl
@@ -42,6 +43,15 @@ def _print_table(rows: pl.DataFrame) -> None:
         )
 
 
+def _answer(run: str, query: str) -> pl.DataFrame:
+    """A file of format 1 has no `pairs`, so for a query that names them, the run is loaded to compute them."""
+    if "pairs" in query.lower() and query_file(run, "select format_version from run").item() == 1:
+        from polars_deteval import load
+
+        return cast(pl.DataFrame, load(run).sql(query))
+    return query_file(run, query)
+
+
 @click.command("sql", short_help="Query a saved run.")
 @click.argument("run", metavar="RUN.duckdb")
 @click.argument("query")
@@ -61,7 +71,7 @@ def command(run: str, query: str, as_csv: bool, as_json: bool) -> None:
     """
     if as_csv and as_json:
         raise click.UsageError("Give --csv or --json, not both.")
-    rows = query_file(run, query)
+    rows = _answer(run, query)
     if as_json:
         # A literal such as 0.5 is a DECIMAL, which JSON should show as a number.
         print_json({"rows": rows.cast({pl.Decimal: pl.Float64})})

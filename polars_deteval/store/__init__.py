@@ -3,7 +3,7 @@
 from polars_deteval.store.files import check_target, load, save
 from polars_deteval.store.inputs import refuse_an_input
 from polars_deteval.store.layout import FORMAT_VERSION, Run
-from polars_deteval.store.queries import Database, query, query_file
+from polars_deteval.store.queries import Database, query_file
 
 __all__ = [
     "FORMAT_VERSION",
@@ -11,7 +11,6 @@ __all__ = [
     "Run",
     "check_target",
     "load",
-    "query",
     "query_file",
     "refuse_an_input",
     "save",

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
-from polars_deteval.tables import BOX, POINT
+from polars_deteval.geometry import geometry_of
+from polars_deteval.protocols import Metric, Protocol, metrics_of, size_ranges
 
 TABLES = {
     "run": "One row: what wrote this file, under which protocol, from which inputs.",
@@ -12,6 +11,7 @@ TABLES = {
     "categories": "A row per class.",
     "annotations": "A row per true object or ignore region, in input order.",
     "detections": "A row per predicted object, in input order.",
+    "pairs": "A row per detection and object of one image that overlap, whatever their classes.",
     "ranking": "A row per detection: its place in score order. Part of the matches view.",
     "assignments": "A row per detection that took an object, at each threshold. Part of the matches view.",
     "matches": (
@@ -30,13 +30,6 @@ _COLUMNS = {
     "label": "The class's name.",
     "annotation_id": "The true object's unique id; null where a row concerns no object.",
     "detection_id": "The detection's unique id; null where a row concerns no detection.",
-    "x": "The box's left edge, in pixels.",
-    "y": "The box's top edge, in pixels.",
-    "w": "The box's width, in pixels.",
-    "h": "The box's height, in pixels.",
-    "cx": "The centre's first coordinate.",
-    "cy": "The centre's second coordinate.",
-    "cz": "The centre's third coordinate.",
     "score": "The detection's confidence.",
     "rank": "The detection's place, from 1, by score descending, then image_id, then input order.",
     "iou": "The overlap of the detection and the object; null without both.",
@@ -45,12 +38,11 @@ _COLUMNS = {
     "source_label": "The class in the input, which this class-agnostic run set aside.",
 }
 
-_OF_ANY_OBJECT = ("image_id", "label", "source_label", *BOX, *POINT)
 _SHARED_COLUMNS = {
     "images": ("image_id",),
     "categories": ("label",),
-    "annotations": ("annotation_id", *_OF_ANY_OBJECT),
-    "detections": ("detection_id", "score", *_OF_ANY_OBJECT),
+    "annotations": ("annotation_id", "image_id", "label", "source_label"),
+    "detections": ("detection_id", "score", "image_id", "label", "source_label"),
 }
 """In these tables, any other name of `_COLUMNS` is a user's metadata."""
 
@@ -58,7 +50,7 @@ _TABLE_COLUMNS = {
     "run": {
         "format_version": "The version of this file's layout.",
         "package_version": "The version of polars_deteval that wrote the file.",
-        "task": "detection or segmentation.",
+        "task": "What was evaluated, such as detection.",
         "protocol": "Every setting that decides what the metrics mean.",
         "inputs": "Each input's role and name, and the size and SHA-256 of each of its files.",
     },
@@ -76,7 +68,6 @@ _TABLE_COLUMNS = {
         "iscrowd": "Whether this is a crowd or an ignore region, which absorbs any number of detections.",
         "ignore": "Whether the object is left out of recall, and a detection that takes it is ignored.",
         "source_ignore": "The ignore flag in the input, which this run set aside.",
-        "diameter": "The object's diameter.",
     },
     "ranking": {"counted": "Whether the detection, left unmatched, is fp. Otherwise it is ignored."},
     "assignments": {"outcome": "tp, or ignored where the match counts nowhere."},
@@ -85,6 +76,12 @@ _TABLE_COLUMNS = {
         "images": "The number of images.",
         "annotations": "The number of objects that count towards recall.",
         "classes": "The number of classes in the mean.",
+        "IoU": "Intersection over union of a class's pixels.",
+        "mIoU": "Intersection over union of a class's pixels, or its mean over the classes.",
+        "PA": "The share of pixels that are right.",
+        "MPA": "The share of a class's true pixels that are right, or its mean over the classes.",
+        "FWIoU": "The classes' IoU, weighted by their true pixels.",
+        "Dice": "The Dice coefficient of a class's pixels, or its mean over the classes.",
     },
     "findings": {
         "rule": "The expectation's name.",
@@ -109,25 +106,27 @@ _TABLE_COLUMNS = {
     },
 }
 
-_METRICS = {
-    "AP": "Average precision, as a mean over the protocol's thresholds",
-    r"AP(\d\d)": "Average precision at IoU 0.{}",
-    "AR": "Recall, as a mean over the thresholds",
-    r"AR(\d+)": "Recall with the best {} detections per image and class, as a mean over the thresholds",
-    "(A[PR])s": "{} of small objects, up to 32 x 32 pixels",
-    "(A[PR])m": "{} of medium objects, from 32 x 32 to 96 x 96 pixels",
-    "(A[PR])l": "{} of large objects, from 96 x 96 pixels",
-    "CPM": "Mean sensitivity at 1/8 to 8 false positives a scan",
-    "m?IoU": "Intersection over union of a class's pixels, or its mean over the classes",
-    "PA": "The share of pixels that are right",
-    "MPA": "The share of a class's true pixels that are right, or its mean over the classes",
-    "FWIoU": "The classes' IoU, weighted by their true pixels",
-    "Dice": "The Dice coefficient of a class's pixels, or its mean over the classes",
-}
+
+def _meaning(metric: Metric, protocol: Protocol) -> str:
+    if metric.kind == "froc":
+        rates = ", ".join(f"{rate:g}" for rate in metric.fp_rates)
+        return f"Mean sensitivity at {rates} false positives an image."
+    words = "Average precision" if metric.kind == "precision" else "Recall"
+    if metric.size != "all":
+        words += " of objects with an area from {:g} to {:g}".format(*size_ranges(protocol)[metric.size])
+    if metric.top:
+        words += f" with the best {metric.top} detections per image and class"
+    if metric.iou_threshold:
+        return f"{words} at an overlap of {metric.iou_threshold}; null where undefined."
+    return f"{words}, as a mean over the protocol's thresholds; null where undefined."
 
 
-def table_comment(table: str) -> str:
-    return TABLES.get(table, "A table of the run.")
+def protocol_comments(protocol: Protocol) -> dict[str, str]:
+    """The comments on a detection run's shapes and metrics, by `table.column`."""
+    comments = {f"summary.{metric.name}": _meaning(metric, protocol) for metric in metrics_of(protocol)}
+    for column, comment in getattr(geometry_of(protocol), "comments", {}).items():
+        comments[f"annotations.{column}"] = comments[f"detections.{column}"] = comment
+    return comments
 
 
 def column_comment(table: str, column: str) -> str:
@@ -135,9 +134,4 @@ def column_comment(table: str, column: str) -> str:
         return own
     if column in _COLUMNS and column in _SHARED_COLUMNS.get(table, _COLUMNS):
         return _COLUMNS[column]
-    if table != "summary":
-        return f"Metadata that came with the {table}."
-    for pattern, meaning in _METRICS.items():
-        if found := re.fullmatch(pattern, column):
-            return meaning.format(*found.groups()) + "; null where undefined."
-    return "A figure for this row; null where undefined."
+    return f"Metadata that came with the {table}." if table in _SHARED_COLUMNS else "A value of this row."

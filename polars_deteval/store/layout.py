@@ -11,7 +11,8 @@ import polars as pl
 
 from polars_deteval.engines.connection import registered, to_frame
 from polars_deteval.engines.macros import literal, quoted
-from polars_deteval.store.comments import column_comment, table_comment
+from polars_deteval.protocols import Protocol, size_ranges
+from polars_deteval.store.comments import TABLES, column_comment, protocol_comments
 from polars_deteval.store.dtypes import convert, stored_schema
 from polars_deteval.store.inputs import inputs_from_json, inputs_to_json
 from polars_deteval.store.linking import linked_macros_sql
@@ -23,7 +24,7 @@ from polars_deteval.version import __version__
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _BATCH_ROWS = 8 * 122_880
 """Whole DuckDB row groups, which go straight to the file."""
@@ -34,7 +35,6 @@ class Run:
     """What a file holds."""
 
     task: str
-    """`detection` or `segmentation`."""
     protocol: dict[str, Any]
     inputs: tuple[Input, ...]
     tables: Mapping[str, pl.LazyFrame]
@@ -61,16 +61,17 @@ def _write_table(connection: DuckDBPyConnection, name: str, rows: pl.LazyFrame) 
             advance(batch.height)
 
 
-def _write_comments(connection: DuckDBPyConnection) -> None:
+def _write_comments(connection: DuckDBPyConnection, own: Mapping[str, str]) -> None:
     tables = connection.execute(
         "select table_name, table_type from information_schema.tables "
         "where table_catalog = current_database()"
     ).fetchall()
     for table, table_type in tables:
         kind = "view" if table_type == "VIEW" else "table"
-        connection.execute(f"comment on {kind} {quoted(table)} is {literal(table_comment(table))}")
+        comment = literal(own.get(table) or TABLES.get(table, "A table of the run."))
+        connection.execute(f"comment on {kind} {quoted(table)} is {comment}")
         for column in connection.table(quoted(table)).columns:
-            comment = literal(column_comment(table, column))
+            comment = literal(own.get(f"{table}.{column}") or column_comment(table, column))
             connection.execute(f"comment on column {quoted(table)}.{quoted(column)} is {comment}")
 
 
@@ -83,10 +84,14 @@ def write_run(connection: DuckDBPyConnection, run: Run) -> None:
     )
     for name, rows in run.tables.items():
         _write_table(connection, name, rows)
-    if run.task == "detection":
-        connection.execute(_script("matches.sql"))
+    comments = {}
+    if "assignments" in run.tables:
+        protocol = Protocol(**run.protocol)
+        smallest, largest = size_ranges(protocol)["all"]
+        connection.execute(_script("matches.sql").format(smallest=smallest, largest=largest))
+        comments = protocol_comments(protocol)
     connection.execute(linked_macros_sql())
-    _write_comments(connection)
+    _write_comments(connection, comments)
 
 
 def read_run(connection: DuckDBPyConnection) -> Run:

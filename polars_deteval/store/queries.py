@@ -48,11 +48,6 @@ class Database:
             return _result(cursor.begin(), sql)
 
 
-def query(run: Run, sql: str) -> pl.DataFrame:
-    """One query on a run in memory."""
-    return Database(run).query(sql)
-
-
 def query_file(path: str | os.PathLike[str], sql: str) -> pl.DataFrame:
     """One query on a saved run, which is opened read-only."""
     with open_saved(path) as connection:

@@ -9,17 +9,17 @@ with thresholds as (
 
 counted_objects as (
     select objects.image_id, objects.label, objects.annotation_id
-    -- Objects that are points may lack a box's columns, which the union adds.
+    -- The union adds the columns that some geometries lack.
     from (
         select * from annotations
         union all by name
         select null as area, null as iscrowd where false
     ) as objects
-    cross join run
     where
         objects.iscrowd is not true
         and not objects.ignore
-        and ((run.protocol ->> 'name') != 'coco' or try_cast(objects.area as double) between 0 and 1e10)
+        -- Saving fills in the protocol's size range `all`. An object with no area is in it.
+        and coalesce(try_cast(objects.area as double) between '{smallest}'::double and '{largest}'::double, true)
 )
 
 select

@@ -77,7 +77,7 @@ def test_a_path_that_cannot_be_written_is_refused_even_by_force(tmp_path, name, 
 
 
 def test_an_interrupt_leaves_nothing(untouched, monkeypatch):
-    monkeypatch.setattr(layout, "_write_comments", lambda _: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(layout, "_write_comments", lambda *_: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         store.save(SMALL, untouched)
 

@@ -6,7 +6,7 @@ import json
 import lzma
 import os
 import subprocess
-from dataclasses import replace
+from dataclasses import asdict, replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -63,9 +63,9 @@ def test_the_view_takes_points_and_a_detection_with_two_objects():
     tables = {name: pl.LazyFrame(columns) for name, columns in tables.items()}
     null = pl.lit(None, pl.Float64)
     tables["assignments"] = tables["assignments"].with_columns(iou_threshold=null, iou=null)
-    run = store.Run("detection", {"name": "luna16", "iou_thresholds": []}, (), tables)
-    rows = store.query(
-        run, "select annotation_id, detection_id, iou_threshold, outcome from matches order by 1"
+    run = store.Run("detection", asdict(de.Protocol.named("luna16")), (), tables)
+    rows = store.Database(run).query(
+        "select annotation_id, detection_id, iou_threshold, outcome from matches order by 1"
     )
     assert rows.rows() == [(1, 7, None, "tp"), (2, 7, None, "tp"), (3, None, None, "fn")]
 
@@ -192,14 +192,15 @@ def test_hashes_are_of_the_files_as_they_were_read(tmp_path):
 
 def test_a_newer_format_is_refused(saved):
     with duckdb.connect(saved) as connection:
-        connection.execute("update run set format_version = 2")
-    with pytest.raises(de.DetevalError, match=r"format version 2.*upgrade"):
+        connection.execute("update run set format_version = 3")
+    with pytest.raises(de.DetevalError, match=r"format version 3.*upgrade"):
         de.load(saved)
 
 
-def test_version_1_still_opens(tmp_path):
+@pytest.mark.parametrize("fixture", sorted(Path(__file__).parent.glob("version_*.xz")), ids=lambda f: f.name)
+def test_every_version_still_opens(tmp_path, fixture):
     path = tmp_path / "old.duckdb"
-    path.write_bytes(lzma.decompress(Path(__file__).with_name("version_1.duckdb.xz").read_bytes()))
+    path.write_bytes(lzma.decompress(fixture.read_bytes()))
     loaded = de.load(path)
     assert loaded.metrics["AP"] == close(0.2)
     assert loaded.images.select("weather", "tags").collect().rows() == [("rain", ["night"]), (None, [])]

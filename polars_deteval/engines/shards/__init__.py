@@ -4,8 +4,8 @@ Both take the same steps, and differ only in the `Exchange` that carries rows fr
 
     source      the detections, as batches of rows
     joining     their distinct images and classes go through the ordinary reader, for all the rows
-    admission   each shard of whole images is validated and matched, as a small run would be
-    matcher     the verdicts are ranked in bands of scores, and summed by class
+    validating  each shard of whole images is validated and matched, as a small run would be
+    matcher     the matches are ranked in bands of scores, and summed by class
     records     `matches` and the tables of a saved file, a shard at a time
 
 The truth is held in memory throughout.

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from polars_deteval.engines.shards.exchange import Exchange, Partition, Shuffled
+from polars_deteval.engines.shards.exchange import Datasets, Exchange, Partition
 from polars_deteval.errors import InputError
 from polars_deteval.tables import Provenance
 from polars_deteval.validation.detection import SUITES, source_files
@@ -76,7 +76,7 @@ def failed(number: int, validation: Validation) -> list[Partition]:
     return [Partition("failed", number, pl.DataFrame({"tally": encoded}))] if encoded else []
 
 
-def gather(exchange: Exchange, piles: Shuffled) -> list[Tally]:
+def gather(exchange: Exchange, datasets: Datasets) -> list[Tally]:
     """What all the parts of a step failed."""
-    frames = exchange.frames(piles, "failed")
+    frames = exchange.frames(datasets, "failed")
     return [msgspec.json.decode(data, type=Tally) for frame in frames for data in frame["tally"]]

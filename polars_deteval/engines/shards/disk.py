@@ -1,4 +1,4 @@
-"""The `Exchange` of one machine: piles are files in the system's temporary folder."""
+"""The `Exchange` of one machine: datasets are files in the system's temporary folder."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from tempfile import TemporaryFile, gettempdir
 from threading import Lock
 
-from polars_deteval.engines.shards.exchange import Exchange, Frames, Partition, Shuffled, Work, pack, unpack
+from polars_deteval.engines.shards.exchange import Datasets, Exchange, Frames, Partition, Work, pack, unpack
 from polars_deteval.errors import InputError
 from polars_deteval.support.progress import track
 
 
-class _Pile:
+class _Dataset:
     """Its file has no name, so nothing is left behind, however the process ends."""
 
     def __init__(self) -> None:
@@ -40,31 +40,31 @@ class _Pile:
             yield data
 
 
-def _keys(piles: Shuffled) -> list[int]:
-    return sorted({key for pile in piles.values() for key in pile.spans})
+def _keys(datasets: Datasets) -> list[int]:
+    return sorted({key for dataset in datasets.values() for key in dataset.spans})
 
 
-def _group(piles: Shuffled, key: int) -> Frames:
-    return unpack((name, data) for name, pile in piles.items() for data in pile.read(key))
+def _group(datasets: Datasets, key: int) -> Frames:
+    return unpack((name, data) for name, dataset in datasets.items() for data in dataset.read(key))
 
 
-def _stored(parcels: Iterable[Partition]) -> Shuffled:
-    piles: dict[str, _Pile] = defaultdict(_Pile)
-    for name, key, frame in parcels:
-        piles[name].add(key, pack(frame))
-    return dict(piles)
+def _stored(partitions: Iterable[Partition]) -> Datasets:
+    datasets: dict[str, _Dataset] = defaultdict(_Dataset)
+    for name, key, frame in partitions:
+        datasets[name].add(key, pack(frame))
+    return dict(datasets)
 
 
 class DiskExchange(Exchange):
     """Works on one group at a time, with all of Polars' threads."""
 
-    def put(self, parcels: Iterable[Partition]) -> Shuffled:
-        return _stored(parcels)
+    def put(self, partitions: Iterable[Partition]) -> Datasets:
+        return _stored(partitions)
 
-    def run(self, description: str, work: Work, piles: Shuffled) -> Shuffled:
+    def run(self, description: str, work: Work, datasets: Datasets) -> Datasets:
         return _stored(
-            sent for key in track(_keys(piles), description) for sent in work(key, _group(piles, key))
+            sent for key in track(_keys(datasets), description) for sent in work(key, _group(datasets, key))
         )
 
-    def groups(self, piles: Shuffled) -> Iterator[tuple[int, Frames]]:
-        return ((key, _group(piles, key)) for key in _keys(piles))
+    def groups(self, datasets: Datasets) -> Iterator[tuple[int, Frames]]:
+        return ((key, _group(datasets, key)) for key in _keys(datasets))

@@ -16,44 +16,44 @@ HEAD_ROWS = 100
 
 
 class Partition(NamedTuple):
-    """Rows for the pile `name`, addressed to the group `key`."""
+    """Rows for the dataset `name`, addressed to the group `key`."""
 
     name: str
     key: int
     frame: pl.DataFrame
 
 
-Shuffled = Mapping[str, Any]
-"""Stored parcels by name; a name with no parcel is absent. A pile is freed when nothing refers to it."""
+Datasets = Mapping[str, Any]
+"""Stored partitions by name; a name with no partition is absent. A dataset is freed when nothing refers to it."""
 
 Frames = dict[str, pl.DataFrame]
-"""One group: from each pile, the parcels for its key, in the order of the groups that sent them."""
+"""One group: from each dataset, the partitions for its key, in the order of the groups that sent them."""
 
 Work = Callable[[int, Frames], Iterable[Partition]]
-"""Given a group's key and frames, the parcels that it sends. It may run in another process."""
+"""Given a group's key and frames, the partitions that it sends. It may run in another process."""
 
 
 class Remote(NamedTuple):
     """A table that is read elsewhere."""
 
     head: pl.DataFrame
-    batches: Callable[[int], Shuffled]
-    """Given about how many rows a batch may have, the pile `rows`."""
+    batches: Callable[[int], Datasets]
+    """Given about how many rows a batch may have, the dataset `rows`."""
 
 
 class Exchange(ABC):
-    """Stores piles, and runs work on their groups."""
+    """Stores datasets, and runs work on their groups."""
 
     @abstractmethod
-    def put(self, parcels: Iterable[Partition]) -> Shuffled:
-        """Store parcels that were made in this process."""
+    def put(self, partitions: Iterable[Partition]) -> Datasets:
+        """Store partitions that were made in this process."""
 
     @abstractmethod
-    def run(self, description: str, work: Work, piles: Shuffled) -> Shuffled:
+    def run(self, description: str, work: Work, datasets: Datasets) -> Datasets:
         """Run `work` on each group, and store what it sends."""
 
     @abstractmethod
-    def groups(self, piles: Shuffled) -> Iterator[tuple[int, Frames]]:
+    def groups(self, datasets: Datasets) -> Iterator[tuple[int, Frames]]:
         """Bring the groups to this process one at a time, by rising key."""
 
     def local(self, source: Any) -> Any:
@@ -64,20 +64,23 @@ class Exchange(ABC):
         """A source as a table that the workers read; None where this process must read it."""
         return None
 
-    def frames(self, piles: Shuffled, name: str) -> Iterator[pl.DataFrame]:
-        """The groups of one pile."""
-        return (frames[name] for _, frames in self.groups(pick(piles, name)))
+    def frames(self, datasets: Datasets, name: str) -> Iterator[pl.DataFrame]:
+        """The groups of one dataset."""
+        return (frames[name] for _, frames in self.groups(pick(datasets, name)))
 
 
-def pick(piles: Shuffled, *names: str) -> dict[str, Any]:
-    """Those of the named piles that exist."""
-    return {name: piles[name] for name in names if name in piles}
+def pick(datasets: Datasets, *names: str) -> dict[str, Any]:
+    """Those of the named datasets that exist."""
+    return {name: datasets[name] for name in names if name in datasets}
 
 
-def dealt(name: str, frame: pl.DataFrame, keys: pl.Series) -> Iterator[Partition]:
+def partitioned(name: str, frame: pl.DataFrame, keys: pl.Series) -> Iterator[Partition]:
     """Each row to the group that `keys` names for it, in order."""
     for key, rows in keys.to_frame("key").with_row_index().group_by("key", maintain_order=True):
         yield Partition(name, key[0], frame[rows["index"]])
+
+
+Shuffled, dealt = Datasets, partitioned
 
 
 def pack(frame: pl.DataFrame) -> bytes:
@@ -85,7 +88,7 @@ def pack(frame: pl.DataFrame) -> bytes:
 
 
 def unpack(packed: Iterable[tuple[str, bytes]]) -> Frames:
-    """A group, from the name and bytes of each of its parcels."""
+    """A group, from the name and bytes of each of its partitions."""
     parts = defaultdict(list)
     for name, data in packed:
         parts[name].append(pl.read_ipc_stream(data))

@@ -20,7 +20,7 @@ from polars_deteval.readers.base import Reading, Side, gather_notes
 from polars_deteval.readers.joining.objects import shape_side
 from polars_deteval.readers.parsing.cells import as_text, as_whole
 from polars_deteval.readers.parsing.columns import Columns, meaning
-from polars_deteval.tables import DETECTIONS, Tables
+from polars_deteval.tables import Tables
 
 _KEY = "__key__"
 _MEANINGS = {
@@ -138,10 +138,10 @@ class Joined:
 def _surveyed(layout: _Layout, batches: Batches, exchange: Exchange) -> tuple[Frames, pl.DataFrame]:
     """The distinct keys of each kind, in order of appearance, and a row of facts for each batch."""
     rows = layout.template.objects.clear()
-    keys = {parcel.name: parcel.frame.clear() for parcel in _survey(layout, 0, {"rows": rows})}
+    keys = {partition.name: partition.frame.clear() for partition in _survey(layout, 0, {"rows": rows})}
     facts = keys.pop("facts")
     surveys = exchange.run(
-        "Finding images and classes", partial(_survey, layout), pick(batches.piles, "rows")
+        "Finding images and classes", partial(_survey, layout), pick(batches.datasets, "rows")
     )
     for _, frames in exchange.groups(surveys):
         facts = pl.concat([facts, frames["facts"]])
@@ -198,7 +198,7 @@ def join(
     }
     rows, given, whole = facts.select("rows", "given", "whole").sum().row(0)
     if given:
-        at = len(DETECTIONS) + 1
+        at = list(schema).index("score") + 1
         ids = ("source_id", pl.Int64() if whole == given else pl.String())
         schema = dict([*list(schema.items())[:at], ids, *list(schema.items())[at:]])
     rising = facts.select((pl.col("rising") & (pl.col("first") > pl.col("last").shift())).all()).item()

@@ -13,7 +13,9 @@ from polars_deteval.engines.shards.joining import join
 from polars_deteval.engines.shards.source import batches_of, scan, size_of
 from polars_deteval.engines.shards.validating import Validated, validated
 from polars_deteval.errors import InputError
-from polars_deteval.protocols import Protocol
+from polars_deteval.geometry import geometry_of
+from polars_deteval.geometry.given import GivenPairs
+from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.readers import ReadOptions
 from polars_deteval.readers.assemble import Assembly
 from polars_deteval.readers.base import Reading, as_path
@@ -47,9 +49,19 @@ def budget_for(truth: object, detections: object, engine: str, limit: str | int 
     return budget
 
 
+def _needs_memory(protocol: Protocol) -> str | None:
+    """What a protocol does with all the detections at once, if anything."""
+    rules = rules_of(protocol)
+    if isinstance(geometry_of(protocol), GivenPairs):
+        return "is to be scored from given pairs"
+    if any(metric.kind == "froc" for metric in rules.metrics):
+        return "is scored on a FROC curve"
+    return "marks rows before it matches them" if rules.mark else None
+
+
 def _spark(*sources: object) -> SparkExchange:
     if find_spec("pyspark") is None:
-        raise InputError("the spark engine needs PySpark; install polars-deteval[spark]")
+        raise InputError("the spark engine needs PySpark; in a clone, run pip install '.[spark]'")
     from polars_deteval.engines.shards.spark import SparkExchange
 
     return SparkExchange(*sources)
@@ -70,8 +82,10 @@ def run_in_shards(
     """Read and validate, and then `match` if the data passed."""
     if detections is None:
         raise InputError("a run in shards needs the detections apart; pass them as the second argument")
-    if not protocol.iou_thresholds:
-        raise InputError(f"{protocol.name} is evaluated in memory; use the polars engine, with no limit")
+    if reason := _needs_memory(protocol):
+        raise InputError(
+            f"{protocol.name} {reason}, which shards can't do; use the polars engine, with no limit"
+        )
     checks = Checks.asked(allow, suites)
     exchange = _spark(truth, detections) if engine == "spark" else DiskExchange()
     assembly = Assembly(protocol, cast(ReadOptions, {k: exchange.local(v) for k, v in options.items()}))
@@ -82,5 +96,5 @@ def run_in_shards(
     tables, joined = join(assembly, truth_side, batches, reading, exchange)
     del truth_side, assembly
     return validated(
-        tables, joined, batches.piles, protocol, checks, exchange, rows=batches.rows, match=match
+        tables, joined, batches.datasets, protocol, checks, exchange, rows=batches.rows, match=match
     )

@@ -30,7 +30,9 @@ def parquet_files(source: object, table: str) -> list[Path]:
         return []
     if (path / MANIFEST).is_file():
         return [file] if (file := path / f"{table}.parquet").is_file() else []
-    return files_under(path, PARQUET) if path.is_dir() else [path] * (path.suffix.lower() in PARQUET)
+    if path.is_dir():
+        return files_under(path, PARQUET)
+    return [path] if path.suffix.lower() in PARQUET else []
 
 
 def scan(source: object, reading: Reading) -> pl.LazyFrame | None:
@@ -58,13 +60,13 @@ def size_of(source: object, role: str) -> int:
 
 @dataclass(frozen=True)
 class Batches:
-    """The detections as they were given, in the pile `rows`. Its keys rise with the rows' order."""
+    """The detections as they were given, in the dataset `rows`. Its keys rise with the rows' order."""
 
     template: Side
     """How the source is laid out, with only its first rows."""
     rows: int
     """About how many a batch has, and a shard may have."""
-    piles: dict[str, Any]
+    datasets: dict[str, Any]
 
 
 def _template(source: object, head: pl.DataFrame, reading: Reading, name: str | None) -> Side:
@@ -97,10 +99,10 @@ def batches_of(
             table, template = side.objects.lazy(), replace(side, objects=side.objects.head(HEAD_ROWS))
         rows = budget.shard_rows(_row_bytes(template.objects))
 
-        def parcels() -> Iterator[Partition]:
+        def partitions() -> Iterator[Partition]:
             with progress("Reading", table.select(pl.len()).collect().item()) as advance:
                 for number, batch in enumerate(table.collect_batches(chunk_size=rows)):
                     yield Partition("rows", number, batch)
                     advance(batch.height)
 
-        return Batches(template, rows, dict(exchange.put(parcels())))
+        return Batches(template, rows, dict(exchange.put(partitions())))

@@ -1,6 +1,6 @@
-"""The `Exchange` of a Spark cluster: a step's parcels are the rows of one persisted DataFrame.
+"""The `Exchange` of a Spark cluster: a step's partitions are the rows of one persisted DataFrame.
 
-A parcel travels as Arrow bytes, so Spark shuffles a few large rows and never converts a Polars type.
+A partition travels as Arrow bytes, so Spark shuffles a few large rows and never converts a Polars type.
 """
 
 from __future__ import annotations
@@ -25,11 +25,11 @@ from pyspark.sql import functions as sql
 
 from polars_deteval.engines.shards.exchange import (
     HEAD_ROWS,
+    Datasets,
     Exchange,
     Frames,
     Partition,
     Remote,
-    Shuffled,
     Work,
     pack,
     unpack,
@@ -45,27 +45,29 @@ _REFUSAL = "refusal"
 _SPARK_TYPES = {pl.Int64(): "long", pl.Float64(): "double", pl.String(): "string"}
 
 
-def _record(parcel: Partition, origin: int) -> pa.RecordBatch:
-    return pa.record_batch([[parcel.name], [parcel.key], [origin], [pack(parcel.frame)]], schema=_SCHEMA)
+def _record(partition: Partition, origin: int) -> pa.RecordBatch:
+    return pa.record_batch(
+        [[partition.name], [partition.key], [origin], [pack(partition.frame)]], schema=_SCHEMA
+    )
 
 
-def _applied(work: Work, parcels: DataFrame, groups: int) -> DataFrame:
+def _applied(work: Work, partitions: DataFrame, groups: int) -> DataFrame:
     def apply(table: Any) -> Any:
         table, key = table.sort_by("origin"), table["key"][0].as_py()
         frames = unpack(zip(table["name"].to_pylist(), table["data"].to_pylist(), strict=True))
         try:
-            sent = [_record(parcel, key) for parcel in work(key, frames)]
+            sent = [_record(partition, key) for partition in work(key, frames)]
         except InputError as error:  # Spark would retry it, and bury it in a traceback
             sent = [_record(Partition(_REFUSAL, key, pl.DataFrame({"message": [str(error)]})), key)]
         return pa.Table.from_batches(sent, _SCHEMA)
 
     apply.__annotations__ = {}  # Spark chooses how to call a function by its annotations
     # A stated number of partitions keeps adaptive execution from putting every group on one worker.
-    return parcels.repartition(groups, "key").groupBy("key").applyInArrow(apply, _DDL)
+    return partitions.repartition(groups, "key").groupBy("key").applyInArrow(apply, _DDL)
 
 
 def _cut(rows: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Stretches of consecutive rows as parcels, each under the position of its first row."""
+    """Stretches of consecutive rows as partitions, each under the position of its first row."""
     held: list[pl.DataFrame] = []
 
     def flush() -> Iterator[pa.RecordBatch]:
@@ -87,20 +89,20 @@ def _cut(rows: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatc
 
 
 class _Step:
-    """Owns a persisted DataFrame of parcels."""
+    """Owns a persisted DataFrame of partitions."""
 
-    def __init__(self, parcels: DataFrame) -> None:
-        self.parcels = parcels.persist(StorageLevel.DISK_ONLY)
-        weakref.finalize(self, _release, parcels).atexit = False
+    def __init__(self, partitions: DataFrame) -> None:
+        self.partitions = partitions.persist(StorageLevel.DISK_ONLY)
+        weakref.finalize(self, _release, partitions).atexit = False
 
 
-def _release(parcels: DataFrame) -> None:
+def _release(partitions: DataFrame) -> None:
     with suppress(Exception):  # the session may have stopped, which frees it all
-        parcels.unpersist()
+        partitions.unpersist()
 
 
 @dataclass(frozen=True)
-class _Pile:
+class _Dataset:
     step: _Step
     keys: int
 
@@ -167,42 +169,42 @@ class SparkExchange(Exchange):
             "__path__", "__first__"
         )
 
-    def _keep(self, parcels: DataFrame) -> Shuffled:
-        step = _Step(parcels)
-        counts = step.parcels.groupBy("name").agg(sql.count_distinct("key")).collect()
-        piles = {name: _Pile(step, keys) for name, keys in counts}
-        for refusal in self.frames(piles, _REFUSAL):
+    def _keep(self, partitions: DataFrame) -> Datasets:
+        step = _Step(partitions)
+        counts = step.partitions.groupBy("name").agg(sql.count_distinct("key")).collect()
+        datasets = {name: _Dataset(step, keys) for name, keys in counts}
+        for refusal in self.frames(datasets, _REFUSAL):
             raise InputError(refusal.item())
-        return piles
+        return datasets
 
-    def _union(self, piles: Shuffled) -> DataFrame:
+    def _union(self, datasets: Datasets) -> DataFrame:
         names: dict[_Step, list[str]] = {}
-        for name, pile in piles.items():
-            names.setdefault(pile.step, []).append(name)
+        for name, dataset in datasets.items():
+            names.setdefault(dataset.step, []).append(name)
         return reduce(
-            DataFrame.union, (step.parcels.where(sql.col("name").isin(own)) for step, own in names.items())
+            DataFrame.union, (step.partitions.where(sql.col("name").isin(own)) for step, own in names.items())
         )
 
-    def _apply(self, work: Work, piles: Shuffled) -> DataFrame:
-        return _applied(work, self._union(piles), max(pile.keys for pile in piles.values()))
+    def _apply(self, work: Work, datasets: Datasets) -> DataFrame:
+        return _applied(work, self._union(datasets), max(dataset.keys for dataset in datasets.values()))
 
-    def put(self, parcels: Iterable[Partition]) -> Shuffled:
-        records = [_record(parcel, origin) for origin, parcel in enumerate(parcels)]
+    def put(self, partitions: Iterable[Partition]) -> Datasets:
+        records = [_record(partition, origin) for origin, partition in enumerate(partitions)]
         if not records:
             return {}
         return self._keep(self._spark.createDataFrame(pa.Table.from_batches(records)))
 
-    def run(self, description: str, work: Work, piles: Shuffled) -> Shuffled:
+    def run(self, description: str, work: Work, datasets: Datasets) -> Datasets:
         """Spark shows its own progress, so the description goes unused."""
-        return self._keep(self._apply(work, piles)) if piles else {}
+        return self._keep(self._apply(work, datasets)) if datasets else {}
 
-    def groups(self, piles: Shuffled) -> Iterator[tuple[int, Frames]]:
-        rows = self._union(piles).orderBy("key", "origin").toLocalIterator() if piles else ()
-        for key, parcels in groupby(rows, lambda row: row.key):
-            yield key, unpack((row.name, bytes(row.data)) for row in parcels)
+    def groups(self, datasets: Datasets) -> Iterator[tuple[int, Frames]]:
+        rows = self._union(datasets).orderBy("key", "origin").toLocalIterator() if datasets else ()
+        for key, partitions in groupby(rows, lambda row: row.key):
+            yield key, unpack((row.name, bytes(row.data)) for row in partitions)
 
     def write_parquet(
-        self, work: Work, piles: Shuffled, schema: pl.Schema, path: str | os.PathLike[str]
+        self, work: Work, datasets: Datasets, schema: pl.Schema, path: str | os.PathLike[str]
     ) -> None:
         """Have the executors write the rows that `work` sends, as a new folder."""
 
@@ -212,8 +214,8 @@ class SparkExchange(Exchange):
 
         columns = ", ".join(f"{name} {_SPARK_TYPES[kind]}" for name, kind in schema.items())
         rows = (
-            self._apply(work, piles).mapInArrow(opened, columns)
-            if piles
+            self._apply(work, datasets).mapInArrow(opened, columns)
+            if datasets
             else self._spark.createDataFrame([], columns)
         )
         with _plain_errors(f"{path} was not written"):

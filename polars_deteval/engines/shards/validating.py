@@ -1,4 +1,4 @@
-"""Deals the detections into shards of whole images, then validates and matches each shard."""
+"""Shuffles the detections into shards of whole images, then validates and matches each shard."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ import polars as pl
 
 from polars_deteval.engines.polars import PolarsMatcher, number_classes
 from polars_deteval.engines.shards.checks import Checks, failed, gather
-from polars_deteval.engines.shards.exchange import Exchange, Frames, Partition, dealt, pick
+from polars_deteval.engines.shards.exchange import Exchange, Frames, Partition, partitioned, pick
 from polars_deteval.engines.shards.joining import Joined
 from polars_deteval.engines.shards.matcher import ShardedMatcher, band_edges, rank_key
+from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.settings import apply_protocol, detections_under
 from polars_deteval.protocols import Protocol
-from polars_deteval.tables import ANNOTATIONS, BOX, Tables
+from polars_deteval.tables import Tables
 from polars_deteval.validation import derived
 from polars_deteval.validation.detection import SUITES, TABLES, scorable_tables
 from polars_deteval.validation.diagnosis.evidence import SAMPLE
@@ -55,31 +56,38 @@ def _of_images(rows: pl.DataFrame, shards: pl.DataFrame, column: str) -> pl.Seri
     return found[column]
 
 
-def _extremes(detections: pl.DataFrame) -> pl.DataFrame:
+def _extremes(detections: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
     """The detections that `derived.overall_columns` needs: the best-scored, and the worst."""
-    finite = pl.all_horizontal(pl.col(*BOX, "score").is_finite())
+    numbers = [name for name, kind in geometry_of(protocol).columns.items() if kind.is_float()]
+    finite = pl.all_horizontal(pl.col(*numbers, "score").is_finite())
     order = [pl.col("score"), pl.col("detection_id").hash()]
     usable = detections.lazy().filter(finite)
     ends = pl.concat([usable.top_k(SAMPLE, by=order), usable.bottom_k(1, by=order)])
     return ends.unique("detection_id").sort("detection_id").collect()
 
 
-def _deal(
-    joined: Joined, checks: Checks, shards: pl.DataFrame, rows: int, number: int, frames: Frames
+def _shuffle(
+    joined: Joined,
+    protocol: Protocol,
+    checks: Checks,
+    shards: pl.DataFrame,
+    rows: int,
+    number: int,
+    frames: Frames,
 ) -> Iterator[Partition]:
     detections, notes = joined.conform(number, frames["rows"])
     yield from failed(number, checks.run({"notes": notes}))
-    yield from dealt("detections", detections, _of_images(detections, shards, "shard"))
-    yield Partition("extremes", 0, _extremes(detections))
+    yield from partitioned("detections", detections, _of_images(detections, shards, "shard"))
+    yield Partition("extremes", 0, _extremes(detections, protocol))
     drawn = detections.filter(pl.col("detection_id").hash() % max(rows // _SCORES_PER_BAND, 1) == 0)
     yield Partition("scores", 0, drawn.select("score", image=_of_images(drawn, shards, "image")))
     if "source_id" in detections.columns and not joined.rising_ids:
         ids = detections.select("detection_id", "source_id")
-        yield from dealt("ids", ids, ids["source_id"].hash() % len(joined.starts))
+        yield from partitioned("ids", ids, ids["source_id"].hash() % len(joined.starts))
 
 
-def _reduce(rows: int, number: int, frames: Frames) -> Iterator[Partition]:
-    yield Partition("extremes", 0, _extremes(frames["extremes"]))
+def _sample(protocol: Protocol, rows: int, number: int, frames: Frames) -> Iterator[Partition]:
+    yield Partition("extremes", 0, _extremes(frames["extremes"], protocol))
     yield Partition("edges", 0, band_edges(frames["scores"], min(rows, _SCORES_PER_BAND)))
 
 
@@ -136,7 +144,7 @@ class _Matching:
             row=pl.int_range(pl.len(), dtype=pl.UInt32),
         )
         bands = self.edges.search_sorted(rank_key(verdicts))
-        yield from dealt("verdicts", verdicts, bands)
+        yield from partitioned("verdicts", verdicts, bands)
         yield Partition("bands", 0, bands.alias("band").value_counts(name="len"))
 
 
@@ -144,7 +152,7 @@ def _is_critical(found: list[Tally]) -> bool:
     return any(tally.severity == "critical" for tally in found)
 
 
-def _admit_truth(
+def _validate_truth(
     tables: Tables, protocol: Protocol, checks: Checks, overall: derived.Columns
 ) -> tuple[Tables, list[Tally]]:
     validation = checks.run(derived.truth_frames(tables, protocol, overall))
@@ -158,16 +166,20 @@ def _labels(tables: Tables, joined: Joined, protocol: Protocol) -> pl.Series:
     return number_classes(*columns)[0]
 
 
-def _for_shards(tables: Tables, shards: pl.DataFrame) -> Tables:
+def _for_shards(tables: Tables, protocol: Protocol, shards: pl.DataFrame) -> Tables:
     """The tables with only the columns that a shard needs, and with each image's number."""
     sizes = tables.images.select(pl.col("^(image_id|width|height)$"))
     images = sizes.join(shards.select("image_id", "image"), on="image_id", maintain_order="left")
-    return replace(tables, images=images, annotations=tables.annotations.select("image_id", *ANNOTATIONS))
+    geometry = geometry_of(protocol)
+    needed = {"annotation_id", "image_id", "label", "area", "iscrowd", "ignore"}
+    needed.update(geometry.columns, geometry.truth_columns)
+    annotations = tables.annotations[[name for name in tables.annotations.columns if name in needed]]
+    return replace(tables, images=images, annotations=annotations)
 
 
-def _truth_parcels(tables: Tables, shards: pl.DataFrame) -> Iterator[Partition]:
+def _truth_partitions(tables: Tables, shards: pl.DataFrame) -> Iterator[Partition]:
     for name, rows in (("images", tables.images), ("annotations", tables.annotations)):
-        yield from dealt(name, rows, _of_images(rows, shards, "shard"))
+        yield from partitioned(name, rows, _of_images(rows, shards, "shard"))
 
 
 class Validated(NamedTuple):
@@ -191,24 +203,26 @@ def validated(
 ) -> Validated:
     """Validate and, if asked, `match`, in shards of about `rows` boxes.
 
-    `batches` is emptied once its rows are dealt, which frees their space.
+    `batches` is emptied once its rows are shuffled, which frees their space.
     """
     checks = replace(checks, parameters=derived.parameters(tables, protocol), provenance=tables._provenance)
     by_part, shards = checks.for_parts(), _shards(tables, joined, rows)
-    dealing = exchange.run("Dealing into shards", partial(_deal, joined, by_part, shards, rows), batches)
+    shuffled = exchange.run(
+        "Shuffling into shards", partial(_shuffle, joined, protocol, by_part, shards, rows), batches
+    )
     batches.clear()
     repeats = gather(
-        exchange, exchange.run("Checking ids", partial(_check_ids, by_part), pick(dealing, "ids"))
+        exchange, exchange.run("Checking ids", partial(_check_ids, by_part), pick(shuffled, "ids"))
     )
-    sampled = exchange.run("Sampling", partial(_reduce, rows), pick(dealing, "extremes", "scores"))
+    sampled = exchange.run("Sampling", partial(_sample, protocol, rows), pick(shuffled, "extremes", "scores"))
     sample = dict(exchange.groups(sampled)).get(0, {})
 
     extremes = replace(tables, detections=sample.get("extremes", tables.detections))
     on_truth, on_detections = derived.overall_columns(extremes, protocol)
-    held, found = _admit_truth(tables, protocol, checks, on_truth)
-    found += gather(exchange, dealing) + repeats
-    labels, lean = _labels(held, joined, protocol), _for_shards(held, shards)
-    truth = exchange.put(_truth_parcels(lean, shards))
+    held, found = _validate_truth(tables, protocol, checks, on_truth)
+    found += gather(exchange, shuffled) + repeats
+    labels, lean = _labels(held, joined, protocol), _for_shards(held, protocol, shards)
+    truth = exchange.put(_truth_partitions(lean, shards))
     matching = _Matching(
         protocol=protocol,
         checks=by_part,
@@ -218,7 +232,7 @@ def validated(
         labels=labels if match and not _is_critical(found) else None,
         edges=sample.get("edges", band_edges(None, 1)).to_series(),
     )
-    matched = exchange.run("Checking shards", matching, {**truth, **pick(dealing, "detections")})
+    matched = exchange.run("Checking shards", matching, {**truth, **pick(shuffled, "detections")})
     found += gather(exchange, matched)
     findings = findings_of(found, checks.parameters)
     counts = {name: getattr(tables, name).height for name in TABLES}

@@ -126,7 +126,7 @@ from polars_deteval.engines.shards import disk
 from polars_deteval.engines.shards import records
 from tests.engines.shards.sharding import shards_of
 
-owner = {"run": disk._Pile, "save": records._Shard}[sys.argv[1]]
+owner = {"run": disk._Dataset, "save": records._Shard}[sys.argv[1]]
 name = {"run": "read", "save": "ranking"}[sys.argv[1]]
 real = getattr(owner, name)
 
