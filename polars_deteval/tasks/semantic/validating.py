@@ -67,7 +67,7 @@ def _categories(pixels: pl.DataFrame, names: dict[int, str], protocol: Segmentat
         schema={"label": pl.String, "category_id": pl.Int64},
     ).with_columns(label=pl.when(label.is_unique()).then(label).otherwise(label + " (" + number + ")"))
     labels = table["label"].to_list()
-    # A name is tried before a value. A value that never occurs is no mistake, unless the classes are declared.
+    # Names are tried first. A value that never occurs is no mistake, unless the classes are declared.
     by_value = [name for name in protocol.exclude if name not in labels]
     for name in by_value:
         if not name.isdecimal() or (names and int(name) not in values):
