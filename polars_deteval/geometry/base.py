@@ -35,6 +35,8 @@ class Geometry(ABC):
     """The columns that hold the shape, in both tables."""
     truth_columns = pl.Schema()
     """Those that only the annotations have."""
+    comments: Mapping[str, str] = {}
+    """What each of those columns holds, for the saved file."""
     suites: tuple[Path, ...] = ()
     """Files of expectations on those columns, and on `derived_columns`."""
 

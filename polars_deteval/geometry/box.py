@@ -51,6 +51,10 @@ class Boxes(Geometry):
     name = "box"
     noun = "box"
     columns = pl.Schema(dict.fromkeys(BOX, pl.Float64()))
+    comments: Mapping[str, str] = {
+        side: f"The box's {meaning}, in pixels."
+        for side, meaning in zip(BOX, ("left edge", "top edge", "width", "height"), strict=True)
+    }
 
     def detection_area(self, protocol: Protocol) -> pl.Expr:
         return pl.col("w") * pl.col("h")

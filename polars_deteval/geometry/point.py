@@ -16,6 +16,7 @@ class Points(Geometry):
     noun = "point"
     columns = pl.Schema(dict.fromkeys(POINT, pl.Float64()))
     truth_columns = pl.Schema({"diameter": pl.Float64()})
+    comments = dict.fromkeys(POINT, "A coordinate of the centre.") | {"diameter": "The object's diameter."}
 
     def find_pairs(
         self, detections: pl.DataFrame, objects: pl.DataFrame, min_iou: float, protocol: Protocol
