@@ -137,17 +137,30 @@ def read_yaml(path: Path, reading: Reading) -> Any:
         raise reading.error(f"is not valid YAML ({' '.join(str(error).split())}); mend it", path) from None
 
 
-def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """The files with these suffixes, at any depth, sorted. Hidden files and folders are passed over."""
-    endings = tuple(suffixes)
-    found: list[Path] = []
+def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder, at any depth, with the names of its files. Hidden ones are passed over."""
     for place, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        parent = Path(place)
-        found += (
-            parent / name for name in names if name.lower().endswith(endings) and not name.startswith(".")
-        )
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield Path(place), sorted(name for name in names if not name.startswith("."))
+
+
+def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """The files with these suffixes, sorted."""
+    endings = tuple(suffixes)
+    found = (
+        place / name for place, names in _walk(folder) for name in names if name.lower().endswith(endings)
+    )
     return sorted(found, key=lambda path: path.parts)
+
+
+def first_files(folder: Path) -> dict[str, Path]:
+    """The first file of each suffix."""
+    found: dict[str, Path] = {}
+    for place, names in _walk(folder):
+        for name in names:
+            if (suffix := name[name.rfind(".") :].lower()) not in found:
+                found[suffix] = place / name
+    return found
 
 
 def common_folder(files: Collection[Path]) -> Path:
