@@ -8,7 +8,22 @@ from typing import Any
 import polars as pl
 
 from polars_deteval.readers.base import Reading, Side, some
+from polars_deteval.readers.formats.base import Probe
 from polars_deteval.readers.parsing.records import records_frame
+
+
+def recognise(probe: Probe) -> bool:
+    if probe.document:
+        return bool(probe.keys & {"annotations", "images"}) and not probe.keys & {"frames", "data"}
+    return probe.keys >= {"image_id", "category_id", "bbox"}
+
+
+def read(probe: Probe) -> Side:
+    if probe.document:
+        return document_side(probe.document, probe.reading)
+    if probe.is_folder:
+        raise probe.reading.error("is a folder; give the JSON file inside it")
+    return Side(probe.table)
 
 
 def document_side(document: Mapping[str, Any], reading: Reading) -> Side:
