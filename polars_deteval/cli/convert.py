@@ -23,7 +23,9 @@ from polars_deteval.readers.convert import convert
     type=click.Choice(["truth", "detections"]),
     help="What INPUT holds.  [default: detections if it has scores]",
 )
-@click.option("--protocol", type=click.Choice(list(PROTOCOLS)), default="coco", help="luna16 reads points.")
+@click.option(
+    "--protocol", type=click.Choice(list(PROTOCOLS)), default="coco", help="Decides which shape is read."
+)
 @read_options
 @json_option
 def command(source: str, out_dir: Path, role: str | None, protocol: str, as_json: bool, **flags: Any) -> None:

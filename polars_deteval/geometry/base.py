@@ -37,8 +37,19 @@ class Geometry(ABC):
     """Those that only the annotations have."""
     comments: Mapping[str, str] = {}
     """What each of those columns holds, for the saved file."""
+    has_area = True
+    """Whether the annotations have an `area`."""
     suites: tuple[Path, ...] = ()
     """Files of expectations on those columns, and on `derived_columns`."""
+
+    @property
+    def plural(self) -> str:
+        return f"{self.noun}es" if self.noun.endswith("x") else f"{self.noun}s"
+
+    @property
+    def option(self) -> str:
+        """How to choose this geometry on the command line."""
+        return f"--geometry {self.name}"
 
     def derived_columns(self, rows: pl.DataFrame, images: pl.DataFrame) -> dict[str, pl.Expr | pl.Series]:
         """What `suites` need to know of each annotation or detection, under names that start with `_`."""
@@ -47,6 +58,10 @@ class Geometry(ABC):
     def detection_area(self, protocol: Protocol) -> pl.Expr:
         """What puts a detection in a size range. Null puts it in all of them."""
         return pl.lit(None, pl.Float64)
+
+    def object_area(self, protocol: Protocol) -> pl.Expr:
+        """The area of an object that came without one."""
+        return self.detection_area(protocol)
 
     @abstractmethod
     def find_pairs(

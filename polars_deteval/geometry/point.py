@@ -14,6 +14,8 @@ class Points(Geometry):
 
     name = "point"
     noun = "point"
+    option = "--protocol luna16"
+    has_area = False
     columns = pl.Schema(dict.fromkeys(POINT, pl.Float64()))
     truth_columns = pl.Schema({"diameter": pl.Float64()})
     comments = dict.fromkeys(POINT, "A coordinate of the centre.") | {"diameter": "The object's diameter."}

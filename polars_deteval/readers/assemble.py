@@ -11,7 +11,8 @@ from typing import Unpack
 import polars as pl
 
 from polars_deteval.errors import InputError, require_choice
-from polars_deteval.protocols import Protocol, resolve
+from polars_deteval.geometry import Geometry
+from polars_deteval.protocols import PROTOCOLS, Protocol, resolve, rules_of
 from polars_deteval.readers.base import (
     BOX_FORMATS,
     SOURCE,
@@ -21,7 +22,6 @@ from polars_deteval.readers.base import (
     Source,
     as_path,
     gather_notes,
-    some,
 )
 from polars_deteval.readers.formats.registry import read_side
 from polars_deteval.readers.joining.image_pool import ImagePool
@@ -30,9 +30,10 @@ from polars_deteval.readers.joining.label_map import read_label_map
 from polars_deteval.readers.joining.labels import Classes
 from polars_deteval.readers.joining.metadata import with_metadata
 from polars_deteval.readers.joining.objects import shape_side
+from polars_deteval.readers.joining.shapes import in_pixels, with_areas
 from polars_deteval.readers.parsing.columns import meaning
 from polars_deteval.support.threads import both
-from polars_deteval.tables import ANNOTATIONS, DETECTIONS, POINT, Provenance, Tables
+from polars_deteval.tables import ANNOTATIONS, DETECTIONS, Provenance, Tables
 
 _QUICK_BYTES = 128 << 20
 _UNKNOWN_DIAMETER = 10.0
@@ -50,7 +51,7 @@ def read(
 
     Each is a file or folder in any supported format, a Polars, Arrow, pandas or DuckDB table, or parsed COCO
     JSON. Faults in the data are kept for `validate` to find; what can't be read at all raises `InputError`.
-    `protocol` only says whether LUNA16's points are read in place of boxes.
+    `protocol` says which geometry is read, and which further files may be given.
 
     >>> truth = [{"image_id": 7, "class": "cat", "x1": 5, "y1": 5, "x2": 20, "y2": 25}]
     >>> read(truth).annotations.select("image_id", "label", "x", "y", "w", "h", "area").row(0)
@@ -72,15 +73,17 @@ class Assembly:
         if offset is not None and not (isinstance(offset, Integral) and abs(offset) < 2**31):
             raise InputError(f"label_offset is {offset!r}; give a whole number, such as 1 or -1")
         self.options = options
-        self.points = resolve(protocol).name == "luna16"
-        if options.get("excluded_findings") is not None and not self.points:
-            raise InputError("excluded findings belong to LUNA16; add --protocol luna16")
+        self.protocol = resolve(protocol)
+        for name, rules in PROTOCOLS.items():
+            for option in set(rules.companions) - set(rules_of(self.protocol).companions):
+                if options.get(option) is not None:
+                    raise InputError(f"--{option.replace('_', '-')} belongs to {name}; add --protocol {name}")
         self.renames = _renames(options.get("columns"))
         self.readings: list[Reading] = []
 
     def reading(self, role: str, source: object) -> Reading:
         split = self.options.get("split") if role == "truth" else None
-        reading = Reading.of(role, source, renames=self.renames, split=split, points=self.points)
+        reading = Reading.of(role, source, renames=self.renames, split=split, protocol=self.protocol)
         self.readings.append(reading)
         return reading
 
@@ -95,9 +98,10 @@ class Assembly:
         return shape_side(read_side(source, reading, name), reading), reading
 
     def tables(self, truth: Source, detections: Source | None) -> Tables:
-        if isinstance(truth, Tables) and detections is None and all(v is None for v in self.options.values()):
-            return truth
         earlier = truth if isinstance(truth, Tables) else None
+        nothing_new = detections is None and all(value is None for value in self.options.values())
+        if earlier is not None and nothing_new and earlier._provenance.geometry == self.protocol.geometry:
+            return earlier
         if detections is None:
             return self.join(*self.side("truth", truth), None, earlier)
         first, second = partial(self.side, "truth", truth), partial(self.side, "detections", detections)
@@ -143,12 +147,7 @@ class Assembly:
         self.refuse_unused_renames()
         annotations = in_pixels(classes.annotations, truth, image_table, truth_reading)
         objects = in_pixels(objects, found, image_table, found_reading)
-        if not self.points:
-            area = pl.col("w") * pl.col("h")
-            if "area" not in annotations.columns:
-                annotations = annotations.with_columns(area=area)
-            elif annotations["area"].has_nulls():
-                annotations = annotations.with_columns(pl.col("area").fill_null(area))
+        annotations, objects = with_areas(annotations, objects, truth_reading)
 
         inputs = [reading.input for reading in self.readings]
         if earlier is not None:
@@ -169,12 +168,13 @@ class Assembly:
             truth_box_format=None if truth.fixed else truth.box_format,
             label_offset=classes.label_offset,
             has_detections=has_detections,
+            geometry=self.protocol.geometry,
         )
         return Tables(
             image_table,
             classes.table,
-            _in_contract_order(annotations, ANNOTATIONS),
-            _in_contract_order(objects, DETECTIONS),
+            _in_contract_order(annotations, ANNOTATIONS, truth_reading.geometry),
+            _in_contract_order(objects, DETECTIONS, truth_reading.geometry),
             provenance,
         )
 
@@ -192,10 +192,10 @@ class Assembly:
         side = shape_side(read_side(source, reading, None), reading)
         last = annotations["annotation_id"].sort()[-1] if annotations.height else 0
         excluded = pool.attach(side, reading, is_truth=True).with_columns(
-            annotation_id=pl.int_range(pl.len()) + 1 + last,
-            diameter=pl.col("diameter").replace(-1.0, _UNKNOWN_DIAMETER),
-            ignore=True,
+            annotation_id=pl.int_range(pl.len()) + 1 + last, ignore=True
         )
+        if "diameter" in reading.geometry.truth_columns:
+            excluded = excluded.with_columns(pl.col("diameter").replace(-1.0, _UNKNOWN_DIAMETER))
         return pl.concat([annotations, excluded], how="diagonal_relaxed")
 
 
@@ -221,34 +221,9 @@ def _renames(columns: Mapping[str, str] | None) -> dict[str, str]:
     )
 
 
-def in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-    """Scale boxes that are fractions of their image. Those on unknown images stay, for validation to find."""
-    if not side.relative or not objects.height:
-        return objects
-    sizes = images.select(
-        "image_id",
-        *(pl.col(n) if n in images.columns else pl.lit(None, pl.Int64).alias(n) for n in ("width", "height")),
-    ).unique("image_id", keep="first", maintain_order=True)
-    needed = sizes.filter(pl.col("image_id").is_in(objects["image_id"].unique().implode()))
-    unsized = needed.filter(~((pl.col("width") > 0) & (pl.col("height") > 0)).fill_null(False))
-    if unsized.height:
-        raise reading.error(
-            f"its boxes are fractions of the image, but {unsized.height:,} images have no size "
-            f"({some(unsized['image_id'], 3)}); give --images with the pictures' folder, "
-            "or with a table of file_name, width and height"
-        )
-    scales = (
-        objects.select("image_id").join(needed, on="image_id", how="left", maintain_order="left").fill_null(1)
-    )
-    across, down = scales["width"], scales["height"]
-    return objects.with_columns(
-        x=objects["x"] * across, y=objects["y"] * down, w=objects["w"] * across, h=objects["h"] * down
-    )
-
-
-def _in_contract_order(objects: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    key, *rest = schema
-    point = [*POINT, "diameter"] if "x" not in objects.columns else []
-    first = [name for name in (key, "image_id", rest[0], *point, *rest[1:]) if name in objects.columns]
+def _in_contract_order(objects: pl.DataFrame, schema: pl.Schema, geometry: Geometry) -> pl.DataFrame:
+    key, label, *rest = schema
+    order = (key, "image_id", label, *geometry.columns, *geometry.truth_columns, *rest)
+    first = [name for name in dict.fromkeys(order) if name in objects.columns]
     others = [name for name in objects.columns if name not in first and name != SOURCE]
     return pl.DataFrame([objects.get_column(name) for name in first + others])

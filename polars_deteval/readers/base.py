@@ -10,7 +10,9 @@ from typing import Any, Protocol, TypeAlias, TypedDict
 
 import polars as pl
 
+from polars_deteval import protocols
 from polars_deteval.errors import InputError
+from polars_deteval.geometry import Geometry, geometry_of
 from polars_deteval.tables import NOTES, Input, Tables
 
 BOX_FORMATS = ("xywh", "xyxy", "cxcywh", "rel-xywh", "rel-xyxy", "rel-cxcywh")
@@ -66,14 +68,15 @@ class Reading:
     split: str | None = None
     box_format: str | None = None
     """As the user declared it."""
-    points: bool = False
-    """Whether objects are LUNA16's points rather than boxes."""
+    protocol: protocols.Protocol = field(default_factory=lambda: protocols.Protocol.named("coco"))
     keypoints: bool = False
     """Whether YOLO lines have keypoints after the box, as the truth's data.yaml says for both sides."""
     rows_before: int = 0
     """Where a table is read in batches, how many of its rows came before this one."""
     files: list[tuple[Path, int, int]] = field(default_factory=list)
     notes: list[pl.DataFrame] = field(default_factory=list)
+    finer_shapes: dict[str, bool] = field(default_factory=dict)
+    """The geometries that `pass_over` was told of, and whether boxes were made from each."""
     renamed: set[str] = field(default_factory=set)
     """The keys of `renames` that named a column."""
 
@@ -88,8 +91,17 @@ class Reading:
         return "detections" if self.role == "detections" else "annotations"
 
     @property
+    def geometry(self) -> Geometry:
+        """The shape that is being read."""
+        return geometry_of(self.protocol)
+
+    @property
     def input(self) -> Input:
         return Input(self.role, self.name, tuple(dict.fromkeys(self.files)))
+
+    def pass_over(self, geometry: str, *, made_boxes: bool = False) -> None:
+        """Record that the source has shapes of another geometry, which are left unread or read as boxes."""
+        self.finer_shapes[geometry] = made_boxes or self.finer_shapes.get(geometry, False)
 
     def flag(self, option: str) -> str:
         """This side's spelling of `format` or `box-format`."""
@@ -120,7 +132,19 @@ class Reading:
 
 @dataclass(frozen=True)
 class Side:
-    """What the truth or the detections hold before they are joined."""
+    """What the truth or the detections hold before they are joined.
+
+    A format gives the columns of `reading.geometry`, and tells `reading.pass_over` of its other shapes. If it
+    has no boxes, it gives the shapes that it has whatever the geometry. Numbers may be of any numeric type.
+
+    - mask: `polygons` (x, y, x, y, ..., or a list of such lists) or `mask` (a struct of `size` and `counts`,
+      as in COCO). A row has one or the other.
+    - keypoints: `keypoints` (x, y, v, ...), and the points' names as `keypoints` in `categories`.
+    - rotated: `corners` (eight numbers, in order around the shape) or `obb` (centre, size and radians).
+
+    A box beside these is optional. A row with only a box becomes a rectangle under `rotated`. Where
+    `box_format` starts with `rel-`, every x and y is a fraction of the image, with or without a box.
+    """
 
     objects: pl.DataFrame
     images: pl.DataFrame | None = None

@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from polars_deteval.errors import InputError
+from polars_deteval.protocols import Protocol
 from polars_deteval.readers.assemble import Assembly
 from polars_deteval.readers.base import ReadOptions, Side, Source, gather_notes
 from polars_deteval.readers.formats.converted import MANIFEST, with_sources, write_converted
@@ -19,7 +20,7 @@ _OF_DETECTIONS = ("detections_format", "box_format", "label_offset")
 
 
 def convert(
-    source: Source, folder: Path, role: str | None, protocol: str, options: ReadOptions
+    source: Source, folder: Path, role: str | None, protocol: str | Protocol, options: ReadOptions
 ) -> dict[Path, int]:
     """Write the tables, and give each file's number of rows. With no `role`, scores make it detections."""
     if folder.is_dir() and any(folder.iterdir()) and not (folder / MANIFEST).exists():
@@ -52,7 +53,7 @@ def convert(
     return write_converted(folder, written, "annotations", provenance.notes, declared=declared)
 
 
-def _guess_role(source: Source, protocol: str, options: ReadOptions) -> str:
+def _guess_role(source: Source, protocol: str | Protocol, options: ReadOptions) -> str:
     """By the scores. Exports of truth may have a score too, but one that is always 1 or absent."""
     if options.keys() & {"truth_format", "truth_box_format", "split"}:
         return "truth"

@@ -9,6 +9,7 @@ import msgspec
 import polars as pl
 
 from polars_deteval.readers.base import SOURCE, Reading, Side
+from polars_deteval.readers.joining.shapes import require_geometry
 from polars_deteval.readers.parsing.files import read_bytes
 from polars_deteval.readers.parsing.tabular import read_table
 from polars_deteval.tables import NOTES, Tables
@@ -40,19 +41,13 @@ def with_sources(objects: pl.DataFrame, sources: pl.DataFrame | None, table: str
     )
 
 
-def _require_geometry(objects: pl.DataFrame, reading: Reading) -> None:
-    if reading.points != ("x" not in objects.columns):
-        held, remedy = ("boxes", "another protocol") if reading.points else ("points", "--protocol luna16")
-        raise reading.error(f"holds {held}; evaluate it with {remedy}")
-
-
 def tables_side(tables: Tables, reading: Reading) -> Side:
     """One side of earlier tables, with what was noted about it."""
     provenance = tables._provenance
 
     def side(table: str, box_format: str | None) -> Side:
         objects = with_sources(getattr(tables, table), provenance.source_files.get(table), table)
-        _require_geometry(objects, reading)
+        require_geometry(objects, replace(reading, role=table))
         return Side(objects, listed=False, box_format=box_format, fixed=box_format is None, shaped=True)
 
     about_detections = provenance.notes["table_name"] == "detections"
@@ -117,7 +112,7 @@ def read_converted(folder: Path, reading: Reading, head: pl.DataFrame | None = N
         if path.exists() or name == reading.table
     }
     objects = tables[reading.table]
-    _require_geometry(objects, reading)
+    require_geometry(objects, reading)
     if "notes" in tables:
         reading.notes.append(tables["notes"].cast(NOTES))
     categories = tables.get("categories")

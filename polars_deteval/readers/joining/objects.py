@@ -6,44 +6,31 @@ from dataclasses import replace
 
 import polars as pl
 
+from polars_deteval.protocols import rules_of
 from polars_deteval.readers.base import Reading, Side
 from polars_deteval.readers.joining.images import shape_images
 from polars_deteval.readers.joining.labels import shape_categories
+from polars_deteval.readers.joining.shapes import reinterpreted, shape_columns, take_shape
 from polars_deteval.readers.parsing.cells import as_flag, as_id, as_name, as_number, as_text, as_whole
-from polars_deteval.readers.parsing.columns import Columns, meaning
-from polars_deteval.tables import ANNOTATIONS, BOX, DETECTIONS, MATCHES, POINT
-
-# The ways to spell a box, in the order in which they are looked for. `width` and `height` come last
-# because beside corners or a list they are the image's.
-_SPELLINGS = (
-    ("xywh", ("x", "y", "w", "h")),
-    ("xyxy", ("xmin", "ymin", "xmax", "ymax")),
-    ("xywh", ("bbox",)),
-    ("cxcywh", ("cx", "cy", "w", "h")),
-    ("xywh", ("xmin", "ymin", "w", "h")),
-    ("xywh", ("x", "y", "width", "height")),
-    ("cxcywh", ("cx", "cy", "width", "height")),
-    ("xywh", ("xmin", "ymin", "width", "height")),
-)
+from polars_deteval.readers.parsing.columns import Columns
+from polars_deteval.tables import ANNOTATIONS, BOX, DETECTIONS, MATCHES
 
 
 def shape_side(side: Side, reading: Reading) -> Side:
     """The side with known columns under known names. Classes are left as `label`, `category_id` or both."""
     if side.shaped:
-        return _reinterpreted(side, reading, reading.box_format)
+        return reinterpreted(side, reading)
     is_truth = reading.table == "annotations"
     objects = side.objects if side.objects.width else _no_objects(reading)
     columns = Columns(objects, reading, reading.table, keep_own=side.images is not None)
     if side.objects.height and not side.objects.width:
         raise columns.missing("image_id column", "image_id")
     image_id, file_name = _take_image(columns, side)
-    geometry, box_format = (
-        (_take_point(columns), None) if reading.points else _take_box(columns, side, reading.box_format)
-    )
-    known = {"image_id": image_id, **_take_class(columns, side), **geometry}
+    shape, box_format = take_shape(columns, side)
+    known = {"image_id": image_id, **_take_class(columns, side), **shape}
     if is_truth:
         known |= _take_flags(columns)
-        if not reading.points and (area := columns.take("area", as_number)) is not None:
+        if reading.geometry.has_area and (area := columns.take("area", as_number)) is not None:
             known["area"] = area
     else:
         if not columns.has("score") and side.categories is not None:
@@ -54,7 +41,9 @@ def shape_side(side: Side, reading: Reading) -> Side:
         images = _images_named_by_rows(columns, image_id, file_name)
     else:
         images = shape_images(side.images, reading)
-    reserved = [*(ANNOTATIONS if is_truth else DETECTIONS), *MATCHES, "category_id", "source_id"]
+    reserved = {*(ANNOTATIONS if is_truth else DETECTIONS), *MATCHES, "category_id", "source_id"}
+    if not reading.geometry.columns and not set(BOX) <= set(columns.left):
+        reserved -= set(BOX)  # The user's own `x` and `y` can't pass for bounds.
     return replace(
         side,
         objects=columns.finish(known, reserved),
@@ -69,8 +58,11 @@ def shape_side(side: Side, reading: Reading) -> Side:
 
 
 def _no_objects(reading: Reading) -> pl.DataFrame:
-    names = ["image_id", *(POINT if reading.points else ("label", *BOX))]
-    names += ["score"] if reading.table == "detections" else ["diameter"] if reading.points else []
+    names = ["image_id", *(shape_columns(reading.geometry, reading.table) or BOX)]
+    if rules_of(reading.protocol).only_label is None:
+        names.append("label")
+    if reading.table == "detections":
+        names.append("score")
     return pl.DataFrame(schema=dict.fromkeys(names, pl.Null))
 
 
@@ -122,8 +114,8 @@ def _images_named_by_rows(
 
 
 def _take_class(columns: Columns, side: Side) -> dict[str, pl.Series]:
-    if columns.reading.points:
-        return {"label": pl.repeat("nodule", columns.height, eager=True)}
+    if (only_label := rules_of(columns.reading.protocol).only_label) is not None:
+        return {"label": pl.repeat(only_label, columns.height, eager=True)}
     found = {}
     if (name := columns.find("category_id")) is not None:
         given = columns.left[name]
@@ -144,81 +136,6 @@ def _take_class(columns: Columns, side: Side) -> dict[str, pl.Series]:
     if not found:
         raise columns.missing("label or category_id column", "label")
     return found
-
-
-def _take_point(columns: Columns) -> dict[str, pl.Series]:
-    names = ("x", "y", "z") if columns.has("x", "y", "z") and not columns.has(*POINT) else POINT
-    point = {axis: columns.require(name, as_number) for axis, name in zip(POINT, names, strict=True)}
-    if columns.reading.table == "annotations":
-        point["diameter"] = columns.require("diameter", as_number)
-    return point
-
-
-def _take_box(columns: Columns, side: Side, declared: str | None) -> tuple[dict[str, pl.Series], str]:
-    reading = columns.reading
-    spellings = [spelling for spelling in _SPELLINGS if columns.has(*spelling[1])]
-    if not spellings:
-        if columns.has(*POINT):
-            raise reading.error("holds points, not boxes; evaluate it with --protocol luna16")
-        raise columns.missing("box: x y w h, xmin ymin xmax ymax, cx cy w h or a bbox list", "xmin")
-    implied, names = max(spellings, key=lambda spelling: any(map(columns.chosen, spelling[1])))
-    if names == ("bbox",):
-        implied, numbers = _split_bbox(columns)
-    else:
-        numbers = [columns.require(name, as_number) for name in names]
-    _refuse_other_format(side, reading, declared)
-    box_format = declared or side.box_format or implied
-    return _corner_and_size(numbers, box_format), box_format
-
-
-def _refuse_other_format(side: Side, reading: Reading, declared: str | None) -> None:
-    if side.fixed and declared not in (None, side.box_format):
-        raise reading.error(f"its format fixes how boxes are written; leave out {reading.flag('box-format')}")
-
-
-def _split_bbox(columns: Columns) -> tuple[str, list[pl.Series]]:
-    """The four numbers of a list, a struct or the text of a list, and the format that their names imply."""
-    given = boxes = columns.require("bbox")
-    if boxes.dtype == pl.Struct:
-        fields = {meaning(field.name) or field.name: field.alias("") for field in boxes.struct.unnest()}
-        for implied, names in _SPELLINGS:
-            if len(names) == 4 and set(names) <= set(fields):
-                return implied, [columns.cells.convert(fields[name], as_number, "bbox") for name in names]
-        if len(fields) == 4 and all(name.isdigit() for name in fields):
-            return "xywh", [columns.cells.convert(field, as_number, "bbox") for field in fields.values()]
-    if boxes.dtype == pl.Array:
-        boxes = boxes.arr.to_list()
-    elif boxes.dtype != pl.List:
-        # A colon marks the text of a mapping, whose keys must not pass for numbers.
-        boxes = as_text(boxes).str.replace(r"(?s).*:.*", "").str.extract_all(r'[^\s,;\[\](){}"]+')
-    wrong = given.is_not_null() & boxes.list.len().ne_missing(4)
-    if wrong.any():
-        columns.cells.reject(given, wrong, "bbox", "four numbers")
-        boxes = pl.select(pl.when(~wrong).then(boxes)).to_series()
-    items = (boxes.list.get(item, null_on_oob=True) for item in range(4))
-    numbers = [item.replace("null", None) if item.dtype == pl.String else item for item in items]
-    return "xywh", [columns.cells.convert(number, as_number, "bbox") for number in numbers]
-
-
-def _corner_and_size(numbers: list[pl.Series], box_format: str) -> dict[str, pl.Series]:
-    a, b, c, d = numbers
-    if box_format.endswith("xyxy"):
-        numbers = [a, b, c - a, d - b]
-    elif box_format.endswith("cxcywh"):
-        numbers = [a - c * 0.5, b - d * 0.5, c, d]
-    return dict(zip(BOX, numbers, strict=True))
-
-
-def _reinterpreted(side: Side, reading: Reading, declared: str | None) -> Side:
-    """Tables read before, whose four numbers may be declared anew only while they are still as written."""
-    if declared in (None, side.box_format) or reading.points:
-        return side
-    _refuse_other_format(side, reading, declared)
-    if side.box_format != "xywh":
-        raise reading.error(f"its boxes were already read as {side.box_format}; read the original again")
-    box = _corner_and_size([side.objects[name] for name in BOX], declared or "")
-    relative = (declared or "").startswith("rel-")
-    return replace(side, objects=side.objects.with_columns(**box), box_format=declared, relative=relative)
 
 
 def _take_flags(columns: Columns) -> dict[str, pl.Series]:

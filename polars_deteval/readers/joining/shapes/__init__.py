@@ -1,0 +1,7 @@
+"""Turns the shapes that a format gives into the columns of the geometry that is being read."""
+
+from polars_deteval.readers.joining.shapes.boxes import reinterpreted
+from polars_deteval.readers.joining.shapes.completing import in_pixels, with_areas
+from polars_deteval.readers.joining.shapes.taking import require_geometry, shape_columns, take_shape
+
+__all__ = ["in_pixels", "reinterpreted", "require_geometry", "shape_columns", "take_shape", "with_areas"]

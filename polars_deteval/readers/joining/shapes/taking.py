@@ -1,0 +1,88 @@
+"""Takes a geometry's columns from a table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import polars as pl
+
+from polars_deteval.errors import InputError
+from polars_deteval.geometry import GEOMETRIES, Geometry
+from polars_deteval.readers.base import Reading, Side
+from polars_deteval.readers.joining.shapes.boxes import has_box, has_flat_box, take_box
+from polars_deteval.readers.parsing.cells import as_flag, as_number, as_text, as_whole
+from polars_deteval.readers.parsing.columns import Columns
+from polars_deteval.tables import POINT
+
+Taken = tuple[dict[str, pl.Series], str | None]
+"""A shape's columns, and the format in which any box was written."""
+
+_KINDS = {pl.Float64(): as_number, pl.Int64(): as_whole, pl.String(): as_text, pl.Boolean(): as_flag}
+
+
+def shape_columns(geometry: Geometry, table: str) -> dict[str, pl.DataType]:
+    if table == "annotations":
+        return {**geometry.columns, **geometry.truth_columns}
+    return dict(geometry.columns)
+
+
+def take_shape(columns: Columns, side: Side) -> Taken:
+    """The columns of the geometry that is being read."""
+    return _TAKERS.get(columns.reading.geometry.name, _take_by_name)(columns, side)
+
+
+def _take_by_name(columns: Columns, side: Side) -> Taken:
+    taken = {}
+    for name, dtype in shape_columns(columns.reading.geometry, columns.table).items():
+        try:
+            taken[name] = columns.require(name, _KINDS.get(dtype)).cast(dtype)
+        except pl.exceptions.PolarsError:
+            raise columns.reading.error(f"its column {name!r} is not of the type {dtype}; cast it") from None
+    return taken, None
+
+
+def _take_box(columns: Columns, side: Side) -> Taken:
+    if not has_box(columns) and columns.has(*POINT):
+        raise other_geometry(GEOMETRIES["point"], columns.reading)
+    return take_box(columns, side)
+
+
+def _take_point(columns: Columns, side: Side) -> Taken:
+    if columns.has("x", "y", "z") and not columns.has(*POINT):
+        columns.left |= {axis: columns.require(name) for axis, name in zip(POINT, "xyz", strict=True)}
+    return _take_by_name(columns, side)
+
+
+def _take_any_box(columns: Columns, side: Side) -> Taken:
+    """With the user's own pairs no shape is needed, but an ordinary box and an area are of use."""
+    taken, box_format = take_box(columns, side) if has_flat_box(columns) else ({}, None)
+    if columns.table == "detections" and (area := columns.take("area", as_number)) is not None:
+        taken["area"] = area
+    return taken, box_format
+
+
+_TAKERS: dict[str, Callable[[Columns, Side], Taken]] = {
+    "box": _take_box,
+    "point": _take_point,
+    "pairs": _take_any_box,
+}
+"""For the geometries that can be spelled in several ways. Any other is read by its columns' names."""
+
+
+def other_geometry(held: Geometry, reading: Reading) -> InputError:
+    wanted = reading.geometry
+    return reading.error(
+        f"holds {held.plural}, not {wanted.plural}; evaluate it with {held.option} in place of {wanted.option}"
+    )
+
+
+def require_geometry(objects: pl.DataFrame, reading: Reading) -> None:
+    """Refuse tables that were read before as another geometry."""
+    for geometry in (reading.geometry, *reversed(GEOMETRIES.values())):
+        needed = shape_columns(geometry, reading.table).items()
+        if all(objects.schema.get(name) == dtype for name, dtype in needed):
+            if geometry is reading.geometry:
+                return
+            if needed:
+                raise other_geometry(geometry, reading)
+    raise reading.error(f"holds no {reading.geometry.plural}; read the original again")
