@@ -6,22 +6,22 @@ expectations on it are then skipped. What is allowed, and what is said, is up to
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
 
-from polars_deteval.matching.settings import is_region
-from polars_deteval.protocols import Protocol
-from polars_deteval.support.threads import both
-from polars_deteval.tables import BOX, NOTES, POINT, Tables
-from polars_deteval.validation.diagnosis.evidence import evidence
+from polars_deteval.geometry import geometry_of
+from polars_deteval.protocols import Protocol, rules_of
+from polars_deteval.tables import BOX, Tables
+from polars_deteval.validation.checks import CHECKS, Check, Columns, Derived
+from polars_deteval.validation.shapes import image_sizes, is_bounded
 
-Columns = dict[str, pl.Expr | pl.Series]
 _X, _Y, _W, _H = map(pl.col, BOX)
 
 
 def parameters(tables: Tables, protocol: Protocol) -> dict[str, Any]:
-    """The values of `{"$PARAMETER": name}` in a suite, and of `$name` in a message."""
+    """The parameters that any suite may use."""
     values = {
         "image_ids": tables.images["image_id"].drop_nulls(),
         "labels": None
@@ -29,76 +29,58 @@ def parameters(tables: Tables, protocol: Protocol) -> dict[str, Any]:
         else [*tables.categories["label"].drop_nulls(), *protocol.ignore_labels],
         "ignore_labels": list(protocol.ignore_labels),
         "max_detections": protocol.max_detections,
-        "cap_group": "image and class" if _caps_by_class(protocol) else "image",
+        "cap_group": "image" if protocol.class_agnostic else rules_of(protocol).cap_per,
         "box_format": tables._provenance.box_format,
         "truth_box_format": tables._provenance.truth_box_format,
     }
     return {name: value for name, value in values.items() if value is not None}
 
 
-def overall_columns(tables: Tables, protocol: Protocol) -> tuple[Columns, Columns]:
-    """For the annotations and for the detections, the derived columns that depend on all the detections.
-
-    The best-scored detections and the worst-scored one settle them, so a sample that holds those will do.
-    """
+def from_checks(tables: Tables, protocol: Protocol, extra: Iterable[Check] = ()) -> Derived:
+    """What all the checks derive. A sample of the detections will do, with the best and the worst score."""
     scores: Any = tables.detections["score"]
-    spread = {"_score_range": pl.lit(scores.max() - scores.min())} if scores.count() > 1 else {}
-    if protocol.name == "luna16":
-        return {}, {**spread}
-    on_truth, on_detections = evidence(tables, protocol, _sizes(tables.images))
-    return on_truth, on_detections | spread
+    spread: Columns = {"_score_range": pl.lit(scores.max() - scores.min())} if scores.count() > 1 else {}
+    derived = Derived({"detections": spread}, [tables._provenance.notes], parameters(tables, protocol))
+    for check in (*CHECKS, *extra):
+        derived |= check.derive(tables, protocol)
+    return derived
 
 
-def frames(tables: Tables, protocol: Protocol) -> dict[str, pl.DataFrame]:
-    """Each table with its derived columns, and the readers' notes."""
-    (on_truth, on_detections), (truth, detections) = both(
-        lambda: overall_columns(tables, protocol),
-        lambda: (
-            truth_frames(tables, protocol, {}),
-            detection_frame(tables.detections, tables.images, protocol, {}),
-        ),
-    )
-    annotations = truth["annotations"].with_columns(**on_truth)
-    return truth | {"annotations": annotations, "detections": detections.with_columns(**on_detections)}
+def overall_columns(tables: Tables, protocol: Protocol) -> tuple[Derived, Columns]:
+    derived = from_checks(tables, protocol)
+    return derived, derived.on("detections")
 
 
-def truth_frames(tables: Tables, protocol: Protocol, overall: Columns) -> dict[str, pl.DataFrame]:
-    """The `frames` other than the detections'."""
-    columns = _annotation_columns(tables.annotations, protocol) | overall
-    columns |= _geometry(tables.annotations, tables.images, protocol, (*POINT, "diameter"))
+def truth_frames(tables: Tables, protocol: Protocol, derived: Derived) -> dict[str, pl.DataFrame]:
+    """The notes, and each table of the truth with its derived columns."""
+    area = pl.col("area") if geometry_of(protocol).has_area else pl.lit(None, pl.Float64)
+    columns = _shape_columns(tables.annotations, tables.images, protocol, area)
+    if is_bounded(protocol) and len(rules_of(protocol).sizes) > 1:
+        area = pl.when(_W > 0, _H > 0, pl.col("area").is_finite(), pl.col("area") >= 0).then("area")
+        columns["_area_over_box"] = area / (_W * _H)
+        # A mask's pixel count may exceed w * h where the box runs between pixel centres.
+        columns["_area_over_padded_box"] = area / ((_W + 1) * (_H + 1))
     return {
-        "notes": pl.concat([tables._provenance.notes, _unknown_ignore_labels(tables, protocol)]),
-        "images": tables.images,
-        "categories": tables.categories.with_columns(**_category_columns(tables, protocol)),
-        "annotations": tables.annotations.with_columns(**columns),
+        "notes": pl.concat(derived.notes),
+        "images": tables.images.with_columns(**derived.on("images")),
+        "categories": tables.categories.with_columns(**derived.on("categories")),
+        "annotations": tables.annotations.with_columns(**columns, **derived.on("annotations")),
     }
 
 
 def detection_frame(
-    detections: pl.DataFrame, images: pl.DataFrame, protocol: Protocol, overall: Columns
+    detections: pl.DataFrame, images: pl.DataFrame, protocol: Protocol, columns: Columns
 ) -> pl.DataFrame:
-    """The detections of some whole images, with their derived columns."""
-    columns = _place(detections, protocol) | _geometry(detections, images, protocol, POINT) | overall
-    return detections.with_columns(**columns)
+    """The detections of some whole images, with their derived columns and the further `columns`."""
+    area = geometry_of(protocol).detection_area(protocol)
+    own = _rank_over_cap(detections, protocol) | _shape_columns(detections, images, protocol, area)
+    return detections.with_columns(**own, **columns)
 
 
-def _geometry(
-    rows: pl.DataFrame, images: pl.DataFrame, protocol: Protocol, point: tuple[str, ...]
-) -> Columns:
-    """A point's columns get derived names, since under another protocol their own mean metadata."""
-    if protocol.name == "luna16":
-        return {f"_{name}": pl.col(name) for name in point}
-    return _overhang(rows, _sizes(images))
-
-
-def _sizes(images: pl.DataFrame) -> pl.DataFrame:
-    """`image_id`, `width` and `height`, once for each image whose size is known."""
-    sides = (
-        (pl.col(side) if side in images.columns else pl.lit(None)).cast(pl.Float64).alias(side)
-        for side in ("width", "height")
-    )
-    known = images.select(pl.col("image_id"), *sides).filter(pl.col("width") > 0, pl.col("height") > 0)
-    return known.drop_nulls().unique("image_id", keep="first", maintain_order=True)
+def _shape_columns(rows: pl.DataFrame, images: pl.DataFrame, protocol: Protocol, area: pl.Expr) -> Columns:
+    """A shape with no bounds need have no area, but one that it has must be a size."""
+    own = _overhang(rows, image_sizes(images)) if is_bounded(protocol) else {"_area": area.fill_null(0.0)}
+    return own | geometry_of(protocol).derived_columns(rows, images)
 
 
 def _runs(frame: pl.DataFrame) -> pl.DataFrame:
@@ -117,51 +99,12 @@ def _overhang(boxes: pl.DataFrame, sizes: pl.DataFrame) -> Columns:
     return {"_overhang": pl.max_horizontal(-pl.min_horizontal(_X, _Y), _X + _W - width, _Y + _H - height)}
 
 
-def _annotation_columns(annotations: pl.DataFrame, protocol: Protocol) -> Columns:
-    columns: Columns = {}
-    if protocol.name == "coco":
-        area = pl.when(_W > 0, _H > 0, pl.col("area").is_finite(), pl.col("area") >= 0).then("area")
-        columns["_area_over_box"] = area / (_W * _H)
-        # A mask's pixel count may exceed w * h where the box runs between pixel centres.
-        columns["_area_over_padded_box"] = area / ((_W + 1) * (_H + 1))
-        if not protocol.count_ignored:
-            columns["_ignored_unlike_pycocotools"] = (
-                pl.col("ignore") & ~pl.col("iscrowd") & ~is_region(protocol)
-            )
-    return columns
-
-
-def _place(detections: pl.DataFrame, protocol: Protocol) -> Columns:
-    cap = protocol.max_detections
+def _rank_over_cap(detections: pl.DataFrame, protocol: Protocol) -> Columns:
+    cap, rules = protocol.max_detections, rules_of(protocol)
     # Ranking is slow and counting is not: rank only if some image is over the cap.
     if cap is None or not (_runs(detections).group_by("image_id").sum()["len"] > cap).any():
         return {}
-    # LUNA16 drops every detection that ties with the first one over the cap.
-    place = pl.col("score").rank("max" if protocol.name == "luna16" else "ordinal", descending=True)
-    return {"_place": place.over(["image_id", "label"] if _caps_by_class(protocol) else "image_id")}
-
-
-def _caps_by_class(protocol: Protocol) -> bool:
-    return protocol.name != "luna16" and not protocol.class_agnostic
-
-
-def _category_columns(tables: Tables, protocol: Protocol) -> Columns:
-    if protocol.class_agnostic:
-        return {}
-    counted = ~pl.col("iscrowd") & (~pl.col("ignore") | protocol.count_ignored)
-    counts = tables.annotations.group_by("label").agg(counted=counted.sum()).filter(~is_region(protocol))
-    per_class = tables.categories.select("label").join(counts, on="label", how="left", maintain_order="left")
-    return {
-        "_folded_label": pl.col("label").str.to_lowercase().str.replace_all(r"\s", ""),
-        "_counted_objects": per_class["counted"],
-    }
-
-
-def _unknown_ignore_labels(tables: Tables, protocol: Protocol) -> pl.DataFrame:
-    unknown = [
-        label
-        for label in protocol.ignore_labels
-        if not any((table["label"] == label).any() for table in (tables.categories, tables.annotations))
-    ]
-    rows = [("unknown_ignore_label", "categories", None, label) for label in unknown]
-    return pl.DataFrame(rows, schema=NOTES, orient="row")
+    rank = pl.col("score").rank("max" if rules.cap_drops_ties else "ordinal", descending=True)
+    if protocol.class_agnostic or rules.cap_per == "image":
+        return {"_rank": rank.over("image_id")}
+    return {"_rank": rank.over("image_id", "label")}

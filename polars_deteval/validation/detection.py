@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import polars as pl
 
+from polars_deteval.geometry import geometry_of
 from polars_deteval.protocols import Protocol
+from polars_deteval.support.threads import both
 from polars_deteval.tables import Provenance, Tables
 from polars_deteval.validation import derived
+from polars_deteval.validation.checks import CHECKS, Check
 from polars_deteval.validation.running.runner import Validation, require_passed, run_suites, scorable
-from polars_deteval.validation.running.suites import SuitePath
+from polars_deteval.validation.running.suites import Suite, SuitePath, shipped_suite
+from polars_deteval.validation.shapes import for_geometry
 
 TABLES = ("images", "categories", "annotations", "detections")
 SUITES = ("notes", *TABLES)
+
+
+def built_in_suites(protocol: Protocol, extra: Iterable[Check] = ()) -> list[Suite]:
+    """The suite of each table, then those of the geometry and of the checks."""
+    paths = [*geometry_of(protocol).suites, *(path for check in (*CHECKS, *extra) for path in check.suites)]
+    return [*(for_geometry(shipped_suite(name), protocol) for name in SUITES), *map(shipped_suite, paths)]
 
 
 def check(
@@ -25,14 +35,20 @@ def check(
     *,
     allow: Iterable[str] = (),
     suites: Iterable[SuitePath] = (),
+    extra: Sequence[Check] = (),
     gx: bool = False,
     data_docs: Path | None = None,
 ) -> Validation:
-    """Run every expectation on freshly read tables."""
+    """Run every expectation on freshly read tables, and the `extra` checks, which not every run can afford."""
+    found, detections = both(
+        lambda: derived.from_checks(tables, protocol, extra),
+        lambda: derived.detection_frame(tables.detections, tables.images, protocol, {}),
+    )
+    frames = derived.truth_frames(tables, protocol, found)
     return run_suites(
-        SUITES,
-        derived.frames(tables, protocol),
-        parameters=derived.parameters(tables, protocol),
+        built_in_suites(protocol, extra),
+        frames | {"detections": detections.with_columns(**found.on("detections"))},
+        parameters=found.parameters,
         allow=allow,
         suites=suites,
         sources=partial(source_files, tables._provenance),

@@ -11,7 +11,9 @@ from polars_deteval.matching.settings import is_region
 from polars_deteval.protocols import Protocol
 from polars_deteval.readers.base import BOX_FORMATS
 from polars_deteval.tables import BOX, Tables
+from polars_deteval.validation.checks.base import Columns, Derived
 from polars_deteval.validation.diagnosis import formats, numbering
+from polars_deteval.validation.shapes import image_sizes, is_bounded
 
 SAMPLE = 1_000
 _PAIRS = 30_000
@@ -21,17 +23,14 @@ _FEWEST_TO_TELL = 20
 
 _FINITE = pl.all_horizontal(pl.col(side).is_finite() for side in BOX)
 
-_Columns = dict[str, pl.Expr | pl.Series]
 
-
-def evidence(tables: Tables, protocol: Protocol, sizes: pl.DataFrame) -> tuple[_Columns, _Columns]:
+def evidence(tables: Tables, protocol: Protocol) -> Derived:
     """Derived columns for the annotations and for the detections."""
-    provenance = tables._provenance
-    label = pl.col("label")
-    on_truth: _Columns = {
-        "_scored_label": pl.when(~is_region(protocol)).then(label) if protocol.ignore_labels else label
-    }
-    on_detections: _Columns = {}
+    if not is_bounded(protocol):
+        return Derived()
+    provenance, sizes = tables._provenance, image_sizes(tables.images)
+    on_truth: Columns = {}
+    on_detections: Columns = {}
     pairs = _pairs(tables, protocol, sizes)
     misread = formats.better_reading(pairs, provenance.box_format, provenance.truth_box_format)
     if misread:
@@ -49,7 +48,7 @@ def evidence(tables: Tables, protocol: Protocol, sizes: pl.DataFrame) -> tuple[_
         on_detections |= _hit_share(pairs)
     if not protocol.class_agnostic:
         on_detections |= numbering.better_labels(pairs, tables)
-    return on_truth, on_detections
+    return Derived({"annotations": on_truth, "detections": on_detections})
 
 
 def _are_pixels(boxes: pl.DataFrame) -> bool:
@@ -57,7 +56,7 @@ def _are_pixels(boxes: pl.DataFrame) -> bool:
     return bool(boxes.select(pl.max_horizontal("w", "h").median() > 10).item())
 
 
-def _hit_share(pairs: pl.DataFrame) -> _Columns:
+def _hit_share(pairs: pl.DataFrame) -> Columns:
     """How many objects the sample hits, over how many it could; nothing where those are too few to tell."""
     possible = min(pairs["object"].n_unique(), pairs["detection"].n_unique())
     hit = pairs["object"].filter(pairs["iou"] >= formats.HIT).n_unique()

@@ -26,12 +26,16 @@ def judge_suites(
 ) -> list[list[tuple[Expectation, Verdict]]]:
     """For each suite, the expectations that apply, with their verdicts."""
 
-    def judge_all(part: list[Suite]) -> list[tuple[list[tuple[Expectation, Verdict]], Suite]]:
-        return [_judge_compiled(suite, frames[suite.table], parameters, gx) for suite in part]
+    def judge_some(of_detections: bool) -> dict[int, tuple[list[tuple[Expectation, Verdict]], Suite]]:
+        some = (
+            (i, suite) for i, suite in enumerate(suites) if (suite.table == "detections") == of_detections
+        )
+        return {i: _judge_compiled(suite, frames[suite.table], parameters, gx) for i, suite in some}
 
-    # The last suite is usually the detections', which takes as long as all the others.
-    first, last = both(lambda: judge_all(suites[:-1]), lambda: judge_all(suites[-1:]))
-    judged, waiting = [verdicts for verdicts, _ in first + last], [left for _, left in first + last]
+    # The detections take as long as all the other tables.
+    first, last = both(lambda: judge_some(False), lambda: judge_some(True))
+    results = [result for _, result in sorted((first | last).items())]
+    judged, waiting = [verdicts for verdicts, _ in results], [left for _, left in results]
     if any(suite.expectations for suite in waiting):
         from polars_deteval.validation.running.gx import judge
 

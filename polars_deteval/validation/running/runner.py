@@ -155,17 +155,24 @@ def _no_sources(table: str, rows: pl.DataFrame) -> pl.Series:
 
 
 def choose_suites(
-    names: Iterable[str], own: Iterable[SuitePath] | SuitePath, tables: Collection[str]
+    built_in: Iterable[str | Suite], own: Iterable[SuitePath] | SuitePath, tables: Collection[str]
 ) -> list[Suite]:
-    """The shipped suites `names`, then a team's `own`, each of which must be about one of `tables`."""
-    chosen = [shipped_suite(name) for name in names]
-    shown = {suite.table: suite.example_columns for suite in chosen}
+    """The `built_in` suites, then a team's `own`, each of which must be about one of `tables`."""
+    chosen = [shipped_suite(suite) if isinstance(suite, str) else suite for suite in built_in]
+    # A note that no built-in rule is named after becomes a finding all the same.
+    known = {
+        "known_notes": [e.rule for suite in chosen if suite.table == "notes" for e in suite.expectations]
+    }
+    chosen = [
+        replace(suite, expectations=tuple(e.bound(known) for e in suite.expectations)) for suite in chosen
+    ]
     for path in [own] if isinstance(own, str | PathLike) else own:
         suite = load_suite(path)
         if suite.table not in tables:
             raise InputError(f"{path}: there is no table {suite.table!r}; use one of: {', '.join(tables)}")
-        chosen.append(replace(suite, example_columns=suite.example_columns or shown.get(suite.table, ())))
-    return chosen
+        chosen.append(suite)
+    shown = {suite.table: suite.example_columns for suite in reversed(chosen)}
+    return [replace(suite, example_columns=suite.example_columns or shown[suite.table]) for suite in chosen]
 
 
 def allowed_rules(allow: Iterable[str], suites: Iterable[Suite]) -> list[str]:
@@ -178,7 +185,7 @@ def allowed_rules(allow: Iterable[str], suites: Iterable[Suite]) -> list[str]:
 
 
 def run_suites(
-    names: Iterable[str],
+    built_in: Iterable[str | Suite],
     frames: Mapping[str, pl.DataFrame],
     *,
     parameters: Mapping[str, Any] | None = None,
@@ -188,17 +195,16 @@ def run_suites(
     gx: bool = False,
     data_docs: Path | None = None,
 ) -> Validation:
-    """Run the shipped suites `names`, then a team's `suites`, each over the frame that its `meta` names.
+    """Run the `built_in` suites, then a team's `suites`, each over the frame that its `meta` names.
 
     A derived column is a column of its frame whose name starts with `_`. With `gx` or `data_docs`, Great
     Expectations runs everything; otherwise only what is not compiled.
     """
-    names = list(names)
-    chosen = choose_suites(names, suites, frames)
+    chosen = choose_suites(built_in, suites, frames)
     validation = run_chosen(
         chosen, frames, parameters or {}, allowed_rules(allow, chosen), sources, gx=gx, data_docs=data_docs
     )
-    used = (name for suite in chosen[: len(names)] for e in suite.expectations for name in e.columns)
+    used = (name for suite in chosen if suite.built_in for e in suite.expectations for name in e.columns)
     return replace(validation, _derived={name for name in used if name[0] == "_"})
 
 

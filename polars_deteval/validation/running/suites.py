@@ -45,7 +45,7 @@ class Expectation:
 
     def bound(self, parameters: Mapping[str, Any]) -> Expectation:
         """The expectation with values in place of its parameters."""
-        values = {key: parameters[name] for key, name in self.parameters.items()}
+        values = {key: parameters[name] for key, name in self.parameters.items() if name in parameters}
         return replace(self, kwargs={**self.kwargs, **values}) if values else self
 
 
@@ -60,12 +60,15 @@ class Suite:
     """The columns that tell a person which row failed."""
     skip_absent: bool
     """Whether an expectation is skipped, rather than failed, where its column or parameter is absent."""
+    built_in: bool = False
+    """False for a team's own suite."""
 
 
 @cache
-def shipped_suite(name: str) -> Suite:
-    """The suite in `expectations/<name>.json`."""
-    return load_suite(shipped("expectations") / f"{name}.json")
+def shipped_suite(name: str | Path) -> Suite:
+    """The suite in `expectations/<name>.json`, or that of a geometry or a check, at its path."""
+    path = name if isinstance(name, Path) else shipped("expectations") / f"{name}.json"
+    return replace(load_suite(path), built_in=True)
 
 
 def load_suite(path: SuitePath) -> Suite:

@@ -1,0 +1,48 @@
+"""What it takes to add a rule: a suite file, and a function that derives what the suite looks at."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import Tables
+
+Columns = dict[str, pl.Expr | pl.Series]
+
+
+@dataclass(frozen=True)
+class Derived:
+    """What suites need to know and the tables don't show. Leave out whatever doesn't apply to a run."""
+
+    columns: Mapping[str, Columns] = field(default_factory=dict)
+    """For each table, further columns, whose names start with `_`."""
+    notes: Sequence[pl.DataFrame] = ()
+    """Rows for the table `notes`, in the schema `NOTES`."""
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """The values of `{"$PARAMETER": name}` in a suite, and of `$name` in a message."""
+
+    def __or__(self, other: Derived) -> Derived:
+        columns = {table: self.on(table) | other.on(table) for table in (*self.columns, *other.columns)}
+        return Derived(columns, [*self.notes, *other.notes], {**self.parameters, **other.parameters})
+
+    def on(self, table: str) -> Columns:
+        return self.columns.get(table, {})
+
+
+@dataclass(frozen=True)
+class Check:
+    """Rules that need more than a table's own columns."""
+
+    derive: Callable[[Tables, Protocol], Derived]
+    """It gets the tables before any row is refused, so values may be null or NaN.
+
+    In shards it gets the whole truth and a sample of the detections. Columns for the detections must therefore
+    be expressions, which look no further than the rows of one image.
+    """
+    suites: tuple[Path, ...] = ()
+    """Suite files with `skip_absent`. None are needed where the expectations are in a table's own suite."""

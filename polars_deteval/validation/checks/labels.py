@@ -1,0 +1,40 @@
+"""Classes that are nearly one, that have no counted object, or that should be ignore labels."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from polars_deteval.matching.settings import is_region
+from polars_deteval.protocols import Protocol, rules_of
+from polars_deteval.tables import NOTES, Tables
+from polars_deteval.validation.checks.base import Columns, Derived
+
+_LABEL = pl.col("label")
+
+
+def derive(tables: Tables, protocol: Protocol) -> Derived:
+    scored = ~is_region(protocol)
+    on_objects: Columns = {
+        "_scored_label": pl.when(scored).then(_LABEL) if protocol.ignore_labels else _LABEL
+    }
+    if rules_of(protocol).reference == "pycocotools" and not protocol.count_ignored:
+        on_objects["_ignored_unlike_pycocotools"] = pl.col("ignore") & ~pl.col("iscrowd") & scored
+    unknown = [
+        ("unknown_ignore_label", "categories", None, label)
+        for label in protocol.ignore_labels
+        if not any((table["label"] == label).any() for table in (tables.categories, tables.annotations))
+    ]
+    columns = {"annotations": on_objects, "categories": _on_classes(tables, protocol)}
+    return Derived(columns, [pl.DataFrame(unknown, schema=NOTES, orient="row")])
+
+
+def _on_classes(tables: Tables, protocol: Protocol) -> Columns:
+    if protocol.class_agnostic:
+        return {}
+    counted = ~pl.col("iscrowd") & (~pl.col("ignore") | protocol.count_ignored)
+    counts = tables.annotations.group_by("label").agg(counted=counted.sum()).filter(~is_region(protocol))
+    per_class = tables.categories.select("label").join(counts, on="label", how="left", maintain_order="left")
+    return {
+        "_folded_label": _LABEL.str.to_lowercase().str.replace_all(r"\s", ""),
+        "_counted_objects": per_class["counted"],
+    }

@@ -1,0 +1,42 @@
+"""Fits the tables' suites, which are written for boxes, to a run's geometry."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import polars as pl
+
+from polars_deteval.geometry import geometry_of
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import BOX
+from polars_deteval.validation.running.suites import Suite
+
+
+def is_bounded(protocol: Protocol) -> bool:
+    """Whether the shapes that are scored have a place in the picture."""
+    return set(BOX) <= set(geometry_of(protocol).columns)
+
+
+def image_sizes(images: pl.DataFrame) -> pl.DataFrame:
+    """`image_id`, `width` and `height`, once for each image whose size is known."""
+    sides = (
+        (pl.col(side) if side in images.columns else pl.lit(None)).cast(pl.Float64).alias(side)
+        for side in ("width", "height")
+    )
+    known = images.select(pl.col("image_id"), *sides).filter(pl.col("width") > 0, pl.col("height") > 0)
+    return known.drop_nulls().unique("image_id", keep="first", maintain_order=True)
+
+
+def for_geometry(suite: Suite, protocol: Protocol) -> Suite:
+    """The suite, asking of each Float64 column of the geometry what it asks of `x`: a finite number."""
+    geometry = geometry_of(protocol)
+    columns = {**geometry.columns, **(geometry.truth_columns if suite.table == "annotations" else {})}
+    numbers = [name for name, dtype in columns.items() if dtype == pl.Float64 and name not in BOX]
+    targets = {"x": ["x", *numbers], "area": ["area" if is_bounded(protocol) else "_area"]}
+    expectations = []
+    for expectation in suite.expectations:
+        if names := targets.get(expectation.kwargs.get("column", "")):
+            expectations += [replace(expectation, kwargs={**expectation.kwargs, "column": n}) for n in names]
+        else:
+            expectations.append(expectation)
+    return replace(suite, expectations=tuple(expectations))
