@@ -37,7 +37,7 @@ def in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading: 
 def with_areas(
     annotations: pl.DataFrame, detections: pl.DataFrame, reading: Reading
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Fill in the areas that were not given. Bounds that no geometry needs stay only if both tables have them."""
+    """Fill in missing areas. Bounds that the geometry does not need stay only if both tables have them."""
     geometry = reading.geometry
     if geometry.columns:
         if geometry.has_area:

@@ -72,7 +72,8 @@ _TAKERS: dict[str, Callable[[Columns, Side], Taken]] = {
 def other_geometry(held: Geometry, reading: Reading) -> InputError:
     wanted = reading.geometry
     return reading.error(
-        f"holds {held.plural}, not {wanted.plural}; evaluate it with {held.option} in place of {wanted.option}"
+        f"holds {held.plural}, not {wanted.plural}; "
+        f"evaluate it with {held.option} in place of {wanted.option}"
     )
 
 
