@@ -44,7 +44,7 @@ def _print_table(rows: pl.DataFrame) -> None:
 
 
 def _answer(run: str, query: str) -> pl.DataFrame:
-    """A file of format 1 has no `pairs`, so for a query that names them, the run is loaded to compute them."""
+    """A file of format 1 has no `pairs`, so a query that names them loads the run to compute them."""
     if "pairs" in query.lower() and query_file(run, "select format_version from run").item() == 1:
         from polars_deteval import load
 

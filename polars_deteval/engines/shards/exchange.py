@@ -24,7 +24,7 @@ class Partition(NamedTuple):
 
 
 Datasets = Mapping[str, Any]
-"""Stored partitions by name; a name with no partition is absent. A dataset is freed when nothing refers to it."""
+"""Partitioned tables by name. One with no partition is absent, and one that nothing refers to is freed."""
 
 Frames = dict[str, pl.DataFrame]
 """One group: from each dataset, the partitions for its key, in the order of the groups that sent them."""
