@@ -15,9 +15,10 @@ import polars as pl
 
 from polars_deteval.engines.shards.exchange import Exchange, Frames, Partition, pick
 from polars_deteval.engines.shards.source import Batches
-from polars_deteval.readers.assemble import Assembly, in_pixels
+from polars_deteval.readers.assemble import Assembly
 from polars_deteval.readers.base import Reading, Side, gather_notes
 from polars_deteval.readers.joining.objects import shape_side
+from polars_deteval.readers.joining.shapes import in_pixels
 from polars_deteval.readers.parsing.cells import as_text, as_whole
 from polars_deteval.readers.parsing.columns import Columns, meaning
 from polars_deteval.tables import Tables
