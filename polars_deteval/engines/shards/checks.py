@@ -13,8 +13,9 @@ import polars as pl
 
 from polars_deteval.engines.shards.exchange import Datasets, Exchange, Partition
 from polars_deteval.errors import InputError
+from polars_deteval.protocols import Protocol
 from polars_deteval.tables import Provenance
-from polars_deteval.validation.detection import SUITES, source_files
+from polars_deteval.validation.detection import SUITES, built_in_suites, source_files
 from polars_deteval.validation.running.runner import (
     Validation,
     allowed_rules,
@@ -45,10 +46,10 @@ class Checks:
     provenance: Provenance
 
     @classmethod
-    def asked(cls, allow: Iterable[str], own: Iterable[SuitePath]) -> Checks:
+    def asked(cls, protocol: Protocol, allow: Iterable[str], own: Iterable[SuitePath]) -> Checks:
         """Refuses a team's expectation that would need all the detections at once."""
-        suites = choose_suites(SUITES, own, SUITES)
-        for suite in suites[len(SUITES) :]:
+        suites = choose_suites(built_in_suites(protocol), own, SUITES)
+        for suite in (suite for suite in suites if not suite.built_in):
             whole = [
                 e.type for e in suite.expectations if suite.table == "detections" and not _holds_by_part(e)
             ]

@@ -86,7 +86,7 @@ def run_in_shards(
         raise InputError(
             f"{protocol.name} {reason}, which shards can't do; use the polars engine, with no limit"
         )
-    checks = Checks.asked(allow, suites)
+    checks = Checks.asked(protocol, allow, suites)
     exchange = _spark(truth, detections) if engine == "spark" else DiskExchange()
     assembly = Assembly(protocol, cast(ReadOptions, {k: exchange.local(v) for k, v in options.items()}))
     truth_side = assembly.side("truth", exchange.local(truth))

@@ -19,7 +19,8 @@ from polars_deteval.matching.settings import apply_protocol, detections_under
 from polars_deteval.protocols import Protocol
 from polars_deteval.tables import Tables
 from polars_deteval.validation import derived
-from polars_deteval.validation.detection import SUITES, TABLES, scorable_tables
+from polars_deteval.validation.checks import Columns, Derived
+from polars_deteval.validation.detection import TABLES, scorable_tables
 from polars_deteval.validation.diagnosis.evidence import SAMPLE
 from polars_deteval.validation.running.runner import scorable, tallies
 from polars_deteval.validation.running.tallies import Tally, findings_of
@@ -57,7 +58,7 @@ def _of_images(rows: pl.DataFrame, shards: pl.DataFrame, column: str) -> pl.Seri
 
 
 def _extremes(detections: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
-    """The detections that `derived.overall_columns` needs: the best-scored, and the worst."""
+    """The detections that `derived.from_checks` needs: the best-scored, and the worst."""
     numbers = [name for name, kind in geometry_of(protocol).columns.items() if kind.is_float()]
     finite = pl.all_horizontal(pl.col(*numbers, "score").is_finite())
     order = [pl.col("score"), pl.col("detection_id").hash()]
@@ -93,7 +94,7 @@ def _sample(protocol: Protocol, rows: int, number: int, frames: Frames) -> Itera
 
 def _check_ids(checks: Checks, number: int, frames: Frames) -> list[Partition]:
     """The shipped suite skips what needs other columns. A team's suite wouldn't, and runs on the shards."""
-    shipped = replace(checks, suites=checks.suites[: len(SUITES)])
+    shipped = replace(checks, suites=[suite for suite in checks.suites if suite.built_in])
     return failed(number, shipped.run({"detections": frames["ids"]}))
 
 
@@ -103,7 +104,7 @@ class _Matching:
 
     protocol: Protocol
     checks: Checks
-    overall: derived.Columns
+    overall: Columns
     empty: Tables
     """The run's classes, and its other tables with no rows."""
     unique_ids: bool
@@ -153,7 +154,7 @@ def _is_critical(found: list[Tally]) -> bool:
 
 
 def _validate_truth(
-    tables: Tables, protocol: Protocol, checks: Checks, overall: derived.Columns
+    tables: Tables, protocol: Protocol, checks: Checks, overall: Derived
 ) -> tuple[Tables, list[Tally]]:
     validation = checks.run(derived.truth_frames(tables, protocol, overall))
     return apply_protocol(scorable_tables(validation, tables), protocol), tallies(validation)
@@ -218,15 +219,16 @@ def validated(
     sample = dict(exchange.groups(sampled)).get(0, {})
 
     extremes = replace(tables, detections=sample.get("extremes", tables.detections))
-    on_truth, on_detections = derived.overall_columns(extremes, protocol)
-    held, found = _validate_truth(tables, protocol, checks, on_truth)
+    overall = derived.from_checks(extremes, protocol)
+    checks = replace(checks, parameters=overall.parameters)
+    held, found = _validate_truth(tables, protocol, checks, overall)
     found += gather(exchange, shuffled) + repeats
     labels, lean = _labels(held, joined, protocol), _for_shards(held, protocol, shards)
     truth = exchange.put(_truth_partitions(lean, shards))
     matching = _Matching(
         protocol=protocol,
-        checks=by_part,
-        overall=on_detections,
+        checks=checks.for_parts(),
+        overall=overall.on("detections"),
         empty=Tables(lean.images.clear(), lean.categories, lean.annotations.clear(), tables.detections),
         unique_ids=joined.whole_ids and not repeats,
         labels=labels if match and not _is_critical(found) else None,
