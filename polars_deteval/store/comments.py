@@ -124,7 +124,7 @@ def _meaning(metric: Metric, protocol: Protocol) -> str:
 def protocol_comments(protocol: Protocol) -> dict[str, str]:
     """The comments on a detection run's shapes and metrics, by `table.column`."""
     comments = {f"summary.{metric.name}": _meaning(metric, protocol) for metric in metrics_of(protocol)}
-    for column, comment in getattr(geometry_of(protocol), "comments", {}).items():
+    for column, comment in geometry_of(protocol).comments.items():
         comments[f"annotations.{column}"] = comments[f"detections.{column}"] = comment
     return comments
 
