@@ -1,21 +1,13 @@
-"""Presentation: the HTML report, a notebook's display, and charts. No metric is computed here.
-
-Altair and Jinja are imported only when a function is called.
-"""
+"""Presentation: the HTML report, a notebook's display, and charts. No metric is computed here."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from polars_deteval.errors import InputError
-from polars_deteval.support.outputs import atomic_write, writable
-
-if TYPE_CHECKING:
-    from polars_deteval.analysis.slices.dimensions import By
-    from polars_deteval.tasks.base import Result
+from polars_deteval.support.outputs import writable
 
 _OPENING = b"<!doctype html>"
 
@@ -32,33 +24,20 @@ def check_target(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def write_report(
-    result: Result[Any],
-    path: str | os.PathLike[str],
-    *,
-    by: Sequence[By],
-    ci: float | None,
-    cluster: str | None,
-    image_dir: str | os.PathLike[str] | None,
-) -> None:
-    """Write the page, whole or not at all."""
-    from polars_deteval.report.page import render
+# Kept until `tasks` calls `report.page` itself.
+def _layout(result: Any) -> Any:
+    from polars_deteval.report import detection, segmentation
 
-    target = check_target(path)
-    page = render(result, by, ci, cluster, image_dir)
-    with atomic_write(target) as file:
-        file.write(page.encode(errors="replace"))
+    return detection.layout(result, result.plot) if hasattr(result, "plot") else segmentation.layout(result)
 
 
-def notebook_html(result: Result[Any]) -> str:
-    """The metrics, the weakest classes and the findings, with no script and nothing to resample."""
-    from polars_deteval.report.blocks import environment
-    from polars_deteval.report.overview import overview
+def write_report(result: Any, path: Any, **options: Any) -> None:
+    from polars_deteval.report import page
 
-    metric = next(iter(result.metrics))
-    weakest = result._weakest(result.summary("label"), metric, 5)
-    return (
-        environment()
-        .get_template("notebook.html")
-        .render(**overview(result, result.summary()), weakest=weakest)
-    )
+    page.write_report(result, _layout(result), path, inputs=result._inputs, scorer=result._scorer, **options)
+
+
+def notebook_html(result: Any) -> str:
+    from polars_deteval.report import page
+
+    return page.notebook_html(result, _layout(result), [])

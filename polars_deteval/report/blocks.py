@@ -110,8 +110,9 @@ def table(
         )
 
     rows = [[cell(row, *head) for head in heads] for row in frame.head(MAX_ROWS).iter_rows(named=True)]
-    cut = [f"the table has the first {MAX_ROWS:,} of {frame.height:,} rows"] * (frame.height > MAX_ROWS)
-    return Table(heads, rows, title, [f"{note[0].upper()}{note[1:]}." for note in (*notes, *cut)])
+    if frame.height > MAX_ROWS:
+        notes = [*notes, f"the table has the first {MAX_ROWS:,} of {frame.height:,} rows"]
+    return Table(heads, rows, title, [f"{note[0].upper()}{note[1:]}." for note in notes])
 
 
 def slice_keys(summary: pl.DataFrame) -> list[str]:

@@ -127,7 +127,7 @@ def heatmap(cells: pl.DataFrame, aspect: float, title: str, subtitle: str) -> Ch
             alt.Y2(field="bottom"),
             alt.Color(
                 "count:Q",
-                title="Boxes",
+                title="Count",
                 scale=alt.Scale(range=["#fdeedc", "#ee8a3c", "#8f1d14"], domain=[0, max(most, 1)]),
                 legend=alt.Legend(tickMinStep=1, format=",d", gradientLength=120, gradientThickness=10),
             ),
@@ -166,7 +166,7 @@ def slices(rows: pl.DataFrame, whole: float | None, title: str, metric: str, sub
 
 
 def errors(summary: pl.DataFrame, subtitle: str) -> Chart:
-    """The AP that mending each type would win, with its count."""
+    """The AP that fixing each type would win, with its count."""
     rows = summary.with_columns(gain=pl.col("AP_gain").fill_null(0.0)).sort(
         "gain", descending=True, maintain_order=True
     )
@@ -187,7 +187,7 @@ def errors(summary: pl.DataFrame, subtitle: str) -> Chart:
         base.mark_bar(color=_ACCENT, size=22),
         base.mark_text(align="left", dx=5, color=_INK).encode(text="note:N"),
     ]
-    return _finished(layers, "What mending each type of error would win", subtitle, height=220)
+    return _finished(layers, "What fixing each type of error would win", subtitle, height=220)
 
 
 def _natural(label: str) -> str:
@@ -210,9 +210,10 @@ def confusion(cells: pl.DataFrame, nothing: str, subtitle: str, most: int = MAX_
     if rest:
         subtitle += f"; the {most} most confused classes"
     others = f"({rest:,} more)"
+    listed = [*shown, others] if rest else shown
     while nothing in shown:  # a class of that name keeps its own row
         nothing = f"({nothing})"
-    names = [_text(name) for name in (*shown, *[others] * bool(rest), nothing)]
+    names = [_text(name) for name in (*listed, nothing)]
     folded = (
         pl.when(pl.col(side).is_in(shown))
         .then(side)

@@ -6,31 +6,48 @@ import base64
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, NamedTuple
 
 import polars as pl
 import vl_convert
 from markupsafe import Markup
 
+from polars_deteval.analysis.scoring.scorer import Scorer
 from polars_deteval.analysis.slices.dimensions import By, Catalogue
 from polars_deteval.analysis.uncertainty.resampling import Bootstrap
 from polars_deteval.analysis.uncertainty.summary import summarize
-from polars_deteval.report import detection, segmentation
-from polars_deteval.report.blocks import TEMPLATES, environment
+from polars_deteval.report import check_target
+from polars_deteval.report.blocks import TEMPLATES, Section, counted, environment, interval
 from polars_deteval.report.charts import Chart
-from polars_deteval.report.overview import overview
 from polars_deteval.report.pictures import Pictures
+from polars_deteval.report.results import Result
 from polars_deteval.report.slices import slices_section
-from polars_deteval.report.wording import protocol_in_words
+from polars_deteval.support.outputs import atomic_write
+from polars_deteval.tables import Input
 from polars_deteval.version import __version__
 
-if TYPE_CHECKING:
-    from polars_deteval.tasks.base import Result
-
 _RESAMPLED_ROWS = 50_000_000
+
+
+class Layout(NamedTuple):
+    """What a task supplies for its page."""
+
+    title: str
+    rules: str
+    """The protocol in words."""
+    meanings: Mapping[str, str]
+    """A few words for each metric."""
+    sections: Callable[[Scorer, Section, Bootstrap | None, Pictures | None], list[Section]]
+    """Gives them in the page's order, with the section on slices in its place."""
+    rows: int
+    """How many rows a resample weighs."""
+    object_noun: str
+    image_noun: str = "image"
+    counts: Sequence[str] = ()
+    """What the run holds besides images, objects and classes."""
 
 
 def _svg(chart: Chart, number: int) -> Markup:
@@ -45,43 +62,61 @@ def _svg(chart: Chart, number: int) -> Markup:
     return Markup(re.sub(r'(<[^<>]*?(?: id="|="url\(#))((?:gradient_|clip)\d+)', renumbered, svg))
 
 
-def _resamples(result: Result[Any]) -> int:
-    """As many as `summary` takes, but fewer for a large run: an interval needs only their mean and spread."""
-    rows = result._table("pixels" if result._task == "segmentation" else "detections").select(pl.len())
-    affordable: int = _RESAMPLED_ROWS // max(rows.collect().item(), 1)
-    return min(max(affordable // 100 * 100, 100), Bootstrap.resamples)
+def _overview(result: Result, layout: Layout, whole: pl.DataFrame) -> dict[str, Any]:
+    """What the top of a report and a notebook's display both show, given the summary of the whole run."""
+    row = whole.row(0, named=True)
+    nouns = {"images": layout.image_noun, "annotations": layout.object_noun, "classes": "class"}
+    return {
+        "layout": layout,
+        "protocol": str(result.protocol),
+        "counts": [*(counted(row[name], noun) for name, noun in nouns.items()), *layout.counts],
+        "metrics": [
+            (name, row[name], interval(row, name), layout.meanings.get(name, "")) for name in result.metrics
+        ],
+        "findings": result.findings.collect().to_dicts(),
+    }
 
 
-def render(
-    result: Result[Any],
+def notebook_html(result: Result, layout: Layout, weakest: Sequence[tuple[Any, ...]]) -> str:
+    """The metrics, the weakest classes and the findings, with no script and nothing to resample."""
+    template = environment().get_template("notebook.html")
+    return template.render(**_overview(result, layout, result.summary()), weakest=weakest)
+
+
+def write_report(
+    result: Result,
+    layout: Layout,
+    path: str | os.PathLike[str],
+    *,
+    inputs: Sequence[Input],
+    scorer: Scorer,
     by: Sequence[By],
     ci: float | None,
     cluster: str | None,
     image_dir: str | os.PathLike[str] | None,
-) -> str:
-    """The report's HTML."""
-    bootstrap = Bootstrap.asked(ci, cluster, _resamples(result), Bootstrap.seed)
+) -> None:
+    """Write the page, whole or not at all."""
+    target = check_target(path)
+    # A large run takes fewer resamples: an interval needs only their mean and spread.
+    affordable = _RESAMPLED_ROWS // max(layout.rows, 1) // 100 * 100
+    bootstrap = Bootstrap.asked(ci, cluster, min(max(affordable, 100), 1000), Bootstrap.seed)
     pictures = None if image_dir is None else Pictures(image_dir)
     for item in by:  # a misspelt column fails before any resampling
-        Catalogue(result._scorer).dimensions(item)
-    whole, notes = summarize(result._scorer, None, bootstrap, False)
-    task = segmentation if result._task == "segmentation" else detection
-    sections = task.sections(cast(Any, result), slices_section(result, by, bootstrap), bootstrap, pictures)
+        Catalogue(scorer).dimensions(item)
+    whole, notes = summarize(scorer, None, bootstrap, False)
     script, numbers = (TEMPLATES / "report.js").read_text(encoding="utf-8"), count()
-    return (
-        environment()
-        .get_template("report.html")
-        .render(
-            **overview(result, whole),
-            words=protocol_in_words(result.protocol),
-            # The name alone: a page that is passed around shouldn't show its author's folders.
-            inputs=[(source.role, PurePath(source.name).name or source.name) for source in result._inputs],
-            bootstrap=bootstrap,
-            notes=notes,
-            sections=sections,
-            svg=lambda chart: _svg(chart, next(numbers)),
-            script=Markup(script),
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            version=__version__,
-        )
+    template = environment().get_template("report.html")
+    page = template.render(
+        **_overview(result, layout, whole),
+        # The name alone: a page that is passed around shouldn't show its author's folders.
+        inputs=[(source.role, PurePath(source.name).name or source.name) for source in inputs],
+        bootstrap=bootstrap,
+        notes=notes,
+        sections=layout.sections(scorer, slices_section(result, scorer, by, bootstrap), bootstrap, pictures),
+        svg=lambda chart: _svg(chart, next(numbers)),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        version=__version__,
     )
+    with atomic_write(target) as file:
+        file.write(page.encode(errors="replace"))

@@ -8,15 +8,16 @@ import logging
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 from PIL import Image, ImageOps
 
 from polars_deteval.errors import InputError
+from polars_deteval.geometry.base import Outline, Position
 from polars_deteval.readers.joining.locate import PICTURE_SUFFIXES
 from polars_deteval.readers.parsing.files import files_under
 
@@ -25,23 +26,15 @@ _CONTEXT = 1.8
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 
 
-class Box(NamedTuple):
-    kind: str
-    """`truth` or `detection`."""
-    x: float
-    y: float
-    w: float
-    h: float
-
-
 @dataclass(frozen=True)
 class Card:
-    """A picture with boxes over it, in the card's own pixels; or the `problem` that left it without one."""
+    """A picture with shapes over it, in the card's own pixels; or the `problem` that left it without one."""
 
     title: str
     lines: Sequence[str]
     jpeg: str = ""
-    boxes: Sequence[Box] = ()
+    paths: Sequence[tuple[str, str]] = ()
+    """`truth` or `detection`, and the SVG path of its shape."""
     problem: str = ""
     size: tuple[int, int] = _CARD
 
@@ -62,17 +55,21 @@ def _parts(name: str) -> tuple[str, ...]:
     return (stem, *path.parent.parts[::-1])
 
 
-def _window(boxes: Sequence[Box], width: float, height: float) -> tuple[float, float, float, float]:
-    """A region of the card's shape around the boxes, inside the frame as far as it fits."""
+def _path(outline: Outline, left: float, top: float, zoom: float) -> str:
+    def line(positions: Sequence[Position]) -> str:
+        return "M" + " ".join(f"{(x - left) * zoom:.1f},{(y - top) * zoom:.1f}" for x, y in positions)
+
+    closed = [*outline.rings, *([point] for point in outline.points)]
+    return "".join([*(f"{line(ring)}Z" for ring in closed), *map(line, outline.lines)])
+
+
+def _window(outlines: Iterable[Outline], width: float, height: float) -> tuple[float, float, float, float]:
+    """A region of the card's shape around the outlines, inside the frame as far as it fits."""
     aspect = _CARD[0] / _CARD[1]
-    left, top, right, bottom = 0.0, 0.0, width, height
-    if boxes:
-        left, right = (
-            min(max(x, 0), width) for x in (min(b.x for b in boxes), max(b.x + b.w for b in boxes))
-        )
-        top, bottom = (
-            min(max(y, 0), height) for y in (min(b.y for b in boxes), max(b.y + b.h for b in boxes))
-        )
+    positions = [at for one in outlines for line in (*one.rings, *one.lines, one.points) for at in line]
+    xs, ys = zip(*positions or [(0, 0), (width, height)], strict=True)
+    left, right = (min(max(x, 0), width) for x in (min(xs), max(xs)))
+    top, bottom = (min(max(y, 0), height) for y in (min(ys), max(ys)))
     across = max((right - left) * _CONTEXT, (bottom - top) * _CONTEXT * aspect, _CARD[0] / 2)
     across = min(across, max(width, height * aspect))
 
@@ -131,21 +128,21 @@ class Pictures:
         return found[0]
 
     def card(
-        self, image: dict[str, Any], title: str, lines: Sequence[str], boxes: Sequence[Box] = ()
+        self, image: dict[str, Any], title: str, lines: Sequence[str], shapes: Mapping[str, Outline]
     ) -> Card:
-        """The part of a row of `images` around the boxes, or all of it. A resized copy serves as well."""
+        """The part of a row of `images` around the shapes, or all of it. A resized copy serves as well."""
         try:
             picture = _decoded(self._find(image_name(image)))
         except _NoPictureError as problem:
             return Card(title, lines, problem=str(problem))
         width, height = image.get("width") or 0, image.get("height") or 0
-        if width <= 0 or height <= 0 or not boxes:
+        if width <= 0 or height <= 0 or not shapes:
             width, height = picture.size
         scale = picture.width / width
         if abs(height * scale - picture.height) > 1 + 0.01 * picture.height:
             sizes = f"picture is {picture.width}×{picture.height}, but the truth says {width}×{height}"
             return Card(title, lines, problem=sizes)
-        left, top, across, down = _window(boxes, width, height)
+        left, top, across, down = _window(shapes.values(), width, height)
         zoom = _CARD[0] / across
         # Only the part inside the frame is resampled; the rest of the card stays blank.
         x0, y0, x1, y1 = max(left, 0), max(top, 0), min(left + across, width), min(top + down, height)
@@ -155,8 +152,8 @@ class Pictures:
         canvas, jpeg = Image.new("RGB", _CARD, "#1c2430"), io.BytesIO()
         canvas.paste(picture.resize(size, box=source), (round((x0 - left) * zoom), round((y0 - top) * zoom)))
         canvas.save(jpeg, "JPEG", quality=80)
-        placed = [Box(b.kind, (b.x - left) * zoom, (b.y - top) * zoom, b.w * zoom, b.h * zoom) for b in boxes]
-        return Card(title, lines, base64.b64encode(jpeg.getvalue()).decode(), placed)
+        paths = [(kind, _path(outline, left, top, zoom)) for kind, outline in shapes.items()]
+        return Card(title, lines, base64.b64encode(jpeg.getvalue()).decode(), paths)
 
 
 def missing_note(cards: Sequence[Card]) -> list[str]:

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
-from polars_deteval.analysis.errors.operating import sampled_precision
-from polars_deteval.analysis.errors.outcomes import default_threshold, require_boxes
 from polars_deteval.analysis.slices.dimensions import By
 from polars_deteval.errors import InputError, require_choice
-from polars_deteval.protocols import Protocol
+from polars_deteval.geometry import geometry_of
+from polars_deteval.protocols import default_threshold, rules_of
 from polars_deteval.report import charts
 from polars_deteval.report.blocks import slice_keys, slice_names
 from polars_deteval.report.charts import Chart
+from polars_deteval.report.results import DetectionResult, Result
 
-if TYPE_CHECKING:
-    from polars_deteval.tasks.base import Result
-    from polars_deteval.tasks.detection.evaluation import Evaluation
-
+_SWEEP = [step / 100 for step in range(50, 100, 5)]
 _PLACED = {"tp": "hits", "fp": "false positives", "fn": "misses", "ignored": "ignored detections"}
 
 
-def slice_chart(result: Result[Any], table: pl.DataFrame, metric: str, ci: float | None) -> Chart:
+def slice_chart(result: Result, table: pl.DataFrame, metric: str, ci: float | None) -> Chart:
     """One metric of a summary's rows, against that of the whole run."""
     ci = ci if ci and table[f"{metric}_low"].count() else None
     rows = table.select(
@@ -36,23 +32,30 @@ def slice_chart(result: Result[Any], table: pl.DataFrame, metric: str, ci: float
     return charts.slices(rows, result.metrics[metric], title, metric, subtitle)
 
 
+def setting(ev: DetectionResult, iou_threshold: float | None, min_score: float | None = None) -> str:
+    """What a chart's numbers were taken under."""
+    parts = [str(ev.protocol)]
+    if threshold := iou_threshold or default_threshold(ev.protocol):
+        parts.append(f"{geometry_of(ev.protocol).measure} {threshold:g}")
+    if min_score is not None:
+        parts.append(f"score ≥ {min_score:.10g}")
+    return "; ".join(parts)
+
+
 class Plots:
     """Altair charts of an `Evaluation`. Each takes the options of its analysis, and can `.save("a.png")`."""
 
-    def __init__(self, evaluation: Evaluation) -> None:
-        self._ev = evaluation
-
-    def _setting(self, iou_threshold: float | None, min_score: float | None = None) -> str:
-        threshold = default_threshold(self._ev.protocol) if iou_threshold is None else iou_threshold
-        parts = [str(self._ev.protocol)]
-        parts += [] if threshold is None else [f"IoU {threshold:g}"]
-        parts += [] if min_score is None else [f"score ≥ {min_score:.10g}"]
-        return "; ".join(parts)
+    def __init__(
+        self,
+        evaluation: DetectionResult,
+        precision_curves: Callable[[float | None, str | None], pl.DataFrame],
+        ap_at: Callable[[Sequence[float]], pl.DataFrame],
+    ) -> None:
+        self._ev, self._precision_curves, self._ap_at = evaluation, precision_curves, ap_at
 
     def pr(self, labels: Sequence[str] | str | None = None, *, iou_threshold: float | None = None) -> Chart:
         """The precision envelope of the classes in `labels`; by default, of the commonest and of all."""
-        outcomes = self._ev._outcomes(iou_threshold)
-        curves, subtitle = sampled_precision(outcomes, "label"), self._setting(iou_threshold)
+        curves, subtitle = self._precision_curves(iou_threshold, "label"), setting(self._ev, iou_threshold)
         known = curves.sort("annotations", "label", descending=[True, False])["label"].unique(
             maintain_order=True
         )
@@ -64,7 +67,7 @@ class Plots:
             if len(known) > 1 and self._ev.protocol.average == "macro":
                 overall = curves.group_by("recall").agg(pl.col("precision").sort().mean()).sort("recall")
             elif len(known) > 1:
-                overall = sampled_precision(outcomes, None)
+                overall = self._precision_curves(iou_threshold, None)
         else:
             shown = [labels] if isinstance(labels, str) else list(dict.fromkeys(labels))
             for label in shown:
@@ -77,8 +80,8 @@ class Plots:
 
     def froc(self, *, iou_threshold: float | None = None) -> Chart:
         """Sensitivity against false positives per image, with the classes pooled."""
-        unit = "image" if self._ev.protocol.iou_thresholds else "scan"
-        return charts.froc(self._ev.froc(iou_threshold=iou_threshold), unit, self._setting(iou_threshold))
+        unit = rules_of(self._ev.protocol).image_noun
+        return charts.froc(self._ev.froc(iou_threshold=iou_threshold), unit, setting(self._ev, iou_threshold))
 
     def heatmap(
         self,
@@ -88,11 +91,11 @@ class Plots:
         outcome: str = "fp",
         min_score: float | None = None,
     ) -> Chart:
-        """Where in the frame the boxes of one outcome lie."""
+        """Where in the frame the shapes of one outcome lie."""
         cells = self._ev.heatmap(iou_threshold=iou_threshold, grid=grid, outcome=outcome, min_score=min_score)
         aspect = self._ev.images.select((pl.col("width") / pl.col("height")).median()).collect().item()
         title = f"Where the {_PLACED[outcome]} are"
-        return charts.heatmap(cells, aspect or 1.0, title, self._setting(iou_threshold, min_score))
+        return charts.heatmap(cells, aspect or 1.0, title, setting(self._ev, iou_threshold, min_score))
 
     def slices(
         self, by: By, *, metric: str | None = None, ci: float | None = 0.95, cluster: str | None = None
@@ -103,15 +106,15 @@ class Plots:
         return slice_chart(self._ev, self._ev.summary(by, ci=ci, cluster=cluster), metric, ci)
 
     def errors(self, *, iou_threshold: float | None = None) -> Chart:
-        """The AP that mending each type of error would win."""
+        """The AP that fixing each type of error would win."""
         return charts.errors(
-            self._ev.error_summary(iou_threshold=iou_threshold), self._setting(iou_threshold)
+            self._ev.error_summary(iou_threshold=iou_threshold), setting(self._ev, iou_threshold)
         )
 
     def confusion(self, *, min_score: float | None = None, iou_threshold: float | None = None) -> Chart:
         """Class against class. Past 16 classes, the least confused are folded into one row and column."""
         cells = self._ev.confusion(min_score=min_score, iou_threshold=iou_threshold)
-        return charts.confusion(cells, "(background)", self._setting(iou_threshold, min_score))
+        return charts.confusion(cells, "(background)", setting(self._ev, iou_threshold, min_score))
 
     def calibration(
         self, *, bins: int = 10, min_score: float | None = None, iou_threshold: float | None = None
@@ -119,13 +122,14 @@ class Plots:
         """The reliability diagram, with the expected calibration error."""
         table = self._ev.calibration(bins=bins, min_score=min_score, iou_threshold=iou_threshold)
         error = "" if table["ECE"][0] is None else f"; ECE {table['ECE'][0]:.3f}"
-        return charts.calibration(table, self._setting(iou_threshold, min_score) + error)
+        return charts.calibration(table, setting(self._ev, iou_threshold, min_score) + error)
 
     def iou_sweep(self) -> Chart:
         """AP at each of the protocol's thresholds or, if it has only one, at that and from 0.5 to 0.95."""
         protocol = self._ev.protocol
-        require_boxes(protocol, "iou_sweep")
         thresholds: Sequence[float] = protocol.iou_thresholds
+        if not thresholds:
+            raise InputError(f"iou_sweep needs IoU thresholds, and {protocol.name} has none; use froc()")
         if len(thresholds) == 1:
-            thresholds = sorted({*thresholds, *Protocol.named("coco").iou_thresholds})
-        return charts.iou_sweep(self._ev._ap_at(thresholds), str(protocol))
+            thresholds = sorted({*thresholds, *_SWEEP})
+        return charts.iou_sweep(self._ap_at(thresholds), str(protocol))

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from functools import partial
 
 import polars as pl
 
 from polars_deteval.analysis.errors.pixels import worst_images
+from polars_deteval.analysis.scoring.scorer import Scorer
 from polars_deteval.analysis.uncertainty.resampling import Bootstrap
 from polars_deteval.report import charts
 from polars_deteval.report.blocks import Section, counted, shown, table
+from polars_deteval.report.page import Layout
 from polars_deteval.report.pictures import Pictures, image_name, missing_note
+from polars_deteval.report.results import SemanticResult
 from polars_deteval.report.slices import classes_section, sliced
-
-if TYPE_CHECKING:
-    from polars_deteval.tasks.semantic.evaluation import SegmentationEvaluation
 
 _NO_CLASS = "(no class)"
 _WORST_IMAGES = 12
 _MISTAKES = 8
 _MATRIX_CLASSES = 30
+_MEANINGS = {
+    "mIoU": "mean class IoU",
+    "PA": "pixel accuracy",
+    "MPA": "mean class accuracy",
+    "FWIoU": "IoU weighted by area",
+    "Dice": "mean class Dice",
+}
 
 
-def _confusion(ev: SegmentationEvaluation) -> Section:
+def _confusion(ev: SemanticResult) -> Section:
     cells = ev.confusion()
     chart = charts.confusion(cells.rename({"pixels": "count"}), _NO_CLASS, str(ev.protocol), _MATRIX_CLASSES)
     section = Section(
@@ -42,7 +49,7 @@ def _confusion(ev: SegmentationEvaluation) -> Section:
     return section
 
 
-def _classes(ev: SegmentationEvaluation, bootstrap: Bootstrap | None) -> Section:
+def _classes(ev: SemanticResult, scorer: Scorer, bootstrap: Bootstrap | None) -> Section:
     classes = ev.class_metrics()
     rows = classes.select(
         "label",
@@ -53,21 +60,20 @@ def _classes(ev: SegmentationEvaluation, bootstrap: Bootstrap | None) -> Section
         pl.col("predicted_pixels").alias("predicted pixels"),
     )
     if bootstrap:
-        ends = sliced(ev._scorer, "label", bootstrap).table.select(
+        ends = sliced(scorer, "label", bootstrap).table.select(
             "label", IoU_low="mIoU_low", IoU_high="mIoU_high"
         )
         rows = rows.join(ends, on="label", how="left", maintain_order="left")
     excluded = classes.filter("excluded")["label"]
     lead = "The weakest come first. A dash is a metric with no pixel to measure it on."
     section = classes_section(rows, "IoU", lead, ~pl.col("label").is_in(excluded.implode()))
-    section.notes += (
-        [f"Classes left out of the means: {shown(', '.join(excluded))}."] if len(excluded) else []
-    )
+    if len(excluded):
+        section.notes.append(f"Classes left out of the means: {shown(', '.join(excluded))}.")
     return section
 
 
-def _worst(ev: SegmentationEvaluation, pictures: Pictures | None) -> Section:
-    worst = worst_images(ev._scorer, ev.pixels, _WORST_IMAGES).with_columns(
+def _worst(ev: SemanticResult, scorer: Scorer, pictures: Pictures | None) -> Section:
+    worst = worst_images(scorer, ev.pixels, _WORST_IMAGES).with_columns(
         pl.col("predicted").fill_null(_NO_CLASS)
     )
     if worst.is_empty():
@@ -75,7 +81,7 @@ def _worst(ev: SegmentationEvaluation, pictures: Pictures | None) -> Section:
     section = Section(
         "Worst images", "Those with the lowest mIoU of their own, each with its largest mistake."
     )
-    images = worst.select("image_id").join(ev._scorer.images, on="image_id", maintain_order="left").to_dicts()
+    images = worst.select("image_id").join(scorer.images, on="image_id", maintain_order="left").to_dicts()
     names = pl.Series("image", list(map(image_name, images)))
     section.tables.append(table(worst.select(names, pl.exclude("image_id")), bar="mIoU"))
     if pictures:
@@ -85,6 +91,7 @@ def _worst(ev: SegmentationEvaluation, pictures: Pictures | None) -> Section:
                 {"image_id": key},
                 f"mIoU {shown(score)}",
                 [f"{shown(truth)} taken for {shown(predicted)}", shown(str(key))],
+                {},
             )
             for key, score, truth, predicted in worst.select("image_id", "mIoU", "truth", "predicted").rows()
         ]
@@ -93,8 +100,19 @@ def _worst(ev: SegmentationEvaluation, pictures: Pictures | None) -> Section:
     return section
 
 
-def sections(
-    ev: SegmentationEvaluation, slices: Section, bootstrap: Bootstrap | None, pictures: Pictures | None
+def _sections(
+    ev: SemanticResult,
+    scorer: Scorer,
+    slices: Section,
+    bootstrap: Bootstrap | None,
+    pictures: Pictures | None,
 ) -> list[Section]:
-    """In the page's order."""
-    return [_classes(ev, bootstrap), _confusion(ev), slices, _worst(ev, pictures)]
+    return [_classes(ev, scorer, bootstrap), _confusion(ev), slices, _worst(ev, scorer, pictures)]
+
+
+def layout(ev: SemanticResult) -> Layout:
+    """The page of a semantic segmentation run."""
+    rows = ev.pixels.select(pl.len()).collect().item()
+    return Layout(
+        "Segmentation report", ev.protocol.description, _MEANINGS, partial(_sections, ev), rows, "pixel"
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -13,10 +12,8 @@ from polars_deteval.analysis.uncertainty.resampling import Bootstrap
 from polars_deteval.analysis.uncertainty.summary import Summary, summarize
 from polars_deteval.report.blocks import Section, counted, shown, slice_keys, slice_value, table
 from polars_deteval.report.plots import slice_chart
+from polars_deteval.report.results import Result
 from polars_deteval.tables import ANNOTATIONS, IMAGES, POINT
-
-if TYPE_CHECKING:
-    from polars_deteval.tasks.base import Result
 
 _MAX_CHOSEN = 4
 _MAX_VALUES = 12
@@ -38,21 +35,22 @@ def sliced(scorer: Scorer, by: By, bootstrap: Bootstrap | None) -> Summary:
     return Summary(pl.DataFrame([*bounded[:, :keys], *rows[:, keys:], *ends]), notes)
 
 
-def _candidates(result: Result[Any], cluster: str | None) -> list[str]:
+def _candidates(scorer: Scorer, cluster: str | None) -> list[str]:
     """The metadata columns that split the run into a few slices; without any, the size of the objects."""
-    catalogue, names = Catalogue(result._scorer), []
+    catalogue, names = Catalogue(scorer), []
     for home, frame in catalogue.tables.items():
         for own in frame.columns if home != "categories" else ():
             name = own if catalogue.homes(own) == [home] else f"{home}.{own}"
             if own not in _NOT_METADATA and own != cluster and can_slice(frame[own]):
                 values = dimension_of(catalogue.column(name)._replace(detections=None)).values
-                names += [name] * (1 < len(values) <= min(_MAX_VALUES, frame.height // 2))
+                if 1 < len(values) <= min(_MAX_VALUES, frame.height // 2):
+                    names.append(name)
     if "size" in catalogue.built_ins and not catalogue.homes("size"):
         return names or ["size"]
-    return names + ["diameter:6:10:20"] * (catalogue.homes("diameter") == ["annotations"])
+    return [*names, "diameter:6:10:20"] if catalogue.homes("diameter") == ["annotations"] else names
 
 
-def slices_section(result: Result[Any], by: Sequence[By], bootstrap: Bootstrap | None) -> Section:
+def slices_section(result: Result, scorer: Scorer, by: Sequence[By], bootstrap: Bootstrap | None) -> Section:
     """The slices that the scan finds weak, and a chart and a table for each item of `by`."""
     section, metric = Section("Slices"), next(iter(result.metrics))
     ci, cluster = (bootstrap.ci, bootstrap.cluster) if bootstrap else (None, None)
@@ -70,13 +68,12 @@ def slices_section(result: Result[Any], by: Sequence[By], bootstrap: Bootstrap |
         )
     if not by:
         flagged = weak["column_name"].to_list()
-        by = sorted(_candidates(result, cluster), key=lambda name: name not in flagged)[:_MAX_CHOSEN]
+        by = sorted(_candidates(scorer, cluster), key=lambda name: name not in flagged)[:_MAX_CHOSEN]
         section.lead = "Chosen from the run's own columns; --by picks others."
-        section.lead = (
-            section.lead if by else "No column divides this run into a few slices; --metadata adds some."
-        )
+        if not by:
+            section.lead = "No column divides this run into a few slices; --metadata adds some."
     for item in by:
-        rows, notes = sliced(result._scorer, item, bootstrap)
+        rows, notes = sliced(scorer, item, bootstrap)
         keys = slice_keys(rows)
         section.charts.append(slice_chart(result, rows, metric, ci))
         title = f"By {', '.join(keys)}"

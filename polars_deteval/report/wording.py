@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from polars_deteval.protocols import Protocol, is_voc, metrics_of
-from polars_deteval.tasks.semantic.protocol import SegmentationProtocol
+from polars_deteval.geometry import geometry_of
+from polars_deteval.protocols import Protocol, metrics_of, rules_of
 
 ERROR_MEANINGS = {
-    "localization": "the right class, but too loose a box",
-    "classification": "a good box, but the wrong class",
-    "both": "the wrong class and a loose box",
-    "duplicate": "a further box on an object already found",
-    "background": "a box where there is no object",
+    "localization": "the right class, but too loose a {noun}",
+    "classification": "a good {noun}, but the wrong class",
+    "both": "the wrong class and a loose {noun}",
+    "duplicate": "a further {noun} on an object already found",
+    "background": "a {noun} where there is no object",
     "missed": "an object that was overlooked altogether",
 }
 _INTERPOLATIONS = {
@@ -20,91 +20,56 @@ _INTERPOLATIONS = {
     "raw": "the area under the precision-recall curve, with no envelope",
 }
 _SIZES = {"s": "small objects", "m": "medium objects", "l": "large objects"}
-_PIXEL_METRICS = {
-    "mIoU": "mean class IoU",
-    "PA": "pixel accuracy",
-    "MPA": "mean class accuracy",
-    "FWIoU": "IoU weighted by area",
-    "Dice": "mean class Dice",
-}
 
 
 def _thresholds(protocol: Protocol) -> str:
-    first, *rest = protocol.iou_thresholds
-    if protocol.iou_thresholds == Protocol.named("coco").iou_thresholds:
-        return "0.5 to 0.95"
-    return ", ".join(f"{threshold:g}" for threshold in (first, *rest))
+    thresholds = protocol.iou_thresholds
+    if len(thresholds) > 3 and thresholds == rules_of(protocol).iou_thresholds:
+        return f"{thresholds[0]:g} to {thresholds[-1]:g}"
+    return ", ".join(f"{threshold:g}" for threshold in thresholds)
 
 
-def metric_meanings(protocol: Protocol | SegmentationProtocol) -> dict[str, str]:
+def metric_meanings(protocol: Protocol) -> dict[str, str]:
     """A few words for each metric."""
-    if isinstance(protocol, SegmentationProtocol):
-        return _PIXEL_METRICS
-    if not protocol.iou_thresholds:
-        return {"CPM": "mean sensitivity at 1/8 to 8 false positives a scan"}
     meanings = {}
     for metric in metrics_of(protocol):
         top = metric.top or protocol.max_detections
-        if metric.size != "all":
-            meanings[metric.name] = _SIZES[metric.size]
+        if metric.fp_rates:
+            rates = f"{metric.fp_rates[0]:g} to {metric.fp_rates[-1]:g}"
+            meaning = f"mean sensitivity at {rates} false positives per {rules_of(protocol).image_noun}"
+        elif metric.size != "all":
+            meaning = _SIZES.get(metric.size, metric.size)
         elif metric.kind == "recall":
-            meanings[metric.name] = f"recall, top {top}" if top else "recall"
+            meaning = f"recall, top {top}" if top else "recall"
         else:
-            meanings[metric.name] = f"IoU {metric.iou_threshold or _thresholds(protocol)}"
+            meaning = f"{geometry_of(protocol).measure} {metric.iou_threshold or _thresholds(protocol)}"
+        meanings[metric.name] = meaning
     return meanings
 
 
-def _points(protocol: Protocol) -> list[str]:
-    cap = protocol.max_detections
-    return [
-        "A detection hits a nodule if it lies within the nodule's radius. The best-scored hit is the true "
-        "positive; further hits, and detections on excluded findings, are ignored.",
-        *([f"At most {cap:,} detections count in each scan."] if cap else []),
-        "CPM is the mean sensitivity at 1/8, 1/4, 1/2, 1, 2, 4 and 8 false positives a scan, "
-        "over all listed scans.",
-    ]
-
-
-def _boxes(protocol: Protocol) -> list[str]:
-    several, cap = len(protocol.iou_thresholds) > 1, protocol.max_detections
-    needed = f"at {'each' if several else 'an'} IoU threshold {'of ' * (not several)}"
-    needed += f"({_thresholds(protocol)})" if several else _thresholds(protocol)
-    if is_voc(protocol):
-        rule = f"looks only at the object that it overlaps most, {needed}. Corners are inclusive pixels."
-    else:
-        rule = f"takes the free object that it overlaps most, {needed}. Detections on crowds are ignored."
+def protocol_in_words(protocol: Protocol) -> str:
+    """How the numbers were made, for a reader who doesn't know the protocol's name."""
+    rules, measure, headline = rules_of(protocol), geometry_of(protocol).measure, metrics_of(protocol)[0]
     over = (
         "with all classes on one curve"
         if protocol.average == "pooled"
         else "averaged over the classes that have truth"
     )
-    sentences = [
-        f"In order of score, each detection {rule}",
-        *([f"At most {cap:,} detections count for each image and class."] if cap else []),
-        f"AP is {_INTERPOLATIONS[protocol.interpolation]}, {over}{', and over the thresholds' * several}.",
-    ]
-    return sentences + ["Small objects cover up to 32² pixels, and large ones from 96²."] * (
-        protocol.name == "coco"
-    )
-
-
-def protocol_in_words(protocol: Protocol | SegmentationProtocol) -> str:
-    """How the numbers were made, for a reader who doesn't know the protocol's name."""
-    if isinstance(protocol, SegmentationProtocol):
-        void = "negative" if protocol.ignore_label is None else f"{protocol.ignore_label} or negative"
-        sentences = [
-            "The pixels of all images go into one confusion matrix. A class's IoU is its right pixels over "
-            "those that either side gives it, and a class on neither side stays out of the means.",
-            f"A pixel whose truth is {void} counts nowhere.",
-        ]
-        if protocol.exclude:
-            sentences.append(f"Classes left out of the means, but not of PA: {', '.join(protocol.exclude)}.")
-        if protocol.remap:
-            sentences.append(
-                f"Truth values were changed first: {', '.join(f'{a} to {b}' for a, b in protocol.remap)}."
-            )
-        return " ".join(sentences)
-    sentences = _boxes(protocol) if protocol.iou_thresholds else _points(protocol)
+    needed = f"at an {measure} threshold of {_thresholds(protocol)}"
+    if len(protocol.iou_thresholds) > 1:
+        needed = f"at each {measure} threshold ({_thresholds(protocol)})"
+        over += ", and over the thresholds"
+    sentences = [rules.description.format(thresholds=needed)]
+    if protocol.max_detections:
+        unit = rules.cap_per.replace("image", rules.image_noun)
+        sentences.append(f"At most {protocol.max_detections:,} detections count for each {unit}.")
+    if headline.fp_rates:
+        rates, noun = ", ".join(f"{rate:g}" for rate in headline.fp_rates), rules.image_noun
+        sentences.append(
+            f"{headline.name} is the mean sensitivity at {rates} false positives per {noun}, over all listed {noun}s."
+        )
+    else:
+        sentences.append(f"AP is {_INTERPOLATIONS[protocol.interpolation]}, {over}.")
     if protocol.class_agnostic:
         sentences.append("All classes are treated as one.")
     if protocol.ignore_labels:

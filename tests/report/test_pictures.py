@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 
 import numpy as np
 import polars as pl
@@ -9,9 +10,10 @@ import pytest
 from PIL import Image
 
 import polars_deteval as de
-from polars_deteval.report.pictures import Box, Pictures
+from polars_deteval.geometry import Outline
+from polars_deteval.report.pictures import Pictures
 
-OBJECT = Box("truth", 600, 40, 120, 80)
+OBJECT = Outline(rings=[[(600, 40), (720, 40), (720, 120), (600, 120)]])
 
 
 def scene():
@@ -22,7 +24,7 @@ def scene():
 
 def card(folder, name):
     return Pictures(folder).card(
-        {"image_id": 1, "file_name": name, "width": 800, "height": 400}, "", [], [OBJECT]
+        {"image_id": 1, "file_name": name, "width": 800, "height": 400}, "", [], {"truth": OBJECT}
     )
 
 
@@ -30,8 +32,9 @@ def assert_box_is_on_the_object(shown):
     bright = (
         Image.open(io.BytesIO(base64.b64decode(shown.jpeg))).convert("L").point(lambda v: 255 * (v > 128))
     )
-    [box] = shown.boxes
-    assert bright.getbbox() == pytest.approx((box.x, box.y, box.x + box.w, box.y + box.h), abs=2)
+    [(_, path)] = shown.paths
+    corners = [float(number) for number in re.findall(r"[\d.]+", path)]
+    assert bright.getbbox() == pytest.approx((*corners[:2], *corners[4:6]), abs=2)
 
 
 @pytest.mark.parametrize("form", ["plain", "half size", "turned", "16 bits"])
