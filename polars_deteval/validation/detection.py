@@ -39,7 +39,7 @@ def check(
     gx: bool = False,
     data_docs: Path | None = None,
 ) -> Validation:
-    """Run every expectation on freshly read tables, and the `extra` checks, which not every run can afford."""
+    """Run every expectation on freshly read tables, and the `extra` checks, too costly for every run."""
     found, detections = both(
         lambda: derived.from_checks(tables, protocol, extra),
         lambda: derived.detection_frame(tables.detections, tables.images, protocol, {}),

@@ -41,7 +41,7 @@ class Check:
     derive: Callable[[Tables, Protocol], Derived]
     """It gets the tables before any row is refused, so values may be null or NaN.
 
-    In shards it gets the whole truth and a sample of the detections. Columns for the detections must therefore
+    In shards it gets the whole truth and a sample of the detections. So columns for the detections must
     be expressions, which look no further than the rows of one image.
     """
     suites: tuple[Path, ...] = ()
