@@ -46,11 +46,6 @@ def from_checks(tables: Tables, protocol: Protocol, extra: Iterable[Check] = ())
     return derived
 
 
-def overall_columns(tables: Tables, protocol: Protocol) -> tuple[Derived, Columns]:
-    derived = from_checks(tables, protocol)
-    return derived, derived.on("detections")
-
-
 def truth_frames(tables: Tables, protocol: Protocol, derived: Derived) -> dict[str, pl.DataFrame]:
     """The notes, and each table of the truth with its derived columns."""
     area = pl.col("area") if geometry_of(protocol).has_area else pl.lit(None, pl.Float64)
