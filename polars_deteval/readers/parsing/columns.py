@@ -112,7 +112,7 @@ class Columns:
 
     def find(self, column: str) -> str | None:
         """The name under which the frame holds a column: the user's choice first, then the most usual."""
-        aliases = ALIASES[column]
+        aliases = ALIASES.get(column, [simplify(column)])
         return min(
             (name for name in self.left if simplify(name) in aliases),
             key=lambda name: (name not in self._chosen, aliases.index(simplify(name)), name != column),
