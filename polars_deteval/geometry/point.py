@@ -6,6 +6,7 @@ import polars as pl
 
 from polars_deteval.geometry.base import Geometry
 from polars_deteval.protocols import Protocol
+from polars_deteval.support.resources import shipped
 from polars_deteval.tables import POINT
 
 
@@ -18,6 +19,7 @@ class Points(Geometry):
     has_area = False
     columns = pl.Schema(dict.fromkeys(POINT, pl.Float64()))
     truth_columns = pl.Schema({"diameter": pl.Float64()})
+    suites = (shipped("expectations") / "geometry" / "point.json",)
     comments = dict.fromkeys(POINT, "A coordinate of the centre.") | {"diameter": "The object's diameter."}
 
     def find_pairs(
