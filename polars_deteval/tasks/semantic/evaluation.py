@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -21,6 +21,9 @@ from polars_deteval.tasks.semantic.pairing import Maps, pair_maps
 from polars_deteval.tasks.semantic.protocol import SegmentationProtocol
 from polars_deteval.tasks.semantic.scorer import PixelScorer
 
+if TYPE_CHECKING:
+    from polars_deteval.report.page import Layout
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SegmentationEvaluation(Result[SegmentationProtocol]):
@@ -32,6 +35,11 @@ class SegmentationEvaluation(Result[SegmentationProtocol]):
     @cached_property
     def _scorer(self) -> Scorer:
         return PixelScorer(*pl.collect_all([self.images, self.categories, self.pixels]))
+
+    def _layout(self) -> Layout:
+        from polars_deteval.report.segmentation import layout
+
+        return layout(self)
 
     def _weakest(self, classes: pl.DataFrame, metric: str, count: int) -> list[tuple[Any, ...]]:
         excluded = self.categories.filter("excluded").select("label").collect().to_series()

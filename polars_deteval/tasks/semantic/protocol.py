@@ -32,6 +32,22 @@ class SegmentationProtocol:
         object.__setattr__(self, "exclude", tuple(sorted(set(self.exclude))))
         object.__setattr__(self, "remap", tuple(sorted((old, new) for old, new in self.remap)))
 
+    @property
+    def description(self) -> str:
+        """How the numbers are made, in words."""
+        void = "negative" if self.ignore_label is None else f"{self.ignore_label} or negative"
+        sentences = [
+            "The pixels of all images go into one confusion matrix. A class's IoU is its right pixels over "
+            "those that either side gives it, and a class on neither side stays out of the means.",
+            f"A pixel whose truth is {void} counts nowhere.",
+        ]
+        if self.exclude:
+            sentences.append(f"Classes left out of the means, but not of PA: {', '.join(self.exclude)}.")
+        if self.remap:
+            changes = ", ".join(f"{old} to {new}" for old, new in self.remap)
+            sentences.append(f"Truth values were changed first: {changes}.")
+        return " ".join(sentences)
+
     def __str__(self) -> str:
         settings = [f"ignore_label={self.ignore_label}"]
         if self.exclude:
