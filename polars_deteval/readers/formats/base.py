@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,11 +17,13 @@ import polars as pl
 
 from polars_deteval.readers.base import Reading, Side, as_path
 from polars_deteval.readers.parsing.files import first_files, open_bytes, parse_json, read_bytes
+from polars_deteval.readers.parsing.lines import label_files, read_lines
 from polars_deteval.readers.parsing.records import parse_records
-from polars_deteval.readers.parsing.tabular import read_table
+from polars_deteval.readers.parsing.tabular import PARQUET, read_table
 
 _HEAD_BYTES = 1 << 16
 _HEAD_RECORDS = 50
+_SAMPLED_FILES = 200
 _BETWEEN_RECORDS = re.compile(r"\s*[\[,]?\s*")
 
 
@@ -119,6 +121,26 @@ class Probe:
             return read_table(self.source, self.reading)
         with self.open() as file:
             return parse_records(file, self.reading, "the file")
+
+    @cached_property
+    def text_files(self) -> list[Path]:
+        """The .txt files that may hold labels. Those beside Parquet, or a truth's XML, don't."""
+        is_truth = self.reading.role != "detections"
+        if not self.first(".txt") or any(map(self.first, PARQUET)) or (is_truth and self.first(".xml")):
+            return []
+        return label_files(self.path)
+
+    @cached_property
+    def lines(self) -> pl.DataFrame:
+        """The lines of a sample of `text_files`."""
+        filled = [file for file in self.text_files if file.stat().st_size]
+        sample = filled[:: max(1, len(filled) // _SAMPLED_FILES)]
+        return read_lines(sample, [""] * len(sample), replace(self.reading, files=[]))
+
+    def most_lines(self, condition: pl.Expr) -> bool:
+        if not self.text_files:
+            return False
+        return bool(self.lines.select(condition.fill_null(False).mean() > 0.5).item())
 
 
 def _first_records(text: str) -> list[Any]:

@@ -2,32 +2,46 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from polars_deteval.readers.base import SOURCE, Reading, Side
+from polars_deteval.readers.formats.base import Probe
 from polars_deteval.readers.parsing.cells import as_number
-from polars_deteval.readers.parsing.files import files_under, parse_json, read_bytes
-from polars_deteval.readers.parsing.rows import CORNERS, Occurrences, Rows
+from polars_deteval.readers.parsing.files import files_under
+from polars_deteval.readers.parsing.rows import CORNERS, Rows
+from polars_deteval.readers.parsing.tabular import read_document
 from polars_deteval.support.progress import track
 
+_KEYS = re.compile(r'"box2d"\s*:|"labels"\s*:\s*(null|\[\s*[\]{])|"videoName"\s*:')
 _FLAGS = {"crowd": "iscrowd", "ignored": "ignore"}
 
 
-def read_path(folder: Path, reading: Reading) -> Side:
-    """A folder with a file for each video or image."""
-    collector = _Collector(reading)
-    for file in track(files_under(folder, (".json",)), f"Reading {reading.name}"):
-        collector.add(parse_json(read_bytes(file, reading), reading, file), str(file))
-    return collector.side()
+def recognise(probe: Probe) -> bool:
+    if probe.is_folder:
+        first = probe.first(".json")
+        return bool(first and _KEYS.search(first.head))
+    if probe.keys & {"bbox", "image_id"}:
+        return False
+    return (
+        "box2d" in probe.keys
+        or "frames" in probe.document
+        or probe.keys >= {"name", "labels"}
+        or (probe.is_json and "name" in probe.keys and bool(_KEYS.search(probe.head)))
+    )
 
 
-def read_document(document: Any, reading: Reading) -> Side:
-    collector = _Collector(reading)
-    collector.add(document, reading.name)
+def read(probe: Probe) -> Side:
+    """One file, or a folder with a file for each video or image."""
+    reading, collector = probe.reading, _Collector(probe.reading)
+    if probe.is_folder:
+        for file in track(files_under(probe.path, (".json",)), f"Reading {reading.name}"):
+            collector.add(read_document(file, reading), str(file))
+    else:
+        collector.add(probe.parse(), reading.name)
     return collector.side()
 
 
@@ -35,7 +49,6 @@ class _Collector:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
         self.images, self.objects = Rows(reading, "images"), Rows(reading, reading.table)
-        self.met = Occurrences()
 
     def add(self, document: Any, file: str) -> None:
         try:
@@ -71,7 +84,9 @@ class _Collector:
     def _add_label(self, label: Mapping[str, Any], image_id: str, file: str) -> None:
         box = label.get("box2d")
         if box is None:
-            self.met.add("unsupported_shape", f"{label.get('category')} on {image_id} has no box2d", file)
+            self.objects.note(
+                "unsupported_shape", f"{label.get('category')} on {image_id} has no box2d", file
+            )
             return
         corners = [box[name] for name in ("x1", "y1", "x2", "y2")] if isinstance(box, Mapping) else box
         fields = {
@@ -86,7 +101,6 @@ class _Collector:
         self.objects.add(fields | {SOURCE: file}, own_id | attributes)
 
     def side(self) -> Side:
-        self.met.record(self.reading)
         objects = self.objects.frame()
         # Corners are inclusive: a box from 10 to 19 is 10 wide. What is no number stays, to be noted later.
         for far in ("xmax", "ymax") if objects.height else ():

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from polars_deteval.readers.base import Reading, Side
+from polars_deteval.readers.formats.base import Probe
 from polars_deteval.readers.parsing.files import files_under, read_xml
-from polars_deteval.readers.parsing.rows import CORNERS, Occurrences, Rows, ellipse, enclosing, rotated
+from polars_deteval.readers.parsing.rows import CORNERS, Rows, ellipse, enclosing, rotated
 from polars_deteval.support.progress import track
 
 if TYPE_CHECKING:
@@ -20,14 +20,20 @@ MAX_FRAMES = 10_000_000
 _KEPT = ("occluded", "source", "group_id", "keyframe")
 
 
-def read_path(path: Path, reading: Reading) -> Side:
+def recognise(probe: Probe) -> bool:
+    first = probe.first(".xml")
+    return bool(first and re.search(r"<annotations[\s>]", first.head)) and not probe.text_files
+
+
+def read(probe: Probe) -> Side:
+    path, reading = probe.path, probe.reading
     files = files_under(path, (".xml",)) if path.is_dir() else [path]
     if len(files) != 1:
         raise reading.error(f"holds {len(files)} .xml files; give the one annotations.xml to read")
     document = read_xml(files[0], reading)
     if document.tag != "annotations":
         raise reading.error(f"starts with <{document.tag}>, not CVAT's <annotations>; check --truth-format")
-    objects, met = Rows(reading, reading.table, text=True), Occurrences()
+    objects = Rows(reading, reading.table, text=True)
 
     def add(shape: Element, image_id: object, label: str | None, **more: Any) -> None:
         where = f"{shape.tag} of {label} on {image_id}"
@@ -38,7 +44,7 @@ def read_path(path: Path, reading: Reading) -> Side:
                 f"the {where} has missing or unreadable coordinates; export it again"
             ) from None
         if corners is None or not exact:
-            met.add("unsupported_shape" if corners is None else "enclosing_box", where, files[0])
+            objects.note("unsupported_shape" if corners is None else "enclosing_box", where, files[0])
         if corners is not None:
             attributes = {name: shape.get(name) for name in _KEPT if name in shape.attrib} | more
             attributes |= {child.get("name", "attribute"): child.text for child in shape.findall("attribute")}
@@ -61,7 +67,6 @@ def read_path(path: Path, reading: Reading) -> Side:
                     element.get("label"),
                     track_id=element.get("id"),
                 )
-    met.record(reading)
     declared = document.findall("meta/*/labels/label")
     labels = [label.findtext("name") for label in declared if label.findtext("type") != "tag"]
     categories = pl.DataFrame({"label": labels}, schema={"label": pl.String})
@@ -122,13 +127,9 @@ def _corners(shape: Element) -> tuple[tuple[Any, ...] | None, bool]:
     if shape.tag == "box" and angle % 180 == 0:
         return tuple(shape.get(name) for name in ("xtl", "ytl", "xbr", "ybr")), True
     if shape.tag == "box":
-        left, top, right, bottom = corners = numbers("xtl", "ytl", "xbr", "ybr")
-        return rotated(corners, angle, ((left + right) / 2, (top + bottom) / 2)), False
+        return rotated(numbers("xtl", "ytl", "xbr", "ybr"), angle), False
     if shape.tag == "polygon":
-        points = [
-            [float(number) for number in point.split(",")] for point in shape.attrib["points"].split(";")
-        ]
-        return enclosing(points), False
+        return enclosing(point.split(",") for point in shape.attrib["points"].split(";")), False
     if shape.tag == "ellipse":
         cx, cy, rx, ry = numbers("cx", "cy", "rx", "ry")
         return ellipse(cx, cy, rx, ry, angle), False

@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import polars as pl
 
-from polars_deteval.readers.base import SOURCE, Reading, Side
+from polars_deteval.readers.base import SOURCE, Side
+from polars_deteval.readers.formats.base import Probe
 from polars_deteval.readers.parsing.delimited import typed
-from polars_deteval.readers.parsing.lines import (
-    COUNT,
-    field,
-    images_of,
-    read_lines,
-    refuse_lines,
-    require_label_files,
-)
+from polars_deteval.readers.parsing.lines import COUNT, field, number, read_folder, refuse_lines
 
 _FIELDS = (
     *("label", "truncated", "occluded", "alpha", "xmin", "ymin", "xmax", "ymax"),
@@ -24,9 +16,13 @@ _FIELDS = (
 _ESSENTIAL = ("label", "xmin", "ymin", "xmax", "ymax", "score")
 
 
-def read_path(path: Path, reading: Reading) -> Side:
-    files, image_ids = require_label_files(path, reading)
-    lines = read_lines(files, image_ids, reading)
+def recognise(probe: Probe) -> bool:
+    return probe.most_lines(COUNT.is_in([15, 16]) & number(0).is_null())
+
+
+def read(probe: Probe) -> Side:
+    reading = probe.reading
+    lines, images = read_folder(probe.path, reading)
     if reading.role == "detections":
         refuse_lines(lines, COUNT != 16, "KITTI's 15 fields and a score", reading)
         # Detectors fill the other fields with placeholders, which must not pass for the truth's attributes.
@@ -38,4 +34,4 @@ def read_path(path: Path, reading: Reading) -> Side:
     objects = pl.DataFrame(
         typed(c, None) if c.name in names and c.name not in _ESSENTIAL else c for c in texts
     )
-    return Side(objects, images_of(image_ids), named=True, box_format="xyxy", fixed=True)
+    return Side(objects, images, named=True, box_format="xyxy", fixed=True)

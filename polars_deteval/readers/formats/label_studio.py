@@ -6,34 +6,37 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from polars_deteval.readers.base import Reading, Side
-from polars_deteval.readers.parsing.rows import Occurrences, Rows, ellipse, enclosing, rotated
+from polars_deteval.readers.base import Side
+from polars_deteval.readers.formats.base import Probe
+from polars_deteval.readers.parsing.rows import Rows, ellipse, enclosing, rotated
 from polars_deteval.support.progress import track
 
 _SHAPES = ("rectangle", "polygon", "ellipse", "keypoint", "brush", "bitmask", "vector", "videorectangle")
 _ANSWERS = ("choices", "text", "rating", "number")
 
 
-def read_document(tasks: Any, reading: Reading) -> Side:
-    images, objects, met = Rows(reading, "images"), Rows(reading, reading.table), Occurrences()
+def recognise(probe: Probe) -> bool:
+    return "data" in probe.keys and bool(probe.keys & {"annotations", "completions"})
+
+
+def read(probe: Probe) -> Side:
+    tasks, reading = probe.parse(), probe.reading
+    images, objects = Rows(reading, "images"), Rows(reading, reading.table)
     tasks = [tasks] if isinstance(tasks, Mapping) else tasks
     if not isinstance(tasks, list | tuple):
         raise reading.error("is not a list of tasks; export it from Label Studio as JSON")
     for number, task in enumerate(track(tasks, f"Reading {reading.name}"), 1):
         try:
-            _read_task(task, task.get("id", number), images, objects, met, reading)
+            _read_task(task, task.get("id", number), images, objects)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             cause = f"has no {error}" if isinstance(error, KeyError) else f"is malformed ({error})"
             raise reading.error(
                 f"task {number} {cause}; export it from Label Studio as JSON, not JSON-MIN"
             ) from None
-    met.record(reading)
     return Side(objects.frame(), images.frame(), box_format="xywh", fixed=True)
 
 
-def _read_task(
-    task: Mapping[str, Any], image_id: Any, images: Rows, objects: Rows, met: Occurrences, reading: Reading
-) -> None:
+def _read_task(task: Mapping[str, Any], image_id: Any, images: Rows, objects: Rows) -> None:
     data = dict(task["data"])
     annotations = task["completions"] if "completions" in task else task["annotations"]
     done = [one for one in annotations if not one.get("was_cancelled")]
@@ -41,12 +44,10 @@ def _read_task(
     for one in annotations:
         if one is not chosen:
             why = "was cancelled" if one.get("was_cancelled") else "is a second opinion"
-            met.add(
-                "skipped_annotation", f"annotation {one.get('id')} of task {image_id} {why}", reading.name
-            )
+            objects.note("skipped_annotation", f"annotation {one.get('id')} of task {image_id} {why}")
     if chosen is None:
         # Nobody has said that this image is empty, so detections on it are not known to be false.
-        met.add("skipped_annotation", f"task {image_id} is not annotated, so it is left out", reading.name)
+        objects.note("skipped_annotation", f"task {image_id} is not annotated, so it is left out")
         return
 
     regions: dict[Any, list[Mapping[str, Any]]] = {}
@@ -75,7 +76,7 @@ def _read_task(
         where = f"{shape['type']} {shape.get('id')} of task {image_id}"
         box, exact = _box(shape)
         if box is None or not exact:
-            met.add("unsupported_shape" if box is None else "enclosing_box", where, reading.name)
+            objects.note("unsupported_shape" if box is None else "enclosing_box", where)
         if "original_width" in shape:
             image |= {"width": shape["original_width"], "height": shape["original_height"]}
         if box is not None:

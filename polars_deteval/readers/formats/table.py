@@ -1,27 +1,33 @@
-"""Plain tables: a row for each object, Open Images' among them, or a row for each image."""
+"""Plain tables: a row for each object, or a row for each image."""
 
 from __future__ import annotations
+
+import re
 
 import polars as pl
 
 from polars_deteval.readers.base import Reading, Side
+from polars_deteval.readers.formats.base import Probe
 from polars_deteval.readers.joining.images import shape_images
-from polars_deteval.readers.parsing.cells import as_number
 from polars_deteval.readers.parsing.columns import meaning, simplify
+from polars_deteval.readers.parsing.tabular import PARQUET
 
-_OPEN_IMAGES = {"imageid", "labelname", "xmin", "xmax", "ymin", "ymax"}
 _NESTED_TRUTH = ("label", "labels", "annotations", "objects")
 _NESTED_DETECTIONS = ("predictions", "detections")
 
 
-def table_side(frame: pl.DataFrame, reading: Reading, name: str | None) -> Side:
+def recognise(probe: Probe) -> bool:
+    if probe.is_folder:
+        return any(map(probe.first, PARQUET))
+    if probe.suffix == ".txt":
+        header = re.split(r'[\s,;"]+', " ".join(probe.lines["fields"][0])) if probe.lines.height else []
+        return sum(meaning(name, probe.reading) is not None for name in header) > 1
+    return probe.in_memory or not (probe.is_json and probe.head.startswith("{"))
+
+
+def read(probe: Probe) -> Side:
+    frame, reading = probe.table, probe.reading
     names = {simplify(column): column for column in frame.columns}
-    if name == "open-images" or _is_open_images(frame, names):
-        crowd = {names["isgroupof"]: "iscrowd"} if "isgroupof" in names else {}
-        frame = frame.rename(crowd)
-        if crowd and frame["iscrowd"].dtype.is_numeric():  # -1 is Open Images' "not known".
-            frame = frame.with_columns(iscrowd=frame["iscrowd"].replace(-1, 0))
-        return Side(frame, box_format="rel-xyxy")
     truth, detections = (
         _nested_column(frame, names, wanted) for wanted in (_NESTED_TRUTH, _NESTED_DETECTIONS)
     )
@@ -37,14 +43,6 @@ def table_side(frame: pl.DataFrame, reading: Reading, name: str | None) -> Side:
         raise reading.error("is Label Studio's JSON-MIN; export the project as JSON")
     bundled = None if detections in (None, own) else Side(_unnest(frame[detections or ""], ids))
     return Side(_unnest(frame[own], ids), images, detections=bundled)
-
-
-def _is_open_images(frame: pl.DataFrame, names: dict[str, str]) -> bool:
-    """Its column names, and corners that are fractions: others borrow the names for pixels."""
-    if not set(names) >= _OPEN_IMAGES:
-        return False
-    right = as_number(frame[names["xmax"]].alias(""))
-    return bool((right <= 1).sum() * 2 >= right.count())
 
 
 def _nested_column(frame: pl.DataFrame, names: dict[str, str], wanted: tuple[str, ...]) -> str | None:

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from polars_deteval.readers.base import SOURCE, Reading, Side
+from polars_deteval.readers.base import SOURCE, Side
+from polars_deteval.readers.formats.base import Probe
 from polars_deteval.readers.parsing.files import common_folder, files_under, read_xml, relative_stem
-from polars_deteval.readers.parsing.rows import CORNERS, Occurrences, Rows, rotated
+from polars_deteval.readers.parsing.rows import CORNERS, Rows, rotated
 from polars_deteval.support.progress import track
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
 
-def read_path(path: Path, reading: Reading) -> Side:
+def recognise(probe: Probe) -> bool:
+    return bool(probe.first(".xml")) and not probe.text_files
+
+
+def read(probe: Probe) -> Side:
+    path, reading = probe.path, probe.reading
     files = files_under(path, (".xml",)) if path.is_dir() else [path]
     if not files:
         raise reading.error("holds no .xml files; give the Annotations folder")
     root = common_folder(files)
     images, objects = Rows(reading, "images", text=True), Rows(reading, reading.table, text=True)
-    met = Occurrences()
     for file in track(files, f"Reading {reading.name}"):
         document = read_xml(file, reading)
         if document.tag != "annotation":
@@ -32,21 +36,20 @@ def read_path(path: Path, reading: Reading) -> Side:
         size = {side: _text(document, f"size/{side}") for side in ("width", "height")}
         images.add({"image_id": image_id, "file_name": _text(document, "filename"), **size})
         if unread := _unread_boxes(document):
-            met.add(
+            objects.note(
                 "skipped_annotation", f"{unread} <bndbox> on {image_id}: not the first in an <object>", file
             )
         for element in document.findall("object"):
             label, box = _text(element, "name"), element.find("bndbox")
             if box is None:
-                met.add("unsupported_shape", f"{label} on {image_id} has no <bndbox>", file)
+                objects.note("unsupported_shape", f"{label} on {image_id} has no <bndbox>", file)
                 continue
             corners: Sequence[object] = [_text(box, corner) for corner in CORNERS]
             if turned := _turned(corners, element):
                 corners = turned
-                met.add("enclosing_box", f"rotated {label} on {image_id}", file)
+                objects.note("enclosing_box", f"rotated {label} on {image_id}", file)
             fields = {"image_id": image_id, "label": label, **dict(zip(CORNERS, corners, strict=True))}
             objects.add(fields | {SOURCE: str(file)}, _attributes(element))
-    met.record(reading)
     return Side(objects.frame(), images.frame(), named=True, box_format="xyxy", fixed=True)
 
 
@@ -62,11 +65,8 @@ def _turned(corners: Sequence[Any], element: Element) -> tuple[float, ...] | Non
     for attribute in element.findall("attributes/attribute"):
         if _text(attribute, "name") == "rotation":
             with suppress(TypeError, ValueError):
-                angle, (left, top, right, bottom) = float(_text(attribute, "value") or 0), map(float, corners)
-                if angle % 180:
-                    return rotated(
-                        (left, top, right, bottom), angle, ((left + right) / 2, (top + bottom) / 2)
-                    )
+                if (angle := float(_text(attribute, "value") or 0)) % 180:
+                    return rotated([float(corner) for corner in corners], angle)
     return None
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import polars as pl
 
 from polars_deteval.readers.base import SOURCE, Reading, Side, some
-from polars_deteval.readers.joining.images import picture_sizes
+from polars_deteval.readers.formats.base import Probe
 from polars_deteval.readers.joining.label_map import names_by_id, read_label_map
 from polars_deteval.readers.joining.labels import categories_of
 from polars_deteval.readers.joining.locate import PICTURE_SUFFIXES
+from polars_deteval.readers.joining.pictures import picture_sizes
 from polars_deteval.readers.parsing.files import (
     common_folder,
     files_under,
@@ -22,27 +23,69 @@ from polars_deteval.readers.parsing.files import (
 from polars_deteval.readers.parsing.lines import (
     COUNT,
     FIELDS,
+    SLACK,
     field,
-    images_of,
     label_files,
     number,
+    read_folder,
     read_lines,
     refuse_lines,
-    require_label_files,
+    share_inside,
 )
+from polars_deteval.readers.parsing.tabular import PARQUET
 
 _CONFIGS = ("data.yaml", "dataset.yaml")
 _SPLITS = ("train", "val", "valid", "test")
 
 
-def read_path(path: Path, reading: Reading) -> Side:
+def recognise(probe: Probe) -> bool:
+    reading, is_truth = probe.reading, probe.reading.role != "detections"
+    if _config_file(probe):
+        return True
+    if not probe.text_files or not probe.lines.height:
+        has_other_labels = probe.first(".xml") or any(map(probe.first, PARQUET))
+        return is_truth and bool(probe.first(".txt")) and not has_other_labels
+    fractions = pl.all_horizontal(number(position).abs() <= 1 + SLACK for position in range(1, 5))
+    if reading.box_format not in (None, "rel-cxcywh") or not probe.most_lines(
+        number(0).is_not_null() & fractions
+    ):
+        return False
+    return (
+        is_truth
+        or not probe.most_lines(COUNT == 6)
+        or _has_score_last(probe.lines.filter(COUNT == 6), reading)
+    )
+
+
+def _has_score_last(lines: pl.DataFrame, reading: Reading) -> bool:
+    """A class and five fractions: YOLO's score is last, plain text's first. Boxes lie within the image."""
+    is_declared = reading.box_format is not None
+    forms = ["rel-cxcywh"] if is_declared else ["rel-cxcywh", "rel-xywh", "rel-xyxy"]
+    as_yolo, as_text = share_inside(lines, 1, "rel-cxcywh"), max(share_inside(lines, 2, f) for f in forms)
+    if as_yolo > as_text or (as_yolo == as_text and not is_declared):
+        return True
+    if is_declared and as_text > as_yolo:
+        return False
+    raise reading.error(
+        "has a class and five fractions a line, and the score may be the first or the last; for the first "
+        "give --detections-format text and a --box-format such as rel-cxcywh, and for the last "
+        "--detections-format yolo"
+    )
+
+
+def _config_file(probe: Probe) -> Path | None:
+    if probe.is_folder and probe.reading.role != "detections":
+        return next((probe.path / name for name in _CONFIGS if (probe.path / name).is_file()), None)
+    return probe.path if probe.suffix in (".yaml", ".yml") else None
+
+
+def read(probe: Probe) -> Side:
+    path, reading = probe.path, probe.reading
     if reading.role == "detections":
-        files, image_ids = require_label_files(path, reading)
-        objects = _objects(read_lines(files, image_ids, reading), reading)
+        objects = _objects(read_folder(path, reading)[0], reading)
         return Side(objects, named=True, box_format="rel-cxcywh", fixed=True)
 
-    config_file = next((path / name for name in _CONFIGS if (path / name).is_file()), None)
-    config_file = path if path.suffix.lower() in (".yaml", ".yml") else config_file
+    config_file = _config_file(probe)
     if config_file is not None:
         config = _config(config_file, reading)
         files, pictures = _split(config, config_file.parent, reading)
@@ -62,7 +105,7 @@ def read_path(path: Path, reading: Reading) -> Side:
     keys = [_twin(file, "images", "labels") for file in (*files, *pictures)]
     root = common_folder(keys)
     ids = [relative_stem(key, root) for key in keys]
-    images = images_of(sorted(set(ids)))
+    images = pl.DataFrame({"image_id": sorted(set(ids))})
     if pictures:
         sizes = picture_sizes(pictures, reading).with_columns(image_id=pl.Series(ids[len(files) :]))
         images = images.join(sizes, on="image_id", how="left", maintain_order="left")
@@ -154,7 +197,7 @@ def _split(config: dict[str, Any], home: Path, reading: Reading) -> tuple[list[P
             place = _moved(home, split, entry, reading)
         if place is None:
             raise reading.error(
-                f"split {split!r} is at {entry}, which doesn't exist; mend that, or give the labels folder"
+                f"split {split!r} is at {entry}, which doesn't exist; fix that, or give the labels folder"
             )
         if place.is_file():
             listed = [line.strip() for line in read_text(place, reading).splitlines() if line.strip()]
@@ -162,7 +205,7 @@ def _split(config: dict[str, Any], home: Path, reading: Reading) -> tuple[list[P
             labels = [_twin(path, "images", "labels").with_suffix(".txt") for path in paths]
             for path, label in zip(paths, labels, strict=True):
                 if not path.is_file() and not label.is_file():
-                    raise reading.error(f"lists {path}, which doesn't exist; mend the list", place)
+                    raise reading.error(f"lists {path}, which doesn't exist; fix the list", place)
             files += sorted(label for label in labels if label.is_file())
             pictures += sorted(path for path in paths if path.is_file())
         else:

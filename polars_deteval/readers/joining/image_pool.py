@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_deteval.readers.base import Reading, Side, some
 from polars_deteval.readers.joining.images import add_columns, is_named
-from polars_deteval.readers.joining.locate import ids_for_strangers, in_type_of, locate
+from polars_deteval.readers.joining.locate import ids_for_unknown_images, in_type_of, locate
 
 
 def _seen(objects: pl.DataFrame) -> pl.DataFrame:
@@ -55,8 +55,8 @@ class ImagePool:
         ids = locate(references, self.images, reading, table, named=named)
         found = ids.is_not_null()
         if not found.all():
-            strangers = ids_for_strangers(given.filter(~found), self.images["image_id"])
-            ids = ids.clone().scatter((~found).arg_true(), strangers)
+            new_ids = ids_for_unknown_images(given.filter(~found), self.images["image_id"])
+            ids = ids.clone().scatter((~found).arg_true(), new_ids)
         return ids, found
 
     def _append(self, ids: pl.Series) -> None:

@@ -11,16 +11,14 @@ import polars as pl
 
 from polars_deteval.readers.base import Reading, as_path
 from polars_deteval.readers.joining.locate import PICTURE_SUFFIXES, SUFFIX
+from polars_deteval.readers.joining.pictures import picture_sizes
 from polars_deteval.readers.parsing.cells import as_id, as_text, as_whole, spells_integers
 from polars_deteval.readers.parsing.columns import Columns, free_name, meaning
 from polars_deteval.readers.parsing.delimited import read_delimited
 from polars_deteval.readers.parsing.files import files_under, parse_json, read_bytes, read_text
 from polars_deteval.readers.parsing.records import records_frame, to_series
 from polars_deteval.readers.parsing.tabular import DELIMITED, read_table
-from polars_deteval.support.progress import track
 from polars_deteval.tables import IMAGES, MATCHES, Tables
-
-_EXIF_ORIENTATION = 0x0112
 
 
 def shape_images(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:
@@ -88,25 +86,6 @@ def _text_list(path: Path, reading: Reading) -> pl.DataFrame:
         return read_delimited(path, reading, text)
     names = pl.Series("image", lines, dtype=pl.String)
     return (as_whole(names) if spells_integers(names) else names).to_frame()
-
-
-def picture_sizes(paths: list[Path], reading: Reading) -> pl.DataFrame:
-    """Each picture's name and size, from its header alone. A quarter turn in its EXIF data is applied."""
-    from PIL import Image
-
-    rows = []
-    for path in track(paths, "Reading image sizes"):
-        try:
-            with Image.open(path) as picture:
-                # The base class's method reads the header only; PNG's own would decode the pixels.
-                turned = Image.Image.getexif(picture).get(_EXIF_ORIENTATION) in (5, 6, 7, 8)
-                size = picture.size[::-1] if turned else picture.size
-        except (OSError, ValueError, Image.DecompressionBombError):
-            raise reading.error(
-                "its size can't be read; replace it, or give sizes with --images", path
-            ) from None
-        rows.append((path.name, *size))
-    return pl.DataFrame(rows, schema=IMAGES, orient="row")
 
 
 def add_columns(images: pl.DataFrame, other: pl.DataFrame, reading: Reading) -> pl.DataFrame:

@@ -39,10 +39,8 @@ def read_label_map(source: LabelMap, reading: Reading | None = None) -> dict[int
 
 
 def _whole(value: Any) -> int | None:
-    found = (
-        re.fullmatch(r"\s*(-?[0-9]{1,18})(\.0*)?\s*", str(value))
-        if not isinstance(value, list | dict)
-        else None
+    found = re.fullmatch(
+        r"\s*(-?[0-9]{1,18})(\.0*)?\s*", "" if isinstance(value, list | dict) else str(value)
     )
     return int(found[1]) if found else None
 

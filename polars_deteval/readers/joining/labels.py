@@ -81,7 +81,7 @@ class Classes:
         )
         self.given = self._seen(labels, ids) if truth.categories is None else truth.categories
         """The classes under their own names, which may repeat."""
-        self.table = self._told_apart(reading)
+        self.table = self._with_unique_names(reading)
         if ids is not None and _has_ids(self.table) and (labels is None or self.table is not self.given):
             labels = _names_of(ids, self.table)
         elif labels is None:
@@ -107,7 +107,7 @@ class Classes:
             return pairs if pairs["category_id"].is_unique().all() else seen
         return seen
 
-    def _told_apart(self, reading: Reading) -> pl.DataFrame:
+    def _with_unique_names(self, reading: Reading) -> pl.DataFrame:
         """Append its id to each class that shares its name."""
         repeated = self.given["label"].is_duplicated()
         if not repeated.any():
@@ -162,7 +162,7 @@ class Classes:
             self.label_offset = offset or 0
             labels = self._by_id(ids + offset if offset else ids, reading)
             if not self.has_names or not self.table.height:
-                self._admit(labels, numbered=True)
+                self._add_undeclared(labels, numbered=True)
             return side.objects.with_columns(label=labels, category_id=ids)
         assert labels is not None
         if offset:
@@ -170,7 +170,7 @@ class Classes:
         if not takes_names:
             raise reading.error("its classes are names but the truth's are ids; name those with --label-map")
         labels = self._by_name(labels, ids, reading)
-        self._admit(labels, numbered=False)
+        self._add_undeclared(labels, numbered=False)
         return side.objects.with_columns(label=labels)
 
     def _by_id(self, ids: pl.Series, reading: Reading) -> pl.Series:
@@ -185,7 +185,7 @@ class Classes:
             )
         return _names_of(ids, self.table)
 
-    def _admit(self, labels: pl.Series, *, numbered: bool) -> None:
+    def _add_undeclared(self, labels: pl.Series, *, numbered: bool) -> None:
         if self.declared:
             return
         new = labels.filter(~labels.is_in(self.table["label"].implode())).unique().alias("label").to_frame()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 import polars as pl
@@ -10,20 +11,9 @@ import polars as pl
 from polars_deteval.readers.base import Reading, some
 from polars_deteval.readers.parsing.cells import as_whole
 
-PICTURE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".gif",
-    ".ppm",
-    ".pgm",
-    ".avif",
-)
-SUFFIX = rf"(?i)\.({'|'.join(s[1:] for s in PICTURE_SUFFIXES)}|jp2|heic|dcm|mhd|nii|nii\.gz|npy|txt|xml)$"
+_PICTURES = "jpg|jpeg|png|bmp|tif|tiff|webp|gif|ppm|pgm|avif"
+PICTURE_SUFFIXES = tuple(f".{suffix}" for suffix in _PICTURES.split("|"))
+SUFFIX = rf"(?i)\.({_PICTURES}|jp2|heic|dcm|mhd|nii|nii\.gz|npy|txt|xml)$"
 """Only these are cut from a name: ids such as DICOM's hold dots of their own."""
 
 
@@ -47,6 +37,21 @@ def _number(names: pl.Series) -> pl.Series:
     return _stem(names).str.replace(r"^0*([0-9]+?)(?:\.0+)?$", "${1}")
 
 
+def agreeing_paths(names: pl.Series, targets: pl.Series) -> pl.DataFrame:
+    """The positions of each `name` and `target` whose stems agree, and their folders as far as both go."""
+
+    def by_depth(paths: pl.Series, role: str) -> list[pl.DataFrame]:
+        parts = _path(paths).str.replace(SUFFIX, "").str.replace(r"^(\./)+", "").str.split("/")
+        rows = pl.DataFrame({"parts": parts, "depth": parts.list.len()}).with_row_index(role)
+        return rows.drop_nulls().partition_by("depth")
+
+    pairs = [pl.DataFrame(schema={"name": pl.UInt32, "target": pl.UInt32})]
+    for ours, theirs in product(by_depth(names, "name"), by_depth(targets, "target")):
+        end = pl.col("parts").list.tail(min(ours["depth"][0], theirs["depth"][0])).list.join("/")
+        pairs.append(ours.select("name", end).join(theirs.select("target", end), on="parts").drop("parts"))
+    return pl.concat(pairs)
+
+
 _Key = Callable[[pl.Series], pl.Series]
 _BY_NAME: tuple[tuple[str, _Key], ...] = (
     ("file name", _path),
@@ -62,12 +67,12 @@ class _Attempt(NamedTuple):
     how: str
     ids: pl.Series
     """For each reference, the id of its one image, or null."""
-    unclear: pl.Series
+    ambiguous: pl.Series
     """The references that fit two images, or share their image with another."""
 
     @property
-    def merit(self) -> tuple[int, int]:
-        return self.ids.count(), int(self.unclear.sum())
+    def quality(self) -> tuple[int, int]:
+        return self.ids.count(), int(self.ambiguous.sum())
 
 
 def _attempts(
@@ -85,8 +90,8 @@ def _attempts(
                     target.filter(sole), ids.filter(sole), default=None, return_dtype=ids.dtype
                 )
                 fits = keys.is_in(target.drop_nulls().implode()).fill_null(False)
-                unclear = fits & (found.is_null() | keys.is_duplicated())
-                yield _Attempt(how, pl.select(pl.when(~unclear).then(found)).to_series(), unclear)
+                ambiguous = fits & (found.is_null() | keys.is_duplicated())
+                yield _Attempt(how, pl.select(pl.when(~ambiguous).then(found)).to_series(), ambiguous)
 
 
 def _best(*groups: Iterator[_Attempt]) -> _Attempt | None:
@@ -96,7 +101,7 @@ def _best(*groups: Iterator[_Attempt]) -> _Attempt | None:
         for attempt in group:
             if not attempt.ids.has_nulls():
                 return attempt
-            if attempt.merit > (best.merit if best else (0, 0)):
+            if attempt.quality > (best.quality if best else (0, 0)):
                 best = attempt
     return best
 
@@ -161,9 +166,9 @@ def locate(
     attempt = _search(references, images, named) if len(given) and images.height else None
     if attempt is None:
         return images["image_id"].clear(len(given))
-    if attempt.unclear.any():
+    if attempt.ambiguous.any():
         raise reading.error(
-            f"{some(given.filter(attempt.unclear), 3)} can't be joined one to one with the images by "
+            f"{some(given.filter(attempt.ambiguous), 3)} can't be joined one to one with the images by "
             f"{attempt.how}; name images by their ids or full paths"
         )
     same = (attempt.ids.cast(pl.String) == given.cast(pl.String)).all()
@@ -179,7 +184,7 @@ def in_type_of(ids: pl.Series, others: pl.Series) -> pl.Series:
     return as_whole(ids) if others.dtype == pl.Int64 else ids.cast(pl.String)
 
 
-def ids_for_strangers(given: pl.Series, taken: pl.Series) -> pl.Series:
+def ids_for_unknown_images(given: pl.Series, taken: pl.Series) -> pl.Series:
     """Ids of the type of `taken`, and not among them, for images that were not found.
 
     An image keeps its own id where it can. Otherwise it gets a negative number, or a mark after its text.

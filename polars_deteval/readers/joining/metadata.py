@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_deteval.readers.base import Reading, Source, gather_notes, some
+from polars_deteval.readers.base import Reading, Source, some
 from polars_deteval.readers.joining.images import add_columns, is_named, read_images
 from polars_deteval.readers.joining.locate import locate
 
 
-def join_metadata(images: pl.DataFrame, source: Source) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The images with the sidecar's columns, joined by image id, file name or stem; and the notes."""
-    reading = Reading.of("metadata", source)
-    return with_metadata(images, source, reading), gather_notes(reading)
-
-
 def with_metadata(images: pl.DataFrame, source: Source, reading: Reading) -> pl.DataFrame:
+    """The images with the sidecar's columns, joined by image id, file name or stem."""
     sidecar = read_images(source, reading)
     keyless = sidecar["image_id"].is_null()
     reading.note(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 from pathlib import Path
 
 import polars as pl
@@ -73,37 +72,28 @@ def read_delimited(path: Path, reading: Reading, text: str | None = None) -> pl.
 
 
 def _cells(body: str, separator: str, width: int, above: int, reading: Reading) -> pl.DataFrame:
-    """Every cell as stripped text, or null."""
+    """Every cell as stripped text, or null. `above` is the number of lines before `body`."""
+    text, between = pl.Series([body]), f"[{separator}]"
+    quoted = rf'(^|{between}) *("(?:[^"]|"")*")'
+    if text.str.contains(rf'(?m) "|{between} *$').item():
+        # Polars takes neither spaces before a cell's quotes, nor empty cells past the header.
+        text = text.str.replace_all(rf"(?m){quoted} *|(?:{between} *)+$", "${1}${2}")
+    # Where no cell starts with a quote, any quote is an inch mark.
+    quote = '"' if text.str.contains(f'(?m)(^|{between})"').item() else None
     schema = {str(position): pl.String() for position in range(width)}
     try:
-        top = separator.join(schema)
-        cells = pl.read_csv(f"{top}\n{body}".encode(), separator=separator, schema=schema)
-        # A stray quote swallows separators. Polars pads such a row, so that its last cell is null.
-        suspect = '"' in body and (cells.to_series(-1).has_nulls() or f'{separator} "' in body)
+        data = f"{separator.join(schema)}\n{text.item()}".encode()
+        cells = pl.read_csv(data, separator=separator, schema=schema, quote_char=quote)
     except pl.exceptions.PolarsError:
-        suspect = True
-    if suspect:
-        cells = pl.DataFrame(_rows(body, separator, width, above, reading), schema=schema, orient="row")
+        lines = text.str.split("\n").explode().str.replace_all(quoted, "${1}")
+        counts, has_quote = lines.str.count_matches(between) + 1, lines.str.contains('"')
+        line = ((counts > width) | has_quote).arg_max() or 0
+        problem = "is not valid CSV; check its quotes"
+        if not has_quote[line]:
+            problem = f"has {counts[line]} cells under a header of {width}; "
+            problem += f"put quotes around values that hold {separator!r}"
+        raise reading.error(f"line {above + line + 1} {problem}") from None
     return cells.select(pl.all().str.strip_chars().replace("", None))
-
-
-def _rows(body: str, separator: str, width: int, above: int, reading: Reading) -> list[list[str]]:
-    """The slower parser, which takes spaces before quotes and can name the line at fault."""
-    rows = []
-    parser = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for row in parser:
-            if any(cell.strip() for cell in row[width:]):
-                raise reading.error(
-                    f"line {above + parser.line_num} has {len(row)} cells under a header of {width}; "
-                    f"put quotes around values that hold {separator!r}"
-                )
-            rows.append(row[:width] + [""] * (width - len(row)))
-    except csv.Error as error:
-        raise reading.error(
-            f"line {above + parser.line_num} is not valid CSV ({error}); check its quotes"
-        ) from None
-    return rows
 
 
 def _with_decimal_points(
@@ -144,13 +134,14 @@ def _with_decimal_points(
         )
     cell = pl.first()
     if decimal_comma:
-        mended = pl.when(cell.str.contains(f"{DECIMAL_COMMA}|{_POINT_GROUPS}")).then(
+        rewritten = pl.when(cell.str.contains(f"{DECIMAL_COMMA}|{_POINT_GROUPS}")).then(
             cell.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
         )
     else:
-        mended = pl.when(cell.str.contains(COMMA_GROUPS)).then(cell.str.replace_all(",", "", literal=True))
+        rewritten = pl.when(cell.str.contains(COMMA_GROUPS)).then(cell.str.replace_all(",", "", literal=True))
     return columns | {
-        name: values.to_frame().select(mended.otherwise(cell)).to_series() for name, values in numeric.items()
+        name: values.to_frame().select(rewritten.otherwise(cell)).to_series()
+        for name, values in numeric.items()
     }
 
 

@@ -101,7 +101,7 @@ def parse_json(data: bytes, reading: Reading, path: Path | None = None, shape: A
         elif not data.rstrip().endswith((b"]", b"}")) or error.pos >= len(error.doc.rstrip()):
             remedy = "it looks truncated, so export or copy it again"
         else:
-            remedy = "mend that place, or export it again"
+            remedy = "fix that place, or export it again"
         raise reading.error(f"is not valid JSON ({cause}); {remedy}", path) from None
     except ValueError as error:
         if type(error) is not ValueError:
@@ -134,7 +134,7 @@ def read_yaml(path: Path, reading: Reading) -> Any:
     except RecursionError:
         raise reading.error(_TOO_DEEP, path) from None
     except yaml.YAMLError as error:
-        raise reading.error(f"is not valid YAML ({' '.join(str(error).split())}); mend it", path) from None
+        raise reading.error(f"is not valid YAML ({' '.join(str(error).split())}); fix it", path) from None
 
 
 def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:

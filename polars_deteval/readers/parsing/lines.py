@@ -15,6 +15,8 @@ from polars_deteval.support.progress import track
 
 _NOT_LABELS = re.compile(r"(?i)classes|labels|_darknet|readme.*|license|train|val|valid|test|trainval")
 _BOX_LINE = re.compile(rb"\s*\S[^\r\n]*?([ \t]+[-+]?[0-9.,]+([eE][-+]?[0-9]+)?){4}")
+SLACK = 0.01
+"""How far past its image a fraction may lie through rounding."""
 FIELDS = pl.col("fields")
 COUNT = FIELDS.list.len()
 
@@ -34,13 +36,14 @@ def _is_notice(file: Path) -> bool:
         return not _BOX_LINE.match(opened.read(1000))
 
 
-def require_label_files(path: Path, reading: Reading) -> tuple[list[Path], list[str]]:
-    """The files, and the id of each one's image."""
+def read_folder(path: Path, reading: Reading) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The lines of a folder with a file for each image, and its images."""
     files = label_files(path)
     if not files:
         raise reading.error("holds no .txt label files; check the path")
     root = common_folder(files)
-    return files, [relative_stem(file, root) for file in files]
+    image_ids = [relative_stem(file, root) for file in files]
+    return read_lines(files, image_ids, reading), pl.DataFrame({"image_id": image_ids})
 
 
 def read_lines(files: Sequence[Path], image_ids: Sequence[str], reading: Reading) -> pl.DataFrame:
@@ -62,12 +65,12 @@ def read_lines(files: Sequence[Path], image_ids: Sequence[str], reading: Reading
 
 
 def _with_decimal_points(lines: pl.DataFrame) -> pl.DataFrame:
-    """Mend decimal commas, unless all of them could mark thousands: those fields stay, as no numbers."""
+    """Replace decimal commas, unless all of them could mark thousands: those fields stay, as no numbers."""
     fields = lines["fields"].explode()
     if not (fields.str.contains(DECIMAL_COMMA) & ~fields.str.contains(COMMA_GROUPS)).any():
         return lines
-    mended = pl.element().str.replace(r"^([-+]?[0-9]*),([0-9]+([eE][-+]?[0-9]+)?)$", "${1}.${2}")
-    return lines.with_columns(FIELDS.list.eval(mended))
+    with_point = pl.element().str.replace(r"^([-+]?[0-9]*),([0-9]+([eE][-+]?[0-9]+)?)$", "${1}.${2}")
+    return lines.with_columns(FIELDS.list.eval(with_point))
 
 
 def field(position: int) -> pl.Expr:
@@ -90,5 +93,11 @@ def refuse_lines(lines: pl.DataFrame, wrong: pl.Expr, expected: str, reading: Re
         raise reading.error(f"line {row['line']} is {shown!r}; expected {expected}", row[SOURCE])
 
 
-def images_of(image_ids: Sequence[str]) -> pl.DataFrame:
-    return pl.DataFrame({"image_id": image_ids}, schema={"image_id": pl.String})
+def share_inside(lines: pl.DataFrame, first: int, box_format: str) -> float:
+    """The share of boxes that lie within the image when read as fractions from field `first`."""
+    inside = []
+    for axis in (first, first + 1):
+        a, b = number(axis), number(axis + 2)
+        low, high = {"rel-cxcywh": (a - b / 2, a + b / 2), "rel-xyxy": (a, b)}.get(box_format, (a, a + b))
+        inside.append((low >= -SLACK) & (low <= high) & (high <= 1 + SLACK))
+    return float(lines.select(pl.all_horizontal(inside).fill_null(False).mean()).item())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -25,13 +26,21 @@ class Rows:
         self.reading, self.table, self.text = reading, table, text
         self.fields: list[Mapping[str, Any]] = []
         self.attributes: list[Mapping[str, Any]] = []
+        self.notes: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
 
     def add(self, fields: Mapping[str, Any], attributes: Mapping[str, Any] | None = None) -> None:
         self.fields.append(fields)
         self.attributes.append(attributes or {})
 
+    def note(self, rule: str, detail: str, file: object = None) -> None:
+        """Keep a note, to be recorded with the others of its rule when the table is made."""
+        self.notes[rule].append((detail, str(file or self.reading.name)))
+
     def frame(self) -> pl.DataFrame:
         """The table. Attributes that the format writes as text get the types that they spell."""
+        for rule, notes in self.notes.items():
+            details, files = zip(*notes, strict=True)
+            self.reading.note(rule, list(details), self.table, pl.Series(files))
         columns = {series.name: series for series in records_frame(self.fields, self.reading, "the file")}
         for series in records_frame(self.attributes, self.reading, "the attributes"):
             taken = [*columns, series.name] if meaning(series.name) in _OWN_FIELDS else columns
@@ -44,22 +53,7 @@ class Rows:
         return pl.DataFrame([values.alias(name) for name, values in columns.items()])
 
 
-class Occurrences:
-    """Notes gathered one by one, and recorded together."""
-
-    def __init__(self) -> None:
-        self._by_rule: dict[str, list[tuple[str, str]]] = {}
-
-    def add(self, rule: str, detail: str, file: object) -> None:
-        self._by_rule.setdefault(rule, []).append((detail, str(file)))
-
-    def record(self, reading: Reading) -> None:
-        for rule, rows in self._by_rule.items():
-            details, files = zip(*rows, strict=True)
-            reading.note(rule, list(details), file=pl.Series(files))
-
-
-def enclosing(points: Iterable[Sequence[float]]) -> tuple[float, float, float, float]:
+def enclosing(points: Iterable[Sequence[Any]]) -> tuple[float, float, float, float]:
     """The corners of the smallest upright box around the points."""
     across, down = zip(*((float(x), float(y)) for x, y in points), strict=True)
     if not all(map(math.isfinite, across + down)):
@@ -68,9 +62,10 @@ def enclosing(points: Iterable[Sequence[float]]) -> tuple[float, float, float, f
 
 
 def rotated(
-    corners: Sequence[float], degrees: float, pivot: tuple[float, float]
-) -> tuple[float, float, float, float]:
-    """The box around another that is turned clockwise, on a screen, about `pivot`."""
+    corners: Sequence[float], degrees: float, pivot: Sequence[float] | None = None
+) -> tuple[float, ...]:
+    """The box around another that is turned clockwise, on a screen, about `pivot` or else its centre."""
+    pivot = pivot or ((corners[0] + corners[2]) / 2, (corners[1] + corners[3]) / 2)
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     offsets = [(x - pivot[0], y - pivot[1]) for x in corners[0::2] for y in corners[1::2]]
     return enclosing((pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos) for x, y in offsets)

@@ -5,7 +5,6 @@ from polars.testing import assert_frame_equal
 from polars_deteval.errors import InputError
 from polars_deteval.readers import read
 from polars_deteval.readers.joining.label_map import read_label_map
-from polars_deteval.readers.joining.metadata import join_metadata
 
 
 def flat(image_ids, labels="cat", **more):
@@ -173,17 +172,18 @@ def test_metadata_joins_by_id_name_or_stem(write, coco, notes):
         assert (notes(tables, "metadata_missing"), len(notes(tables, "metadata_unmatched"))) == (["1"], 1)
 
 
-def test_metadata_never_repeats_or_overwrites_an_image():
-    images = pl.DataFrame({"image_id": ["a", "b"], "site": ["x", "y"]})
-    joined, notes = join_metadata(
-        images, pl.DataFrame({"file_name": ["b.png", "a.png", "a.png"], "site": "z"})
-    )
-    assert joined.select("image_id", "site", "site_2").rows() == [("a", "x", "z"), ("b", "y", "z")]
-    assert "renamed_column" in notes["rule"]
+def test_metadata_never_repeats_or_overwrites_an_image(notes):
+    def joined(**sidecar):
+        images = pl.DataFrame({"image_id": ["a", "b"], "site": ["x", "y"]})
+        return read(flat(["a"]), images=images, metadata=pl.DataFrame(sidecar))
+
+    tables = joined(file_name=["b.png", "a.png", "a.png"], site="z")
+    assert tables.images.select("image_id", "site", "site_2").rows() == [("a", "x", "z"), ("b", "y", "z")]
+    assert notes(tables, "renamed_column")
     with pytest.raises(InputError, match="differing rows"):
-        join_metadata(images, pl.DataFrame({"image_id": ["a", "a"], "site": ["p", "q"]}))
+        joined(image_id=["a", "a"], site=["p", "q"])
     with pytest.raises(InputError, match="names none of the images"):
-        join_metadata(images, pl.DataFrame({"image_id": ["c"], "site": ["p"]}))
+        joined(image_id=["c"], site=["p"])
 
 
 def test_tables_serve_as_the_truth_of_other_detections(coco, result):

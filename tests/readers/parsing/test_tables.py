@@ -106,6 +106,15 @@ def test_csv_that_is_ambiguous_or_broken(write, coco, text, cause):
         read(coco, write("d.csv", text))
 
 
+@pytest.mark.parametrize(
+    ("cell", "label"),
+    [('24" screen', '24" screen'), (' "a, b" ', "a, b"), ('"a, ""b"""', 'a, "b"'), ('"a,\nb"', "a,\nb")],
+)
+def test_quotes_in_csv(write, cell, label):
+    text = f"image_id,label,x,y,w,h\n1,{cell},1,2,3,4,,\n2,{cell},1,2,3,4\n"
+    assert read(write("t.csv", text)).annotations["label"].to_list() == [label] * 2
+
+
 def test_csv_metadata_keeps_its_meaning(write):
     text = (
         "image_id,label,x,y,w,h,code,n,seen,lux\n010,1.10,1,1,1,1,007,3,True,1.5\n11,1.1,1,1,1,1,8,,false,NA"
