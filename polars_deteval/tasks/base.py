@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
     from polars_deteval import store
+    from polars_deteval.report.page import Layout
 
 P = TypeVar("P", bound="DataclassInstance")
 logger = logging.getLogger("polars_deteval")
@@ -57,6 +58,10 @@ class Result(ABC, Generic[P]):
     @property
     @abstractmethod
     def _scorer(self) -> Scorer: ...
+
+    @abstractmethod
+    def _layout(self) -> Layout:
+        """What this task's report shows."""
 
     def _derive(self, name: str) -> pl.DataFrame | pl.LazyFrame:
         """A table that was not given."""
@@ -153,10 +158,20 @@ class Result(ABC, Generic[P]):
         `ci` and `cluster` are those of `summary`. With `image_dir`, the worst errors are drawn on the
         pictures.
         """
-        from polars_deteval.report import write_report
+        from polars_deteval.report.page import write_report
 
         tables = [by] if isinstance(by, str | pl.Expr) else list(by)
-        write_report(self, path, by=tables, ci=ci, cluster=cluster, image_dir=image_dir)
+        write_report(
+            self,
+            self._layout(),
+            path,
+            inputs=self._inputs,
+            scorer=self._scorer,
+            by=tables,
+            ci=ci,
+            cluster=cluster,
+            image_dir=image_dir,
+        )
 
     def _weakest(self, classes: pl.DataFrame, metric: str, count: int) -> list[tuple[Any, ...]]:
         """The label and value of the lowest rows of `summary("label")`, but for those as good as the best."""
@@ -164,9 +179,10 @@ class Result(ABC, Generic[P]):
         return lower.sort(metric, maintain_order=True).head(count).select("label", metric).rows()
 
     def _repr_html_(self) -> str:
-        from polars_deteval.report import notebook_html
+        from polars_deteval.report.page import notebook_html
 
-        return notebook_html(self)
+        weakest = self._weakest(self.summary("label"), next(iter(self.metrics)), 5)
+        return notebook_html(self, self._layout(), weakest)
 
     def _run(self) -> store.Run:
         from polars_deteval import store

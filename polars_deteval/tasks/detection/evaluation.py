@@ -29,6 +29,7 @@ from polars_deteval.tables import Tables
 from polars_deteval.tasks.base import Result
 
 if TYPE_CHECKING:
+    from polars_deteval.report.page import Layout
     from polars_deteval.report.plots import Plots
 
 _INPUT_TABLES = ("images", "categories", "annotations", "detections")
@@ -229,4 +230,9 @@ class Evaluation(Result[Protocol]):
         """Altair charts of the analyses: `ev.plot.pr().save("pr.png")`."""
         from polars_deteval.report.plots import Plots
 
-        return Plots(self)
+        return Plots(self, lambda at, by: operating.sampled_precision(self._outcomes(at), by), self._ap_at)
+
+    def _layout(self) -> Layout:
+        from polars_deteval.report.detection import layout
+
+        return layout(self, self.plot)
