@@ -1,4 +1,4 @@
--- Precision-recall curves and their area, over the rows of `matches`. core/curves.py does the same in Polars.
+-- Precision-recall curves and their area, over the rows of `matches`.
 
 create or replace macro average_precision(outcome, rank, interpolation := '101-point') as
 case

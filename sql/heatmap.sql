@@ -16,16 +16,29 @@ create or replace macro heatmap(
     object_slice := true,
     detection_slice := true
 ) as table
-with _de_settings as (select * from _deteval_settings(protocol, iou_threshold)),
-
-_de_objects as (
-    select * from _deteval_objects(annotations_table, detections_table, '_de_settings', object_slice)
+with _de_settings as (
+    from _deteval_box_settings(annotations_table, detections_table, protocol, iou_threshold)
 ),
 
+_de_objects as (from _deteval_objects(annotations_table, detections_table, '_de_settings', object_slice)),
+
 -- Detections under the cut-off come last in their turn, so dropping them first changes no other match.
-_de_detections as (
+_de_ranked as (
     select * from _deteval_detections(detections_table, '_de_settings', detection_slice)
     where coalesce(score >= min_score::double, true)
+),
+
+_de_pairs as (from _deteval_box_pairs('_de_objects', '_de_ranked', '_de_settings')),
+
+_de_boxes as (
+    select
+        matches.image_id,
+        coalesce(found.x + found.w / 2, objects.x + objects.w / 2) as centre_x,
+        coalesce(found.y + found.h / 2, objects.y + objects.h / 2) as centre_y
+    from _deteval_matches('_de_objects', '_de_ranked', '_de_pairs', '_de_settings') as matches
+    left join _de_ranked as found on matches.rank = found.rank
+    left join _de_objects as objects on matches.annotation_id = objects.annotation_id
+    where matches.outcome = outcome
 ),
 
 _de_images as (
@@ -63,10 +76,9 @@ _de_centres as (
     select
         least(greatest(floor(boxes.centre_y * n_rows / images.down), 0), n_rows - 1)::bigint as "row",
         least(greatest(floor(boxes.centre_x * n_cols / images.across), 0), n_cols - 1)::bigint as col
-    from _deteval_matches('_de_objects', '_de_detections', '_de_settings') as boxes
+    from _de_boxes as boxes
     inner join _de_images as images on boxes.image_id = images.image_id
     cross join _de_grid
-    where boxes.outcome = outcome
 ),
 
 _de_cells as (

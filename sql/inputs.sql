@@ -6,6 +6,42 @@
 create or replace macro _deteval_kind(given) as
 regexp_replace(regexp_replace(typeof(given), '^U?[A-Z]*INT(EGER)?$', 'INTEGER'), '(?s)^ENUM.*', 'VARCHAR');
 
+-- One row is a detection, with its `rank` in the one total order and its `place` within its image and class.
+-- It `takes_part` unless it is over the cap or `left_out`.
+create or replace macro _deteval_ranked(detections_table, settings_table) as table
+with ordered as (
+    select
+        *,
+        row_number() over (order by score desc, image_id asc, position asc) as rank,
+        row_number() over (partition by image_id, label order by score desc, position asc) as place
+    from query_table(detections_table)
+),
+
+-- The usual cap needs only `place`. Any other is counted here, which costs another sort.
+other_cap as (
+    select
+        position,
+        case when cap_drops_ties then count(*) over by_score else row_number() over by_row end as place
+    from query_table(detections_table)
+    cross join query_table(settings_table)
+    where cap_per != 'image and class' or cap_drops_ties
+    window
+        by_score as (partition by image_id, case when cap_per != 'image' then label end order by score desc),
+        by_row as (
+            partition by image_id, case when cap_per != 'image' then label end
+            order by score desc, position asc
+        )
+)
+
+select
+    ordered.*,
+    not ordered.left_out and coalesce(
+        coalesce(other_cap.place, ordered.place) <= (select max_detections from query_table(settings_table)),
+        true
+    ) as takes_part
+from ordered
+left join other_cap on ordered.position = other_cap.position;
+
 -- One row is a true object or an ignore region. `object` is its place in the table, which breaks ties.
 create or replace macro _deteval_objects(annotations_table, detections_table, settings_table, slice) as table
 with _de_numbered_annotations as (
@@ -13,10 +49,14 @@ with _de_numbered_annotations as (
 ),
 
 _de_annotation_rows as (
-    select *, coalesce(slice, false) as _de_in_slice from checked_annotations('_de_numbered_annotations')
+    select *, coalesce(slice, false) as _de_in_slice
+    from _deteval_checked_annotations('_de_numbered_annotations')
     -- A union by name adds the optional columns where the table lacks them.
     union all by name
-    select null::bigint as annotation_id, null as area, null as iscrowd, null as "ignore" where false
+    select
+        null::bigint as annotation_id, null as area, null as iscrowd, null as "ignore",
+        null as x, null as y, null as w, null as h
+    where false
 ),
 
 -- Class 1 would never meet class 1.0 or 'cat', and ids as text would break ties in another order.
@@ -42,11 +82,11 @@ select
     given.image_id,
     list_contains(settings.ignore_labels, given.label::varchar) as region,
     case when settings.class_agnostic then 'object' else given.label::varchar end as label,
-    given.x::double as x,
-    given.y::double as y,
-    given.w::double as w,
-    given.h::double as h,
-    coalesce(given.area::double, given.w::double * given.h::double) as area,
+    try_cast(given.x as double) as x,
+    try_cast(given.y as double) as y,
+    try_cast(given.w as double) as w,
+    try_cast(given.h as double) as h,
+    coalesce(given.area::double, try_cast(given.w as double) * try_cast(given.h as double)) as area,
     coalesce(given.iscrowd::boolean, false) or list_contains(settings.ignore_labels, given.label::varchar)
         as iscrowd,
     (coalesce(given."ignore"::boolean, false) and not settings.count_ignored) or not given._de_in_slice
@@ -69,32 +109,47 @@ where (
     )
 );
 
--- One row is a detection. `position` is its place in the table, which breaks ties.
+-- One row is a ranked detection. `position` is its place in the table, which breaks ties.
 create or replace macro _deteval_detections(detections_table, settings_table, slice) as table
 with _de_numbered_detections as (
     select *, row_number() over () as _de_row from query_table(detections_table)
 ),
 
 _de_detection_rows as (
-    select *, coalesce(slice, false) as _de_in_slice from checked_detections('_de_numbered_detections')
+    select *, coalesce(slice, false) as _de_in_slice
+    from _deteval_checked_detections('_de_numbered_detections')
     union all by name
-    select null::bigint as detection_id where false
+    select
+        null::bigint as detection_id, null as area, null as left_out, null as forgiven,
+        null as x, null as y, null as w, null as h
+    where false
+),
+
+_de_unranked as (
+    select
+        given._de_row as position,
+        case
+            when (select count(distinct detection_id) = count(*) from _de_detection_rows)
+                then given.detection_id
+            else cast_to_type(given._de_row, given.detection_id)
+        end as detection_id,
+        given.image_id,
+        case when settings.class_agnostic then 'object' else given.label::varchar end as label,
+        try_cast(given.x as double) as x,
+        try_cast(given.y as double) as y,
+        try_cast(given.w as double) as w,
+        try_cast(given.h as double) as h,
+        -- Under boxes, a column `area` is metadata.
+        coalesce(
+            case when settings.geometry != 'box' then given.area::double end,
+            try_cast(given.w as double) * try_cast(given.h as double)
+        ) as area,
+        given.score::double as score,
+        settings.marked and coalesce(try_cast(given.left_out as boolean), false) as left_out,
+        (settings.marked and coalesce(try_cast(given.forgiven as boolean), false)) or not given._de_in_slice
+            as forgiven
+    from _de_detection_rows as given
+    cross join query_table(settings_table) as settings
 )
 
-select
-    given._de_row as position,
-    case
-        when (select count(distinct detection_id) = count(*) from _de_detection_rows)
-            then given.detection_id
-        else cast_to_type(given._de_row, given.detection_id)
-    end as detection_id,
-    given.image_id,
-    case when settings.class_agnostic then 'object' else given.label::varchar end as label,
-    given.x::double as x,
-    given.y::double as y,
-    given.w::double as w,
-    given.h::double as h,
-    given.score::double as score,
-    given._de_in_slice as in_slice
-from _de_detection_rows as given
-cross join query_table(settings_table) as settings;
+select * from _deteval_ranked('_de_unranked', settings_table);

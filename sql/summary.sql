@@ -8,7 +8,7 @@ create or replace macro _deteval_metrics(
     objects_table, ranked_table, assignments_table, slices_table, metrics_table, settings_table
 ) as table
 with sizes as (
-    select unnest(sizes, recursive := true) from query_table(settings_table)
+    select unnest(sizes) as bounds from query_table(settings_table)
 ),
 
 -- One row is a curve in one size range.
@@ -17,15 +17,13 @@ curves as (
         row_number() over () as curve,
         slices.slice,
         case when slices.per_class then objects.label end as label,
-        sizes.size,
-        sizes.low,
-        sizes.high,
+        sizes.bounds,
+        sizes.bounds.size,
         count(*) as objects
     from query_table(objects_table) as objects
     inner join query_table(slices_table) as slices using (image_id)
-    inner join sizes
-        on _deteval_is_counted(objects.iscrowd, objects."ignore", objects.area, sizes.low, sizes.high)
-    group by 2, 3, 4, 5, 6
+    inner join sizes on _deteval_is_counted(objects.iscrowd, objects."ignore", objects.area, sizes.bounds)
+    group by 2, 3, 4
 ),
 
 -- One row is a detection in a slice. Materializing it keeps the planner from joining slices to curves first.
@@ -35,40 +33,40 @@ members as materialized (
         case when slices.per_class then found.label end as label,
         found.rank,
         found.place,
-        found.in_slice,
-        found.w * found.h as area,
+        found.forgiven,
+        found.area,
         found.rank in (select rank from query_table(assignments_table)) as assigned
     from query_table(ranked_table) as found
     inner join query_table(slices_table) as slices using (image_id)
-    where found.under_cap
+    where found.takes_part
 ),
 
 -- One row is a detection on a curve. `seen` is its place there if no detection had taken an object.
-standing as (
+on_curve as (
     select
         curves.curve,
         curves.size,
         members.rank,
         members.place,
-        members.in_slice and members.area between curves.low and curves.high as charged,
-        sum(charged::double) over (partition by curves.curve order by members.rank) as seen
+        _deteval_is_false_positive(true, members.forgiven, members.area, curves.bounds) as countable,
+        sum(countable::double) over (partition by curves.curve order by members.rank) as seen
     from members
     inner join curves on members.slice = curves.slice and members.label is not distinct from curves.label
-    where charged or members.assigned
+    where countable or members.assigned
 ),
 
 -- One row is a true positive at a threshold. A detection that took any object is no false positive.
 hits as (
     select
-        standing.curve,
+        on_curve.curve,
         assignments.iou_threshold,
-        standing.place,
+        on_curve.place,
         sum(assignments.counted::double) over so_far as tp,
-        standing.seen - sum(standing.charged::double) over so_far as fp
-    from standing
+        on_curve.seen - sum(on_curve.countable::double) over so_far as fp
+    from on_curve
     inner join query_table(assignments_table) as assignments using (rank, size)
-    where assignments.counted or standing.charged
-    window so_far as (partition by standing.curve, assignments.iou_threshold order by rank)
+    where assignments.counted or on_curve.countable
+    window so_far as (partition by on_curve.curve, assignments.iou_threshold order by rank)
     qualify assignments.counted
 ),
 
@@ -127,36 +125,24 @@ left join totals on curves.curve = totals.curve and metrics.name = totals.name
 where whole.size = 'all';
 
 -- One row is a metric of the whole run, where label is null, or of a class with a counted object.
-create or replace macro evaluate_boxes(
-    annotations_table, detections_table, protocol, object_slice := true, detection_slice := true
-) as table
-with _de_settings as (select * from _deteval_settings(protocol, null)),
+create or replace macro _deteval_summary(objects_table, ranked_table, pairs_table, settings_table) as table
+with _de_assignments as (select * from _deteval_assignments(objects_table, pairs_table, settings_table)),
 
-_de_objects as (
-    select * from _deteval_objects(annotations_table, detections_table, '_de_settings', object_slice)
-),
-
-_de_detections as (select * from _deteval_detections(detections_table, '_de_settings', detection_slice)),
-
-_de_ranked as (select * from _deteval_ranked('_de_detections', '_de_settings')),
-
-_de_pairs as (select * from _deteval_pairs('_de_objects', '_de_ranked', '_de_settings')),
-
-_de_assignments as (select * from _deteval_assignments('_de_objects', '_de_pairs', '_de_settings')),
-
-_de_metric_list as (select * from _deteval_metric_list('_de_settings')),
+_de_metric_list as (select * from _deteval_metric_list(settings_table)),
 
 -- Every image is in the slice that has a curve per class, and in the pooled one if the protocol asks for it.
 _de_slices as (
     select images.image_id, kinds.slice, kinds.slice = 'macro' as per_class
-    from (select image_id from _de_objects union select image_id from _de_ranked) as images
-    cross join (select 'macro' as slice union select average from _de_settings) as kinds
+    from (
+        select image_id from query_table(objects_table) union select image_id from query_table(ranked_table)
+    ) as images
+    cross join (select 'macro' as slice union select average from query_table(settings_table)) as kinds
 ),
 
 _de_values as (
     select *
     from _deteval_metrics(
-        '_de_objects', '_de_ranked', '_de_assignments', '_de_slices', '_de_metric_list', '_de_settings'
+        objects_table, ranked_table, '_de_assignments', '_de_slices', '_de_metric_list', settings_table
     )
 ),
 
@@ -164,7 +150,7 @@ _de_rows as (
     select null as label, metrics.place, metrics.name as metric, favg(curves.value) as value
     from _de_metric_list as metrics
     left join _de_values as curves
-        on metrics.name = curves.metric and curves.slice = (select average from _de_settings)
+        on metrics.name = curves.metric and curves.slice = (select average from query_table(settings_table))
     group by all
     union all
     select curves.label, metrics.place, curves.metric, curves.value
@@ -174,6 +160,3 @@ _de_rows as (
 )
 
 select label, metric, value from _de_rows order by label nulls first, place;
-
-comment on macro table evaluate_boxes is  -- noqa: PRS
-'The metrics of two tables under a protocol: a row per label and metric, with label null for the whole.';

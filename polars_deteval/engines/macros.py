@@ -2,17 +2,40 @@
 
 from __future__ import annotations
 
-from functools import cache
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from polars_deteval.geometry import GEOMETRIES
+from polars_deteval.protocols import PROTOCOLS, Protocol, rules_of
 from polars_deteval.support.resources import shipped
 from polars_deteval.validation.guard import GUARD_MACROS, guard_sql
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_CALLED_BY_OTHERS = ("boxes", "protocols", "inputs", "greedy", "matching", "interpolation")
+_CALLED_BY_OTHERS = (
+    "boxes",
+    "protocols",
+    "inputs",
+    "pairs",
+    "greedy",
+    "matching",
+    "interpolation",
+    "summary",
+)
 """A macro must exist before one that calls it, so these files load first, in this order."""
+
+_PYTHON_ONLY = ("description", "reference", "by_geometry", "companions")
+_PRESETS = """
+-- One row is a protocol: its settings and rules for some geometries.
+create or replace macro _deteval_presets() as table
+select name, own_geometry, geometries::json::varchar[] as geometries, settings::json as settings, rules::json as rules
+from (values
+{rows}
+) as presets (name, own_geometry, geometries, settings, rules);
+"""
 
 
 def quoted(name: str) -> str:
@@ -25,13 +48,32 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-@cache
+def _presets() -> Iterator[str]:
+    """An SQL row for each protocol, and another for each geometry under which its rules differ."""
+    for name, own in PROTOCOLS.items():
+        usual = [geometry for geometry in own.geometries or GEOMETRIES if geometry not in own.by_geometry]
+        for geometries in filter(None, [usual, *([geometry] for geometry in own.by_geometry)]):
+            preset = Protocol.named(name, geometry=geometries[0])
+            rules = rules_of(preset)
+            data = {key: value for key, value in vars(rules).items() if key not in _PYTHON_ONLY} | {
+                "mark": rules.mark is not None,
+                "sizes": [
+                    {"size": size, "low": low, "high": high} for size, (low, high) in rules.sizes.items()
+                ],
+                "metrics": [metric._asdict() for metric in rules.metrics],
+            }
+            documents = [json.dumps(value) for value in (geometries, asdict(preset), data)]
+            yield "(" + ", ".join(map(literal, [name, own.geometry, *documents])) + ")"
+
+
 def macros_sql() -> str:
-    """The script that creates every macro. It can be run again on the same database."""
+    """The script that creates every macro, for the protocols now registered. It can be run again."""
+    presets = _PRESETS.format(rows=",\n".join(_presets()))
     first = [shipped("sql") / f"{name}.sql" for name in _CALLED_BY_OTHERS]
     files = first + sorted(set(shipped("sql").glob("*.sql")) - set(first))
     comments = (f"comment on macro table {name} is {literal(text)};" for name, text in GUARD_MACROS.items())
-    return "\n".join([guard_sql(), *comments, "", *(file.read_text(encoding="utf-8") for file in files)])
+    scripts = (file.read_text(encoding="utf-8") for file in files)
+    return "\n".join([guard_sql(), *comments, presets, *scripts])
 
 
 def install_macros(connection: DuckDBPyConnection) -> None:

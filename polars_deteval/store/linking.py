@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from polars_deteval.engines.macros import macros_sql
@@ -66,10 +66,14 @@ def _inlined(tokens: Tokens, macros: dict[str, _Macro]) -> Tokens:
     return inlined
 
 
-@cache
 def linked_macros_sql() -> str:
     """The script that creates the public macros, none of which calls another."""
-    tokens = (token for token in _TOKEN.findall(macros_sql()) if not token.startswith("--"))
+    return _linked(macros_sql())
+
+
+@lru_cache(maxsize=1)
+def _linked(script: str) -> str:
+    tokens = (token for token in _TOKEN.findall(script) if not token.startswith("--"))
     macros: dict[str, _Macro] = {}
     statements = []
     for statement in _split(tokens, ";"):

@@ -19,18 +19,24 @@ GUARD_MACROS = {
 
 _COLUMNS = {
     "images": ("image_id",),
-    "annotations": ("image_id", "label", *BOX, "area"),
-    "detections": ("image_id", "label", *BOX, "score"),
+    "annotations": ("image_id", "label"),
+    "detections": ("image_id", "label", "score"),
 }
+"""The columns that a table has under any geometry."""
+_BOX_COLUMNS = {"annotations": (*BOX, "area"), "detections": BOX}
 _NUMBERS = (*BOX, "area", "score")
 _NUMBER_TYPE = "U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL[(][0-9, ]*[)]"
 
-# `union all by name` supplies the optional column where the table has none.
-_ANNOTATIONS = """(
-      select columns({needed}),
-        coalesce(area, try_cast(w as double) * try_cast(h as double)) as area
-      from (select * from query_table(table_name) union all by name select null as area where false)
+# `union all by name` supplies the columns that the table lacks.
+_BOXES = """(
+      select x, y, w, h{area}
+      from (
+        select * from query_table(table_name)
+        union all by name select null as x, null as y, null as w, null as h, null as area where false
+      )
     )"""
+_AREA = {"annotations": ", coalesce(area, try_cast(w as double) * try_cast(h as double)) as area"}
+_NO_BOX = 'finite_box: no row of the {table} has "{column}"; for shapes other than boxes, use evaluate_pairs'
 
 _KNOWN_IDS = "(select image_id from query_table(coalesce(images_table, {table}_table)))"
 
@@ -51,16 +57,16 @@ def _error(expectation: Expectation) -> str:
     return _text(f"{expectation.rule}: {message}")
 
 
-def _critical(table: str) -> Iterator[tuple[Expectation, str]]:
-    """The critical expectations on the columns that a table has in SQL, each with its quoted column."""
+def _critical(table: str, columns: tuple[str, ...]) -> Iterator[tuple[Expectation, str]]:
+    """The critical expectations on some columns of a table, each with its quoted column."""
     for expectation in shipped_suite(table).expectations:
-        if expectation.severity == "critical" and expectation.kwargs.get("column") in _COLUMNS[table]:
+        if expectation.severity == "critical" and expectation.kwargs.get("column") in columns:
             yield expectation, f'_guard_rows."{expectation.kwargs["column"]}"'
 
 
-def _own_checks(table: str) -> Iterator[_Check]:
+def _own_checks(table: str, columns: tuple[str, ...]) -> Iterator[_Check]:
     """The checks that need no other table. As in Great Expectations, NaN is null and ranges skip nulls."""
-    for expectation, column in _critical(table):
+    for expectation, column in _critical(table, columns):
         kwargs = expectation.kwargs
         number = f"nullif(try_cast({column} as double), 'nan'::double)"
         if expectation.parameters:
@@ -89,7 +95,7 @@ def _own_checks(table: str) -> Iterator[_Check]:
 
 def _cross_checks(table: str) -> Iterator[_Check]:
     """The checks against the images and the ignore labels."""
-    for expectation, column in _critical(table):
+    for expectation, column in _critical(table, _COLUMNS[table]):
         match expectation.parameters.get("value_set"):
             case "image_ids":
                 unknown = f"{column} not in {_KNOWN_IDS.format(table=table)}"
@@ -106,24 +112,36 @@ def _assertion(checks: list[_Check], rows: str) -> str:
 
 
 def _macro(name: str, parameters: str, body: str) -> str:
-    return f"-- {GUARD_MACROS[name]}\ncreate or replace macro {name}({parameters}) as table\n  {body};\n"
+    return f"create or replace macro {name}({parameters}) as table\n  {body};\n"
 
 
 @cache
 def guard_sql() -> str:
-    """The text that creates `GUARD_MACROS`. No macro calls another, so each works in an attached file."""
+    """The text that creates `GUARD_MACROS`, and their parts: the checks on boxes, and those on the rest."""
     macros = []
-    for table in _COLUMNS:
+    for table, columns in _COLUMNS.items():
         # Listed like this, a column that is absent is named in DuckDB's error.
-        needed = [name for name in _COLUMNS[table] if name != "area"]
-        rows = f"(select columns({needed}) from query_table(table_name))"
-        rows = _ANNOTATIONS.format(needed=needed) if table == "annotations" else rows
-        body = f"select * from query_table(table_name)\n  where {_assertion([*_own_checks(table)], rows)}"
+        rows = f"(select columns({list(columns)}) from query_table(table_name))"
+        body = f"from query_table(table_name) where {_assertion([*_own_checks(table, columns)], rows)}"
+        if table in _BOX_COLUMNS:
+            absent = (
+                _Check(f"count(*) > 0 and count({side}) = 0", _text(_NO_BOX.format(table=table, column=side)))
+                for side in BOX
+            )
+            boxes = _assertion(
+                [*absent, *_own_checks(table, _BOX_COLUMNS[table])], _BOXES.format(area=_AREA.get(table, ""))
+            )
+            macros.append(_macro(f"_deteval_{table}_have_boxes", "table_name", f"select {boxes} as ok"))
+            macros.append(_macro(f"_deteval_checked_{table}", "table_name", body))
+            body = (
+                f"from _deteval_checked_{table}(table_name) "
+                f"where (select ok from _deteval_{table}_have_boxes(table_name))"
+            )
         macros.append(_macro(f"checked_{table}", "table_name", body))
     images = "(select image_id from query_table(coalesce(images_table, annotations_table)) where {})"
     keys = "(select columns(['image_id', 'label']) from query_table({}_table))"
     assertions = [
-        _assertion([*_own_checks("images")], images.format("images_table is not null")),
+        _assertion([*_own_checks("images", _COLUMNS["images"])], images.format("images_table is not null")),
         *(_assertion([*_cross_checks(t)], keys.format(t)) for t in ("annotations", "detections")),
     ]
     parameters = "annotations_table, detections_table, images_table := null, ignore_labels := []"

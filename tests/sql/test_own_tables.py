@@ -152,7 +152,10 @@ def test_a_broken_row_raises_even_where_the_query_leaves_it_out(sql, query, tabl
 @pytest.mark.parametrize(
     ("protocol", "message"),
     [
-        ("'luna16'", "unknown protocol"),
+        ("'kitti'", "unknown protocol; use one of: coco, "),
+        ("'luna16'", "evaluate_pairs"),
+        ("{name: 'coco', geometry: 'pairs'}", "evaluate_pairs"),
+        ("{name: 'coco', geometry: 'cube'}", "can't score the geometry cube"),
         ("null", "unknown protocol"),
         ("{name: 'coco', iou: 0.5}", "unknown protocol setting: iou"),
         ("{name: 'coco', iou_thresholds: [50]}", "fractions"),

@@ -1,0 +1,104 @@
+-- Where pairs come from: the user's own table, or boxes. No later step knows what a shape is.
+-- A row of either is a detection, by its `rank`, an `object` that it may take, and their `iou`.
+
+-- One row, unless the ids, areas or pairs can't be scored.
+create or replace macro _deteval_pairs_ok(annotations_table, detections_table, pairs_table) as table
+with _de_truth as (select columns(['annotation_id', 'image_id']) from query_table(annotations_table)),
+
+_de_found as (select columns(['detection_id', 'image_id']) from query_table(detections_table)),
+
+_de_listed as (select columns(['detection_id', 'annotation_id', 'iou']) from query_table(pairs_table)),
+
+_de_areas as (
+    select coalesce(try_cast(area as double), try_cast(w as double) * try_cast(h as double)) as area
+    from (
+        select * from query_table(annotations_table)
+        union all by name
+        select * from query_table(detections_table)
+        union all by name
+        select null as area, null as w, null as h where false
+    ) as shapes
+)
+
+select
+    case
+        when (select count(distinct annotation_id) < count(*) from _de_truth)
+            then error('an annotation_id is null or repeats, so pairs can''t name it; give each row its own')
+        when (select count(distinct detection_id) < count(*) from _de_found)
+            then error('a detection_id is null or repeats, so pairs can''t name it; give each row its own')
+        when (select bool_or(area < 0 or not isfinite(area)) from _de_areas)
+            then error('an area is negative, NaN or infinite; make it null where it is unknown')
+        when count(found.detection_id) < count(*)
+            then error('a pair has an unknown detection_id; make the pairs from these same detections')
+        when count(truth.annotation_id) < count(*)
+            then error('a pair has an unknown annotation_id; make the pairs from these same annotations')
+        when bool_or(found.image_id != truth.image_id)
+            then error('a pair joins two different images; pair only the shapes of one image')
+        when count(distinct row(listed.detection_id, listed.annotation_id)) < count(*)
+            then error('a pair repeats; give each detection and annotation one row')
+        when bool_or(not coalesce(listed.iou::double between 0 and 1, false))
+            then error('a pair''s iou is missing or outside 0 to 1; give each overlap as a fraction')
+        else true
+    end as ok
+from _de_listed as listed
+left join _de_found as found on listed.detection_id = found.detection_id
+left join _de_truth as truth on listed.annotation_id = truth.annotation_id;
+
+-- An ignore region is a crowd for every class.
+create or replace macro _deteval_given_pairs(objects_table, ranked_table, pairs_table) as table
+select found.image_id, found.label, found.rank, objects.object, objects.iscrowd, given.iou::double as iou
+from query_table(pairs_table) as given
+inner join query_table(ranked_table) as found on given.detection_id = found.detection_id
+inner join query_table(objects_table) as objects on given.annotation_id = objects.annotation_id
+where found.takes_part and (objects.region or objects.label = found.label);
+
+-- The row of `_deteval_settings`, unless the protocol or the tables are not of boxes.
+create or replace macro _deteval_box_settings(annotations_table, detections_table, protocol, only_threshold)
+as table
+select *
+from _deteval_settings(protocol, null, only_threshold)
+where
+    case
+        when geometry != 'box'
+            then error(
+                name || ' scores the geometry ' || geometry || ' here, and this macro overlaps boxes; '
+                || 'give the overlaps to evaluate_pairs or match_pairs'
+            )
+        else
+            (select ok from _deteval_annotations_have_boxes(annotations_table))
+            and (select ok from _deteval_detections_have_boxes(detections_table))
+    end;
+
+create or replace macro _deteval_box_pairs(objects_table, ranked_table, settings_table) as table
+with targets as (
+    select object, image_id, label, x, y, w, h, iscrowd from query_table(objects_table) where not region
+    union all
+    select object, image_id, classes.label, x, y, w, h, iscrowd
+    from query_table(objects_table) as regions
+    inner join (select distinct image_id, label from query_table(ranked_table)) as classes using (image_id)
+    where regions.region
+),
+
+near as (
+    select
+        found.image_id,
+        found.label,
+        found.rank,
+        targets.object,
+        targets.iscrowd,
+        _deteval_overlap(
+            found.x, found.y, found.w, found.h, targets.x, targets.y, targets.w, targets.h,
+            targets.iscrowd, (select inclusive_pixels::integer from query_table(settings_table))
+        ) as iou
+    from query_table(ranked_table) as found
+    inner join targets
+        on
+            found.image_id = targets.image_id
+            and found.label = targets.label
+            -- Boxes over a pixel apart share nothing, even as inclusive pixels: no need for the arithmetic.
+            and found.x <= targets.x + targets.w + 1 and found.x + found.w + 1 >= targets.x
+            and found.y <= targets.y + targets.h + 1 and found.y + found.h + 1 >= targets.y
+    where found.takes_part
+)
+
+select * from near where iou >= (select thresholds[1].cutoff from query_table(settings_table));
