@@ -6,14 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import polars as pl
-
-from polars_deteval.readers.base import SOURCE, Reading, Side
+from polars_deteval.readers.base import SOURCE, Side
 from polars_deteval.readers.formats.base import Probe
-from polars_deteval.readers.parsing.cells import as_number
 from polars_deteval.readers.parsing.files import files_under
 from polars_deteval.readers.parsing.rows import CORNERS, Rows
-from polars_deteval.readers.parsing.tabular import read_document
 from polars_deteval.support.progress import track
 
 _KEYS = re.compile(r'"box2d"\s*:|"labels"\s*:\s*(null|\[\s*[\]{])|"videoName"\s*:')
@@ -21,92 +17,67 @@ _FLAGS = {"crowd": "iscrowd", "ignored": "ignore"}
 
 
 def recognise(probe: Probe) -> bool:
-    if probe.is_folder:
-        first = probe.first(".json")
-        return bool(first and _KEYS.search(first.head))
+    first = probe.first(".json") or probe
     if probe.keys & {"bbox", "image_id"}:
         return False
-    return (
-        "box2d" in probe.keys
-        or "frames" in probe.document
-        or probe.keys >= {"name", "labels"}
-        or (probe.is_json and "name" in probe.keys and bool(_KEYS.search(probe.head)))
-    )
+    if "frames" in probe.document or "box2d" in probe.keys or probe.keys >= {"name", "labels"}:
+        return True
+    return first.is_json and '"name"' in first.head and bool(_KEYS.search(first.head))
 
 
 def read(probe: Probe) -> Side:
     """One file, or a folder with a file for each video or image."""
-    reading, collector = probe.reading, _Collector(probe.reading)
-    if probe.is_folder:
-        for file in track(files_under(probe.path, (".json",)), f"Reading {reading.name}"):
-            collector.add(read_document(file, reading), str(file))
-    else:
-        collector.add(probe.parse(), reading.name)
-    return collector.side()
-
-
-class _Collector:
-    def __init__(self, reading: Reading) -> None:
-        self.reading = reading
-        self.images, self.objects = Rows(reading, "images"), Rows(reading, reading.table)
-
-    def add(self, document: Any, file: str) -> None:
+    reading = probe.reading
+    images, objects = Rows(reading, "images"), Rows(reading, reading.table)
+    sources = (
+        [Probe(file, reading) for file in files_under(probe.path, (".json",))] if probe.is_folder else [probe]
+    )
+    for source in track(sources, f"Reading {reading.name}"):
+        document, file = source.parse(), reading.name if source is probe else str(source.path)
+        shared = document if isinstance(document, Mapping) else {}
         try:
-            shared = document if isinstance(document, Mapping) else {}
-            frames = shared.get("frames", [document]) if shared else document
-            for frame in track(frames, f"Reading {file}"):
-                self._add_frame(frame, shared, file)
+            for frame in track(shared.get("frames", [document]) if shared else document, f"Reading {file}"):
+                _add_frame(frame, shared, file, images, objects)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             cause = f"a frame or label has no {error}" if isinstance(error, KeyError) else str(error)
-            raise self.reading.error(f"is not Scalabel JSON ({cause}); export it again", file) from None
+            raise reading.error(f"is not Scalabel JSON ({cause}); export it again", file) from None
+    listed = images.frame() if images.fields else None
+    return Side(objects.frame(), listed, named=True, box_format="xyxy", fixed=True)
 
-    def _add_frame(self, frame: Mapping[str, Any], shared: Mapping[str, Any], file: str) -> None:
-        # The 2018 release has a file for each image, which holds the name and attributes of its one frame.
-        name = frame["name"] if "name" in frame else shared["name"]
-        video = frame.get("videoName")
-        image_id = f"{video}/{name}" if video and not str(name).startswith(str(video)) else name
-        if "box2d" in frame:  # Its challenge took predictions as one flat list.
-            self._add_label({**frame, "attributes": None}, image_id, file)
-            return
-        size = frame.get("size") or (shared.get("config") or {}).get("imageSize") or {}
-        place = {"video": video, "frame_index": frame.get("frameIndex")} if video else {}
-        self.images.add(
-            {
-                "image_id": image_id,
-                "file_name": name,
-                **{side: size[side] for side in ("width", "height") if size},
-            },
-            {**place, **(frame.get("attributes") or shared.get("attributes") or {})},
-        )
-        for label in frame.get("labels") or frame.get("objects") or ():
-            self._add_label(label, image_id, file)
 
-    def _add_label(self, label: Mapping[str, Any], image_id: str, file: str) -> None:
-        box = label.get("box2d")
-        if box is None:
-            self.objects.note(
-                "unsupported_shape", f"{label.get('category')} on {image_id} has no box2d", file
-            )
-            return
-        corners = [box[name] for name in ("x1", "y1", "x2", "y2")] if isinstance(box, Mapping) else box
-        fields = {
-            "image_id": image_id,
-            "label": label.get("category"),
-            **dict(zip(CORNERS, corners, strict=True)),
-        }
-        if label.get("score") is not None:
-            fields["score"] = label["score"]
-        attributes = {_FLAGS.get(key, key): value for key, value in (label.get("attributes") or {}).items()}
-        own_id = {} if label.get("id") is None else {"object_id": label["id"]}
-        self.objects.add(fields | {SOURCE: file}, own_id | attributes)
+def _add_frame(frame: Any, shared: Mapping[str, Any], file: str, images: Rows, objects: Rows) -> None:
+    # The 2018 release has a file for each image, which holds the name and attributes of its one frame.
+    name, video = frame["name"] if "name" in frame else shared["name"], frame.get("videoName")
+    image_id = f"{video}/{name}" if video and not str(name).startswith(str(video)) else name
+    if "box2d" in frame:  # Its challenge took predictions as one flat list.
+        _add_label({**frame, "attributes": None}, image_id, file, objects)
+        return
+    size = frame.get("size") or (shared.get("config") or {}).get("imageSize") or {}
+    fields = {"image_id": image_id, "file_name": name} | {
+        side: size[side] for side in ("width", "height") if size
+    }
+    place = {"video": video, "frame_index": frame.get("frameIndex")} if video else {}
+    images.add(fields, place | (frame.get("attributes") or shared.get("attributes") or {}))
+    for label in frame.get("labels") or frame.get("objects") or ():
+        _add_label(label, image_id, file, objects)
 
-    def side(self) -> Side:
-        objects = self.objects.frame()
-        # Corners are inclusive: a box from 10 to 19 is 10 wide. What is no number stays, to be noted later.
-        for far in ("xmax", "ymax") if objects.height else ():
-            beyond = as_number(objects[far]) + 1
-            if beyond.null_count() > objects[far].null_count() and objects[far].dtype == pl.String:
-                beyond = beyond.cast(pl.String).fill_null(objects[far])
-            objects = objects.with_columns(beyond.alias(far))
-        images = self.images.frame() if self.images.fields else None
-        return Side(objects, images, named=True, box_format="xyxy", fixed=True)
+
+def _add_label(label: Mapping[str, Any], image_id: str, file: str, objects: Rows) -> None:
+    if (box := label.get("box2d")) is None:
+        objects.note("unsupported_shape", f"{label.get('category')} on {image_id} has no box2d", file)
+        return
+    x1, y1, x2, y2 = (box[name] for name in ("x1", "y1", "x2", "y2")) if isinstance(box, Mapping) else box
+    fields = {"image_id": image_id, "label": label.get("category"), SOURCE: file}
+    fields |= zip(CORNERS, (x1, y1, _past(x2), _past(y2)), strict=True)
+    if label.get("score") is not None:
+        fields["score"] = label["score"]
+    attributes = {_FLAGS.get(key, key): value for key, value in (label.get("attributes") or {}).items()}
+    objects.add(fields, attributes if label.get("id") is None else {"object_id": label["id"]} | attributes)
+
+
+def _past(corner: Any) -> Any:
+    """Corners are inclusive: a box from 10 to 19 is 10 wide. What is no number stays, to be noted later."""
+    try:
+        return float(corner) + 1
+    except (TypeError, ValueError):
+        return corner

@@ -61,12 +61,8 @@ def read(probe: Probe) -> Side:
         for shape in element:
             if shape.get("outside") != "1":  # That only marks the frame where a track has ended.
                 frame = shape.get("frame", "")
-                add(
-                    shape,
-                    int(frame) if frame.isdecimal() else frame,
-                    element.get("label"),
-                    track_id=element.get("id"),
-                )
+                image_id = int(frame) if frame.isdecimal() else frame
+                add(shape, image_id, element.get("label"), track_id=element.get("id"))
     declared = document.findall("meta/*/labels/label")
     labels = [label.findtext("name") for label in declared if label.findtext("type") != "tag"]
     categories = pl.DataFrame({"label": labels}, schema={"label": pl.String})
@@ -79,42 +75,25 @@ def _images(document: Element, reading: Reading) -> pl.DataFrame:
     for image in document.findall("image"):
         name, tags = image.get("name"), [tag.get("label") for tag in image.findall("tag")]
         more: dict[str, Any] = {key: image.get(key) for key in ("subset", "task_id") if key in image.attrib}
-        fields = {
-            "image_id": name,
-            "file_name": name,
-            "width": image.get("width"),
-            "height": image.get("height"),
-        }
+        fields = {"image_id": name, "file_name": name} | {key: image.get(key) for key in ("width", "height")}
         images.add(fields, more | ({"tags": tags} if tags else {}))
     return images.frame()
 
 
 def _frames(document: Element, reading: Reading) -> pl.DataFrame:
     """Every frame of a video, with or without objects."""
-    task = next(
-        (found for name in ("task", "job") if (found := document.find(f"meta/{name}")) is not None), None
-    )
     try:
-        if task is None:
-            raise ValueError
-        first, last = (int(task.findtext(name, "")) for name in ("start_frame", "stop_frame"))
+        first, last = (int(document.findtext(f"meta/*/{name}", "")) for name in ("start_frame", "stop_frame"))
     except ValueError:
         raise reading.error(
             "has neither images nor one video's frame range; export each task on its own"
         ) from None
     if not 0 <= first <= last < MAX_FRAMES:
         raise reading.error(f"has frames {first} to {last}, past the limit of {MAX_FRAMES:,}; split the task")
-    step = re.search(r"step\s*=\s*([1-9][0-9]{0,8})", task.findtext("frame_filter") or "")
-    frames = pl.DataFrame(
-        {"image_id": pl.int_range(first, last + 1, int(step[1]) if step else 1, eager=True)}
-    )
-    return frames.with_columns(
-        pl.format("frame_{}", pl.col("image_id").cast(pl.String).str.zfill(6)).alias("file_name"),
-        *(
-            pl.lit(document.findtext(f"meta//original_size/{side}"), pl.String).alias(side)
-            for side in ("width", "height")
-        ),
-    )
+    step = re.search(r"step\s*=\s*([1-9][0-9]{0,8})", document.findtext("meta/*/frame_filter") or "")
+    ids = pl.int_range(first, last + 1, int(step[1]) if step else 1, eager=True)
+    size = {side: document.findtext(f"meta//original_size/{side}") for side in ("width", "height")}
+    return pl.DataFrame({"image_id": ids, "file_name": "frame_" + ids.cast(pl.String).str.zfill(6), **size})
 
 
 def _corners(shape: Element) -> tuple[tuple[Any, ...] | None, bool]:

@@ -104,9 +104,8 @@ def _box(shape: Mapping[str, Any]) -> tuple[tuple[float, ...] | None, bool]:
         return None, False
 
     def pixels(x: Any, y: Any) -> tuple[float, float]:
-        return float(x) * float(shape["original_width"]) / 100, float(y) * float(
-            shape["original_height"]
-        ) / 100
+        width, height = float(shape["original_width"]), float(shape["original_height"])
+        return float(x) * width / 100, float(y) * height / 100
 
     angle = float(value.get("rotation") or 0)
     if kind == "polygon":

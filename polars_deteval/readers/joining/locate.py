@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import polars as pl
@@ -97,12 +97,11 @@ def _attempts(
 def _best(*groups: Iterator[_Attempt]) -> _Attempt | None:
     """The earliest of the attempts that find the most images; None if none finds any."""
     best = None
-    for group in groups:
-        for attempt in group:
-            if not attempt.ids.has_nulls():
-                return attempt
-            if attempt.quality > (best.quality if best else (0, 0)):
-                best = attempt
+    for attempt in chain(*groups):
+        if not attempt.ids.has_nulls():
+            return attempt
+        if attempt.quality > (best.quality if best else (0, 0)):
+            best = attempt
     return best
 
 

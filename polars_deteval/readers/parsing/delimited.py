@@ -124,23 +124,13 @@ def _with_decimal_points(
             "save the table with commas between cells, decimal points and no thousands separator"
         )
     decimal_comma = commas or (not points and separator == ";")
-    if (
-        commas
-        and points
-        and (doubtful := numbers.filter(grouped | numbers.str.contains(_POINT_GROUPS))).len()
-    ):
-        raise reading.error(
-            f"mixes decimal commas and points, so {doubtful[0]!r} is ambiguous; use one throughout"
-        )
-    cell = pl.first()
-    if decimal_comma:
-        rewritten = pl.when(cell.str.contains(f"{DECIMAL_COMMA}|{_POINT_GROUPS}")).then(
-            cell.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
-        )
-    else:
-        rewritten = pl.when(cell.str.contains(COMMA_GROUPS)).then(cell.str.replace_all(",", "", literal=True))
+    doubtful = numbers.filter(grouped | numbers.str.contains(_POINT_GROUPS))
+    if commas and points and len(doubtful):
+        raise reading.error(f"mixes decimal commas and points, so {doubtful[0]!r} is ambiguous; use only one")
+    pattern = f"{DECIMAL_COMMA}|{_POINT_GROUPS}" if decimal_comma else COMMA_GROUPS
+    marks_now = {".": "", ",": "."} if decimal_comma else {",": ""}
     return columns | {
-        name: values.to_frame().select(rewritten.otherwise(cell)).to_series()
+        name: values.str.replace_many(marks_now).zip_with(values.str.contains(pattern), values)
         for name, values in numeric.items()
     }
 

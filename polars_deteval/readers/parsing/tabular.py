@@ -116,13 +116,11 @@ def _from_pandas(frame: Any, reading: Reading) -> pl.DataFrame:
     frame = frame.reset_index(level=named_levels) if named_levels else frame
     if not frame.columns.is_unique:
         raise reading.error("has two columns of one name; rename one")
-    return pl.DataFrame(
-        [
-            (
-                to_series(values.where(values.notna(), None).tolist())
-                if values.dtype == object
-                else pl.Series(pl.from_pandas(values))
-            ).alias(str(name))
-            for name, values in frame.items()
-        ]
-    )
+    columns = []
+    for name, values in frame.items():
+        is_mixed = values.dtype == object
+        column = (
+            to_series(values.where(values.notna(), None).tolist()) if is_mixed else pl.from_pandas(values)
+        )
+        columns.append(pl.Series(column).alias(str(name)))
+    return pl.DataFrame(columns)
