@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
 
 from polars_deteval.errors import InputError
 from polars_deteval.support.outputs import writable
@@ -22,22 +21,3 @@ def check_target(path: str | os.PathLike[str]) -> Path:
                     f"{path} is not a web page, and would be lost; give a name such as report.html"
                 )
     return target
-
-
-# Kept until `tasks` calls `report.page` itself.
-def _layout(result: Any) -> Any:
-    from polars_deteval.report import detection, segmentation
-
-    return detection.layout(result, result.plot) if hasattr(result, "plot") else segmentation.layout(result)
-
-
-def write_report(result: Any, path: Any, **options: Any) -> None:
-    from polars_deteval.report import page
-
-    page.write_report(result, _layout(result), path, inputs=result._inputs, scorer=result._scorer, **options)
-
-
-def notebook_html(result: Any) -> str:
-    from polars_deteval.report import page
-
-    return page.notebook_html(result, _layout(result), [])

@@ -7,19 +7,15 @@ import io
 import logging
 import os
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageOps
 
-from polars_deteval.errors import InputError
 from polars_deteval.geometry.base import Outline, Position
-from polars_deteval.readers.joining.locate import PICTURE_SUFFIXES
-from polars_deteval.readers.parsing.files import files_under
+from polars_deteval.readers.joining.pictures import PictureFolder
 
 _CARD = (400, 300)
 _CONTEXT = 1.8
@@ -46,13 +42,6 @@ class _NoPictureError(Exception):
 def image_name(image: dict[str, Any]) -> str:
     """What a row of `images` is called."""
     return str(image.get("file_name") or image["image_id"])
-
-
-def _parts(name: str) -> tuple[str, ...]:
-    """The folders and the stem, the innermost first."""
-    path = PurePosixPath(name.replace("\\", "/"))
-    stem = path.stem if path.suffix.lower() in PICTURE_SUFFIXES else path.name
-    return (stem, *path.parent.parts[::-1])
 
 
 def _path(outline: Outline, left: float, top: float, zoom: float) -> str:
@@ -100,39 +89,17 @@ class Pictures:
     """The pictures below a folder. No name or link leads outside it."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._folder = Path(folder).expanduser().resolve()
-        if not self._folder.is_dir():
-            raise InputError(f"{folder}: no such folder; give the one that holds the pictures")
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[Path]]:
-        found = defaultdict(list)
-        for path in files_under(self._folder, PICTURE_SUFFIXES):
-            found[path.stem].append(path)
-        return found
-
-    def _find(self, name: str) -> Path:
-        """The file of that name, or else the only picture whose stem and folders agree as far as both go."""
-        exact = Path(os.path.normpath(self._folder / name))
-        found = [exact] if exact.is_relative_to(self._folder) and os.path.isfile(exact) else []  # noqa: PTH113
-        if not found:
-            wanted = _parts(name)
-            for path in self._by_stem.get(wanted[0], []):
-                own = _parts(path.relative_to(self._folder).as_posix())
-                if own[: len(wanted)] == wanted[: len(own)] and path.is_file():
-                    found.append(path)
-        if len(found) != 1:
-            raise _NoPictureError("several pictures have this name" if found else "picture not found")
-        if not found[0].resolve().is_relative_to(self._folder):
-            raise _NoPictureError("picture is a link out of the folder")
-        return found[0]
+        self._folder = PictureFolder(folder)
 
     def card(
         self, image: dict[str, Any], title: str, lines: Sequence[str], shapes: Mapping[str, Outline]
     ) -> Card:
         """The part of a row of `images` around the shapes, or all of it. A resized copy serves as well."""
+        [found] = self._folder.find([image_name(image)])
+        if isinstance(found, str):
+            return Card(title, lines, problem=found)
         try:
-            picture = _decoded(self._find(image_name(image)))
+            picture = _decoded(found)
         except _NoPictureError as problem:
             return Card(title, lines, problem=str(problem))
         width, height = image.get("width") or 0, image.get("height") or 0

@@ -65,9 +65,7 @@ def protocol_in_words(protocol: Protocol) -> str:
         sentences.append(f"At most {protocol.max_detections:,} detections count for each {unit}.")
     if headline.fp_rates:
         rates, noun = ", ".join(f"{rate:g}" for rate in headline.fp_rates), rules.image_noun
-        sentences.append(
-            f"{headline.name} is the mean sensitivity at {rates} false positives per {noun}, over all listed {noun}s."
-        )
+        sentences.append(f"{headline.name} is the mean sensitivity at {rates} false positives per {noun}.")
     else:
         sentences.append(f"AP is {_INTERPOLATIONS[protocol.interpolation]}, {over}.")
     if protocol.class_agnostic:
