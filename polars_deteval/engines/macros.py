@@ -31,7 +31,7 @@ _PYTHON_ONLY = ("description", "reference", "by_geometry", "companions")
 _PRESETS = """
 -- One row is a protocol: its settings and rules for some geometries.
 create or replace macro _deteval_presets() as table
-select name, own_geometry, geometries::json::varchar[] as geometries, settings::json as settings, rules::json as rules
+select * replace (geometries::json::varchar[] as geometries, settings::json as settings, rules::json as rules)
 from (values
 {rows}
 ) as presets (name, own_geometry, geometries, settings, rules);
