@@ -14,15 +14,16 @@ if TYPE_CHECKING:
     from polars_deteval.errors import DetevalError, InputError, ValidationError
     from polars_deteval.geometry.box import iou
     from polars_deteval.heads.nms import nms
-    from polars_deteval.matching.records import match
     from polars_deteval.metrics.curves import average_precision, pr_curve
     from polars_deteval.protocols import Protocol
     from polars_deteval.readers import read
     from polars_deteval.tables import Tables
     from polars_deteval.tasks.compare import compare
-    from polars_deteval.tasks.detection.api import evaluate, load
+    from polars_deteval.tasks.detection.api import evaluate
     from polars_deteval.tasks.detection.collector import Collector
     from polars_deteval.tasks.detection.evaluation import Evaluation
+    from polars_deteval.tasks.detection.match import match
+    from polars_deteval.tasks.registry import load
     from polars_deteval.tasks.semantic.evaluation import SegmentationEvaluation, evaluate_segmentation
     from polars_deteval.validation import Validation
     from polars_deteval.validation.api import validate
@@ -57,10 +58,11 @@ _HOMES = {
     "geometry.box": ("iou",),
     "metrics.curves": ("average_precision", "pr_curve"),
     "heads.nms": ("nms",),
-    "matching.records": ("match",),
+    "tasks.detection.match": ("match",),
     "engines.macros": ("install_macros",),
     "errors": ("DetevalError", "InputError", "ValidationError"),
-    "tasks.detection.api": ("evaluate", "load"),
+    "tasks.detection.api": ("evaluate",),
+    "tasks.registry": ("load",),
     "tasks.detection.collector": ("Collector",),
     "tasks.compare": ("compare",),
     "tasks.detection.evaluation": ("Evaluation",),

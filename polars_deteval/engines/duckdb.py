@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
 from copy import copy
-from dataclasses import replace
+from dataclasses import asdict
 from functools import cached_property
 from threading import Lock
 from typing import TYPE_CHECKING, Any
@@ -12,36 +14,41 @@ import polars as pl
 
 from polars_deteval.engines.base import Matcher
 from polars_deteval.engines.connection import connect, plain_errors, registered, to_frame
-from polars_deteval.engines.macros import install_macros, quoted
-from polars_deteval.matching.settings import is_region
-from polars_deteval.protocols import Protocol, iou_cutoffs, is_voc, metrics_of, size_ranges
-from polars_deteval.tables import ASSIGNMENTS, BOX, RANKING, Tables
+from polars_deteval.engines.macros import install_macros, literal, quoted
+from polars_deteval.geometry import geometry_of
+from polars_deteval.matching.marks import is_forgiven, is_left_out, is_region
+from polars_deteval.protocols import Protocol, metrics_of
+from polars_deteval.tables import ASSIGNMENTS, BOX, RANKING, Tables, has_bounds
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 # Tables are shared by a matcher and its object slices. Temporary ones belong to one matcher's cursor.
 _PAIR = """
-    create table run_ranked as from _deteval_ranked('given_detections', 'given_settings');
-    create table run_pairs as from _deteval_pairs('given_objects', 'run_ranked', 'given_settings');
-    create table run_settings as from given_settings;
+    create table run_settings as from _deteval_settings({protocol}, null, null);
+    create table run_ranked as from _deteval_ranked('given_detections', 'run_settings');
+    create table run_pairs as from {pairs};
 """
+_GIVEN_PAIRS = "_deteval_given_pairs('given_objects', 'run_ranked', 'given_pairs')"
+_FOUND_IN_SQL = {"box": "_deteval_box_pairs('given_objects', 'run_ranked', 'run_settings')"}
+"""The geometries whose pairs SQL can find itself."""
 _ASSIGN = """
     create temp view slice_ranked as
-        select *, position not in (from given_outside) as in_slice from run_ranked;
+        select * replace (forgiven or position in (from given_outside) as forgiven) from run_ranked;
     create temp table slice_assignments as
         from _deteval_assignments('given_objects', 'run_pairs', 'run_settings');
 """
 _RANKING = """
-    select detection_id, rank, _deteval_is_charged(under_cap, in_slice, w * h, sizes[1].low, sizes[1].high)
+    select detection_id, rank, _deteval_is_false_positive(takes_part, forgiven, area, sizes[1])
     from slice_ranked, run_settings
     order by position
 """
 _ASSIGNMENTS = """
-    select iou_threshold, detection_id, annotation_id, iou, if(counted, 'tp', 'ignored')
+    select iou_threshold, detection_id, annotation_id, if(iou_threshold is null, null, iou),
+        if(counted, 'tp', 'ignored')
     from slice_assignments join run_ranked using (rank) join given_objects using (object)
     where size = 'all'
-    order by detection_id, iou_threshold
+    order by detection_id, iou_threshold, object
 """
 _METRICS = """
     from _deteval_metrics(
@@ -61,27 +68,13 @@ def _run(connection: DuckDBPyConnection, sql: str, **given: pl.DataFrame) -> pl.
         return pl.DataFrame() if rows is None else to_frame(rows)
 
 
-def _settings(protocol: Protocol) -> pl.DataFrame:
-    """The row that `_deteval_settings` gives in SQL."""
-    steps = zip(protocol.iou_thresholds, iou_cutoffs(protocol), strict=True)
-    ranges = size_ranges(protocol).items()
-    cap = protocol.max_detections
-    return pl.DataFrame(
-        {
-            "voc": is_voc(protocol),
-            "max_detections": pl.Series([cap and min(cap, 2**62)], dtype=pl.Int64),
-            "interpolation": protocol.interpolation,
-            "thresholds": [[{"iou_threshold": typed, "cutoff": cutoff} for typed, cutoff in steps]],
-            "sizes": [[{"size": size, "low": low, "high": high} for size, (low, high) in ranges]],
-        }
-    )
-
-
 class DuckDBMatcher(Matcher):
     """Pairs are found once, and shared with the matchers of object slices."""
 
-    def __init__(self, tables: Tables, protocol: Protocol) -> None:
-        super().__init__(tables, protocol)
+    def __init__(
+        self, tables: Tables, protocol: Protocol, known: Mapping[str, pl.LazyFrame] | None = None
+    ) -> None:
+        super().__init__(tables, protocol, known)
         self._whole: DuckDBMatcher | None = None
         self._in_slice: pl.Series | None = None
         self._lock = Lock()
@@ -96,22 +89,39 @@ class DuckDBMatcher(Matcher):
         vars(self).update(state, _lock=Lock())
 
     def _objects(self) -> pl.DataFrame:
-        columns = ("annotation_id", "image_id", "label", *BOX, "area", "iscrowd", "ignore")
-        objects = self.tables.annotations.select(*columns, region=is_region(self.protocol))
+        annotations = self.tables.annotations
+        objects = annotations.select(
+            *("annotation_id", "image_id", "label", "iscrowd", "ignore"),
+            *(BOX if has_bounds(annotations) else ()),
+            area=pl.col("area") if "area" in annotations.columns else pl.lit(None),
+            region=is_region(self.protocol),
+        )
+        objects = objects.with_columns(pl.col("area").cast(pl.Float64, strict=False))
         return objects.with_row_index("object", offset=1).cast({"object": pl.Int64})
+
+    def _detections(self) -> pl.DataFrame:
+        detections, protocol = self.tables.detections, self.protocol
+        return detections.select(
+            *("detection_id", "image_id", "label", "score"),
+            *(BOX if has_bounds(detections) else ()),
+            area=geometry_of(protocol).detection_area(protocol),
+            left_out=is_left_out(protocol),
+            forgiven=is_forgiven(protocol),
+        ).with_row_index("position")
 
     @cached_property
     def _paired(self) -> DuckDBPyConnection:
-        detections = self.tables.detections.select("detection_id", "image_id", "label", *BOX, "score")
+        given = {"objects": self._objects(), "detections": self._detections()}
+        pairs = _FOUND_IN_SQL.get(self.protocol.geometry)
+        if pairs is None or self.known_pairs() is not None:
+            pairs, given["pairs"] = _GIVEN_PAIRS, self.pairs()
         connection = connect()
         install_macros(connection)
         with connection.cursor() as cursor:
             _run(
                 cursor,
-                _PAIR,
-                objects=self._objects(),
-                detections=detections.with_row_index("position"),
-                settings=_settings(self.protocol),
+                _PAIR.format(protocol=literal(json.dumps(asdict(self.protocol))), pairs=pairs),
+                **given,
             )
         return connection
 
@@ -126,10 +136,10 @@ class DuckDBMatcher(Matcher):
         with self._lock:
             return _run(self._assigned, sql, **given)
 
-    def ranking(self) -> pl.DataFrame:
+    def _ranking(self) -> pl.DataFrame:
         return pl.DataFrame(self._query(_RANKING).get_columns(), schema=RANKING)
 
-    def assignments(self) -> pl.DataFrame:
+    def _assignments(self) -> pl.DataFrame:
         return pl.DataFrame(self._query(_ASSIGNMENTS).get_columns(), schema=ASSIGNMENTS)
 
     def metrics(self, *, per_class: bool, image_slices: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -143,15 +153,13 @@ class DuckDBMatcher(Matcher):
         curves = values.group_by("slice", "label", "annotations", maintain_order=True).agg(
             pl.col("value").filter(pl.col("metric") == name).first().alias(name) for name in metrics["name"]
         )
-        return curves.drop(["slice"] * (image_slices is None) + ["label"] * (not per_class))
+        if image_slices is None:
+            curves = curves.drop("slice")
+        return curves if per_class else curves.drop("label")
 
-    def within(self, objects: pl.Series, detections: pl.Series | None = None) -> DuckDBMatcher:
+    def _sliced(self, objects: pl.Series, detections: pl.Series | None) -> DuckDBMatcher:
         sliced = copy(self)
         sliced._whole = self._whole or self
-        annotations = self.tables.annotations
-        sliced.tables = replace(
-            self.tables, annotations=annotations.with_columns(ignore=pl.col("ignore") | ~objects)
-        )
         if detections is not None:
             sliced._in_slice = detections if self._in_slice is None else detections & self._in_slice
         return sliced

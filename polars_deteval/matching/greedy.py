@@ -1,10 +1,9 @@
-"""Exact greedy matching, without a loop over boxes. `sql/matching.sql` takes the same steps.
+"""Exact greedy matching, without a loop over shapes.
 
 Detections choose in rank order, and one whose best object is taken falls back to its next best. A pair that
-is both its detection's first choice and its object's best-ranked suitor is matched whatever happens to the
-rest. So a round accepts all such pairs and drops the pairs that they rule out. The first round settles every
-object whose suitors have no other choice, and the few choices that rounds leave are finished in order.
-All lanes are settled together.
+is its detection's first choice, and whose object no better-ranked detection can take, is matched whatever
+happens to the rest. So a round accepts all such pairs and drops the pairs that they rule out. The few choices
+that rounds leave are finished in order. All lanes are matched together.
 """
 
 from __future__ import annotations
@@ -13,64 +12,49 @@ from functools import partial
 
 import polars as pl
 
-from polars_deteval.geometry.tiles import overlapping
 from polars_deteval.matching.lanes import Lanes, word
-from polars_deteval.matching.settings import is_counted, is_region
-from polars_deteval.protocols import Protocol, iou_cutoffs, is_voc
+from polars_deteval.matching.marks import is_counted
+from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.support.windows import bits_before
-from polars_deteval.tables import BOX
 
 _ROUNDS = 8
 _FEWEST_FOR_A_ROUND = 5_000
 """After the first, a round costs more than going through this many choices one by one."""
-_WON = pl.Schema({"rank": pl.UInt32(), "object": pl.UInt32(), "iou": pl.Float64(), "won": pl.UInt64()})
 
 
-def candidate_pairs(
-    objects: pl.LazyFrame, detections: pl.LazyFrame, protocol: Protocol, *, eager: bool = False
-) -> pl.LazyFrame:
-    """A row per detection (`rank`) and `object` that it may take, with their `iou`, its best first.
-
-    `objects` are numbered annotations, each with its row's number as `object`; `detections` are ranked.
-    """
-    targets = objects.select("object", "iscrowd", "cell", *BOX)
-    if protocol.ignore_labels:
-        cells = detections.select("image", "cell").unique()
-        regions = objects.filter(is_region(protocol)).drop("cell").join(cells, on="image")
-        targets = pl.concat(
-            part.select("object", "iscrowd", "cell", *BOX)
-            for part in (objects.remove(is_region(protocol)), regions)
-        )
-    probes = detections.select("rank", "cell", *BOX)
-    pairs = overlapping(
-        probes.collect(), targets.collect(), iou_cutoffs(protocol)[0], inclusive=is_voc(protocol)
-    )
-    if not is_voc(protocol):
-        return pairs.sort("rank", "iou", "object", descending=[False, True, True])
-    # Only the best object is looked at. A crowd, which VOC doesn't know, takes what is left over.
-    in_order = pairs.sort("rank", "iscrowd", "iou", "object", descending=[False, False, True, False])
-    return in_order.filter(pl.col("iscrowd") | pl.col("rank").is_first_distinct())
+def in_order_of_choice(pairs: pl.DataFrame, protocol: Protocol) -> pl.LazyFrame:
+    """Those of each detection's (`row`'s) pairs that it may take, the one that it prefers first."""
+    if rules_of(protocol).matching != "best-only":
+        return pairs.lazy().sort("row", "iou", "object", descending=[False, True, True])
+    in_order = pairs.lazy().sort("row", "iscrowd", "iou", "object", descending=[False, False, True, False])
+    return in_order.filter(pl.col("iscrowd") | pl.col("row").is_first_distinct())
 
 
-def claims(pairs: pl.LazyFrame, objects: pl.LazyFrame, lanes: Lanes, protocol: Protocol) -> pl.LazyFrame:
-    """The candidate pairs that are matched in some lane, by rank. Each detection's pairs must lie together.
+def match_pairs(pairs: pl.DataFrame, objects: pl.DataFrame, lanes: Lanes, protocol: Protocol) -> pl.DataFrame:
+    """The pairs that are matched in some lane, by rank. They come as `in_order_of_choice` leaves them.
 
     The result has `rank`, `object`, `iou`, `hit` (the lanes where the detection takes a counted object) and
     `absorbed` (where it takes an ignored one).
     """
-    counted = objects.select("object", counted=lanes.where(partial(is_counted, protocol)))
-    won, counts = pl.col("won"), pl.col("counted")
-    return (
-        _choices(pairs.join(counted, on="object", maintain_order="left"), lanes, protocol)
-        .map_batches(
-            _settle,
-            schema={**_WON, "counted": pl.UInt64()},
-            predicate_pushdown=False,
-            projection_pushdown=False,
-            slice_pushdown=False,
-        )
-        .select("rank", "object", "iou", hit=won & counts, absorbed=won & ~counts)
-    )
+    roles = objects.lazy().select("iscrowd", counted=lanes.where(partial(is_counted, protocol))).collect()
+    pairs = pairs.hstack(roles[pairs["object"]])
+    if rules_of(protocol).matching == "every-hit":
+        return _every_hit(pairs.with_columns(open=lanes.reached(pl.col("iou"))))
+    won, counted = pl.col("won"), pl.col("counted")
+    matched = _settle(_choices(pairs.lazy(), lanes, protocol).collect(engine="in-memory"))
+    return matched.select("rank", "object", "iou", hit=won & counted, absorbed=won & ~counted)
+
+
+def _every_hit(pairs: pl.DataFrame) -> pl.DataFrame:
+    """No match rules out another: an object's best-ranked pair is its hit. Other detections are absorbed."""
+    reached, hit = pl.col("open"), pl.col("hit")
+    by_object = pairs.sort("object", "rank")
+    by_rank = by_object.with_columns(
+        hit=reached & pl.col("counted") & ~pl.lit(bits_before(by_object, "open", "object"))
+    ).sort("rank", pl.col("counted") == 0, "object")
+    first = reached & ~pl.lit(bits_before(by_rank, "open", "rank"))
+    matched = by_rank.select("rank", "object", "iou", hit, absorbed=first & ~hit.bitwise_or().over("rank"))
+    return matched.filter((hit | pl.col("absorbed")) != 0)
 
 
 def _choices(pairs: pl.LazyFrame, lanes: Lanes, protocol: Protocol) -> pl.LazyFrame:
@@ -82,7 +66,7 @@ def _choices(pairs: pl.LazyFrame, lanes: Lanes, protocol: Protocol) -> pl.LazyFr
     rank, reached, counted = pl.col("rank"), pl.col("open"), pl.col("counted")
     pairs = pairs.with_columns(
         open=lanes.reached(pl.col("iou")),
-        reusable=pl.col("iscrowd") | ((counted == 0) & is_voc(protocol)),
+        reusable=pl.col("iscrowd") | ((counted == 0) & rules_of(protocol).reuse_ignored),
         several=rank.eq_missing(rank.shift(1)) | rank.eq_missing(rank.shift(-1)),
     )
     first = pairs.with_columns(open=pl.when("several").then(reached & counted).otherwise(reached))
@@ -111,9 +95,9 @@ def _round(choices: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
     first_choice = open_lanes & ~pl.lit(bits_before(choices, "open", "rank"))
     by_object = choices.with_columns(won=first_choice).sort("object", maintain_order=True)
-    best_suitor = ~unless_reusable(pl.lit(bits_before(by_object, "open", "object")))
+    best_ranked = ~unless_reusable(pl.lit(bits_before(by_object, "open", "object")))
     # Within a detection or an object, no lane is won twice, so a sum of lanes is their union.
-    settled = by_object.with_columns(won=won & best_suitor).with_columns(
+    settled = by_object.with_columns(won=won & best_ranked).with_columns(
         open=open_lanes & ~won & ~unless_reusable(won.sum().over("object"))
     )
     accepted = settled.filter(won != 0)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from polars_deteval.protocols import Protocol, iou_cutoffs, size_ranges
+from polars_deteval.protocols import Protocol, iou_cutoffs, match_thresholds, size_ranges
 
 
 def word(bits: int) -> pl.Expr:
@@ -25,7 +25,7 @@ class Lanes:
     """At most 64 pairs of a size range and a threshold."""
 
     sizes: tuple[str, ...]
-    thresholds: tuple[float, ...]
+    thresholds: tuple[float | None, ...]
     cutoffs: tuple[float, ...]
 
     def bit(self, size: str, step: int) -> int:
@@ -50,12 +50,17 @@ class Lanes:
     def table(self, size: str) -> pl.DataFrame:
         """A row per threshold of a size range: its `step`, `iou_threshold` and `bit`."""
         bits = pl.Series([self.bit(size, step) for step in range(len(self.thresholds))], dtype=pl.UInt64)
-        return pl.DataFrame({"iou_threshold": self.thresholds, "bit": bits}).with_row_index("step")
+        thresholds = pl.Series(self.thresholds, dtype=pl.Float64)
+        return pl.DataFrame({"iou_threshold": thresholds, "bit": bits}).with_row_index("step")
 
 
 def lanes_of(protocol: Protocol) -> list[Lanes]:
     """The protocol's lanes: one set, unless it has more thresholds than fit in a word."""
-    sizes, thresholds, cutoffs = tuple(size_ranges(protocol)), protocol.iou_thresholds, iou_cutoffs(protocol)
+    sizes, thresholds, cutoffs = (
+        tuple(size_ranges(protocol)),
+        match_thresholds(protocol),
+        iou_cutoffs(protocol),
+    )
     fit = 64 // len(sizes)
     return [
         Lanes(sizes, thresholds[i : i + fit], cutoffs[i : i + fit]) for i in range(0, len(thresholds), fit)

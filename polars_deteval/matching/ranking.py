@@ -1,20 +1,11 @@
-"""Puts the detections in their one total order.
-
-Matching works on *numbered* tables, which have integers in place of ids and labels: `image` rises with
-`image_id`, and `cell` is one number for an image and a `class`. Detections compete only within a cell.
-"""
+"""Puts numbered detections in their one total order, and caps them."""
 
 from __future__ import annotations
 
 import polars as pl
 
-from polars_deteval.protocols import Protocol, size_ranges
+from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.support.windows import place_in_run, put, run_starts
-
-
-def cell(classes: int | pl.Expr) -> pl.Expr:
-    """The `cell` of a row's `image` and `class`, given the number of classes."""
-    return (pl.col("image").cast(pl.Int64) * classes + pl.col("class")).alias("cell")
 
 
 def ranked(detections: pl.LazyFrame) -> pl.LazyFrame:
@@ -40,11 +31,23 @@ def placed(detections: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
+def _cap(protocol: Protocol) -> int:
+    """No count of rows is larger than this, which stands for no cap too."""
+    return min(protocol.max_detections or 2**32, 2**32 - 1)
+
+
+def may_pass_cap(images: pl.Series, protocol: Protocol) -> bool:
+    """Whether some image has more detections than the cap."""
+    counts = images.rle().struct.unnest().group_by("value").sum()["len"]
+    return bool((counts > _cap(protocol)).any())
+
+
 def under_cap(protocol: Protocol) -> pl.Expr:
     """Whether a placed detection is among those that the protocol looks at."""
-    return pl.col("place") <= min(protocol.max_detections or 2**32, 2**32 - 1)
-
-
-def in_size(protocol: Protocol, size: str) -> pl.Expr:
-    """Whether a detection's area is in a size range."""
-    return (pl.col("w") * pl.col("h")).is_between(*size_ranges(protocol)[size])
+    rules = rules_of(protocol)
+    group = "image" if rules.cap_per == "image" else "cell"
+    if rules.cap_drops_ties:
+        return pl.col("score").rank("max", descending=True).over(group) <= _cap(protocol)
+    if group == "cell":
+        return pl.col("place") <= _cap(protocol)
+    return pl.col("rank").rank("ordinal").over(group) <= _cap(protocol)

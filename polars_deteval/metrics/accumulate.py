@@ -1,4 +1,4 @@
-"""From claims to metrics, for many curves at once, without building `matches`.
+"""From matches to metrics, for many curves at once, without building `matches`.
 
 AP needs only the true positives, and how many counted detections are ranked before each. Every frame here has
 `curve`, a number for the rows that are scored together: a class, say, or a class within a slice.
@@ -12,14 +12,19 @@ from dataclasses import dataclass
 import polars as pl
 
 from polars_deteval.matching.lanes import Lanes, has_bit, word
-from polars_deteval.matching.settings import is_counted
+from polars_deteval.matching.marks import is_counted
 from polars_deteval.metrics.curves import sample_count, samples_upto
 from polars_deteval.protocols import Interpolation, Metric, Protocol, metrics_of, size_ranges
 from polars_deteval.support.expressions import divide
-from polars_deteval.support.windows import count_in_run, max_of_rest, place_in_run, run_starts
+from polars_deteval.support.windows import count_in_run, place_in_run, run_starts
 
 _ROWS_AT_ONCE = 2_000_000
-"""Claims are repeated for as many thresholds at a time as keep them under this."""
+"""Matches are repeated for as many thresholds at a time as keep them under this."""
+
+
+def curve_keys(*, sliced: bool, per_class: bool) -> list[str]:
+    """The columns that tell one curve from another."""
+    return [key for key, present in (("slice", sliced), ("label", per_class)) if present]
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Curves:
 
     def _assign(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """Numbered rows in their order, once for each `curve` that they are on."""
-        curve = pl.col("class").cast(pl.Int64) * int(self.classes is not None)
+        curve = pl.lit(0, pl.Int64) if self.classes is None else pl.col("class").cast(pl.Int64)
         if self.slices is None:
             return rows.with_columns(curve=curve)
         rows = rows.join(self.slices.lazy(), on="image", maintain_order="left")
@@ -49,12 +54,12 @@ class Curves:
 
     def counted(self, objects: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
         """A row per `curve` with something to find: its `slice` and `label`, and its objects in each size."""
-        keys = ["slice"] * (self.slices is not None) + ["label"] * (self.classes is not None)
+        keys = curve_keys(sliced=self.slices is not None, per_class=self.classes is not None)
         counts = {size: is_counted(protocol, size).sum() for size in size_ranges(protocol)}
         curves = self._assign(objects.lazy()).group_by("curve").agg(*map(pl.first, keys), **counts)
         return curves.filter(pl.col("all") > 0).sort("curve").collect(engine="in-memory")
 
-    def lined_up(self, detections: pl.DataFrame, protocol: Protocol) -> Lineup:
+    def cumulative_counts(self, detections: pl.DataFrame, protocol: Protocol) -> CumulativeCounts:
         """Ranked detections, which have `place` and a flag `in_<size>`, along each curve."""
         by_rank = detections.lazy().select(pl.col("image", "class").gather(pl.col("by_rank")), row="by_rank")
         # Grouping keeps each curve's rows in order, and is quicker than sorting by curve.
@@ -63,12 +68,12 @@ class Curves:
         flags = detections.select(**{size: f"in_{size}" for size in size_ranges(protocol)})[rows]
         counts = pl.concat([flags.clear(1).fill_null(False), flags], rechunk=True)
         spans = curves.select("curve", start=length.cum_sum() - length, end=length.cum_sum())
-        return Lineup(detections, rows, spans, counts.select(pl.all().cum_sum()))
+        return CumulativeCounts(detections, rows, spans, counts.select(pl.all().cum_sum()))
 
 
 @dataclass(frozen=True)
-class Lineup:
-    """The detections of every curve in one line, by curve and then by rank."""
+class CumulativeCounts:
+    """The detections of every curve in one list, by curve and then by rank, with running counts of them."""
 
     detections: pl.DataFrame
     rows: pl.Series
@@ -84,33 +89,35 @@ class Lineup:
             self.counts[self.spans["end"]] - self.counts[self.spans["start"]]
         )
 
-    def standing(self, claims: pl.DataFrame) -> pl.DataFrame:
-        """Claims by curve and rank, with their detection's `place` and `in_<size>`.
+    def at_matches(self, matched: pl.DataFrame) -> pl.DataFrame:
+        """Matches by curve and rank, with their detection's `place` and `in_<size>`.
 
-        `seen_<size>` counts the curve's detections in that range, up to the claim's own.
+        `seen_<size>` counts the curve's detections in that range, up to the match's own.
         """
-        at = self.detections["rank"].is_in(claims["rank"].implode()).gather(self.rows).arg_true()
+        at = self.detections["rank"].is_in(matched["rank"].implode()).gather(self.rows).arg_true()
         spans = self.spans[self.spans["start"].search_sorted(at, "right") - 1]
         seen = (self.counts[at + 1] - self.counts[spans["start"]]).select(pl.all().name.prefix("seen_"))
         return (
             self.detections.select("rank", "place", "^in_.*$")[self.rows.gather(at)]
             .hstack([spans["curve"], *seen])
-            .join(claims.select("rank", "hit", "absorbed"), on="rank", maintain_order="left")
+            .join(matched.select("rank", "hit", "absorbed"), on="rank", maintain_order="left")
             .drop("rank")
         )
 
 
 def precision_areas(
-    claims: pl.LazyFrame, objects: pl.LazyFrame, steps: pl.DataFrame, size: str, interpolation: Interpolation
+    matched: pl.LazyFrame, objects: pl.LazyFrame, steps: pl.DataFrame, size: str, interpolation: Interpolation
 ) -> pl.LazyFrame:
     """`AP` in one size range, for each `curve` and `iou_threshold` that has a true positive.
 
-    `claims` are a `Lineup.standing`, `objects` are `Curves.counted`, and `steps` are rows of `Lanes.table`.
+    `matched` is from `CumulativeCounts.at_matches`, `objects` are `Curves.counted`, and `steps` are rows of `Lanes.table`.
     """
     in_range, count = pl.col(f"in_{size}"), pl.col(size)
-    # A claim matters where it is a hit, or where it keeps a detection in range from being a false positive.
+    # A match matters where it is a hit, or where it keeps a detection in range from being a false positive.
     relevant = (
-        claims.with_columns(matters=(pl.col("hit") | pl.col("absorbed") * in_range) & word(sum(steps["bit"])))
+        matched.with_columns(
+            matters=(pl.col("hit") | pl.col("absorbed") * in_range) & word(sum(steps["bit"]))
+        )
         .filter(pl.col("matters") != 0)
         .join(objects.select("curve", size), on="curve", maintain_order="left")
     )
@@ -132,7 +139,9 @@ def precision_areas(
             samples=samples_upto(pl.col("tp"), count, interpolation),
         )
     )
-    precision = pl.col("precision") if interpolation == "raw" else max_of_rest(pl.col("precision"), key)
+    precision = pl.col("precision")
+    if interpolation != "raw":
+        precision = precision.cum_max(reverse=True).over("key")
     weight = pl.col("samples") - pl.col("samples").shift(1, fill_value=0) * ~starts
     return (
         hits.select(key.set_sorted(), "curve", "iou_threshold", size, area=precision * weight)
@@ -144,7 +153,7 @@ def precision_areas(
 
 
 def _totals(
-    claims: pl.DataFrame, objects: pl.DataFrame, lanes: Lanes, protocol: Protocol
+    matched: pl.DataFrame, objects: pl.DataFrame, lanes: Lanes, protocol: Protocol
 ) -> Iterator[pl.DataFrame]:
     """Rows of `curve` and some of the metrics, summed over some of these lanes' thresholds."""
     metrics = metrics_of(protocol)
@@ -161,12 +170,12 @@ def _totals(
         hits = (pl.col("hit") & word(lanes.of_size(metric.size))).bitwise_count_ones().cast(pl.Float64)
         return (hits * (metric.top is None or pl.col("place") <= metric.top)).sum().alias(metric.name)
 
-    yield claims.group_by("curve").agg(found(m) for m in metrics if m.kind == "recall")
-    at_once = max(_ROWS_AT_ONCE // max(claims.height, 1), 1)
+    yield matched.group_by("curve").agg(found(m) for m in metrics if m.kind == "recall")
+    at_once = max(_ROWS_AT_ONCE // max(matched.height, 1), 1)
     for first in range(0, len(lanes.thresholds), at_once):
         steps = {size: lanes.table(size).slice(first, at_once) for size in lanes.sizes}
         plans = [
-            precision_areas(claims.lazy(), objects.lazy(), steps[size], size, protocol.interpolation)
+            precision_areas(matched.lazy(), objects.lazy(), steps[size], size, protocol.interpolation)
             .group_by("curve")
             .agg(area(m) for m in metrics if m.kind == "precision" and m.size == size)
             for size in lanes.sizes
@@ -175,9 +184,9 @@ def _totals(
 
 
 def curve_metrics(
-    standings: Iterable[tuple[Lanes, pl.DataFrame]], objects: pl.DataFrame, protocol: Protocol
+    by_lanes: Iterable[tuple[Lanes, pl.DataFrame]], objects: pl.DataFrame, protocol: Protocol
 ) -> pl.DataFrame:
-    """A row per curve of `objects`: its keys, `annotations` and metrics, from each `Lineup.standing`."""
+    """A row per curve of `objects`: its keys, `annotations` and metrics, given each set of lanes' matches."""
 
     def mean(metric: Metric) -> pl.Expr:
         count = pl.col(metric.size).cast(pl.Float64)
@@ -185,7 +194,7 @@ def curve_metrics(
         terms = count * thresholds if metric.kind == "recall" else pl.lit(thresholds)
         return pl.when(count > 0).then(divide(pl.col(metric.name).fill_null(0.0), terms)).alias(metric.name)
 
-    parts = (part for lanes, claims in standings for part in _totals(claims, objects, lanes, protocol))
+    parts = (part for lanes, matched in by_lanes for part in _totals(matched, objects, lanes, protocol))
     sums = pl.concat(parts, how="diagonal").group_by("curve").agg(pl.all().sum())
     keys = [key for key in ("slice", "label") if key in objects.columns]
     return objects.join(sums, on="curve", how="left", maintain_order="left").select(

@@ -8,6 +8,7 @@ from typing import get_args
 import polars as pl
 
 from polars_deteval.errors import require_choice
+from polars_deteval.metrics.counts import rates
 from polars_deteval.protocols import Interpolation
 from polars_deteval.support.expressions import divide, refuse, require_columns
 
@@ -70,7 +71,7 @@ def average_precision(
         scored &= pl.col("score") >= min_score
     objects = outcome.is_in(["tp", "fn"]).sum()
     # Where the k-th true positive stands among the counted detections gives its precision.
-    standing = (outcome == "tp").filter(scored).sort_by(rank.filter(scored)).arg_true() + 1
+    places = (outcome == "tp").filter(scored).sort_by(rank.filter(scored)).arg_true() + 1
     seen, total = pl.element().struct.field("seen"), pl.element().struct.field("objects")
     hits = seen.cum_count()
     precision = divide(hits, seen)
@@ -78,7 +79,7 @@ def average_precision(
         precision = precision.cum_max(reverse=True)
     samples = samples_upto(hits, total, interpolation)
     # An aggregate computes a term again wherever it is used, so the costly ones go into a list first.
-    true_positives = pl.struct(seen=standing, objects=objects).implode()
+    true_positives = pl.struct(seen=places, objects=objects).implode()
     area = true_positives.list.eval(precision * (samples - samples.shift(1, fill_value=0))).list.sum()
     distinct = refuse(rank.drop_nulls().n_unique() < rank.count(), _MIXED)
     return (
@@ -105,7 +106,7 @@ def pr_curve(matches: pl.LazyFrame | pl.DataFrame, *, by: str | Sequence[str] = 
     def per_curve(expression: pl.Expr) -> pl.Expr:
         return expression.over(keys) if keys else expression
 
-    outcome, tp, objects = pl.col("outcome"), pl.col("tp"), pl.col("_objects")
+    outcome = pl.col("outcome")
     carried = [c for c in ("detection_id", "score", "rank", "outcome") if c in present and c not in keys]
     return (
         rows.with_columns(_objects=per_curve(outcome.is_in(["tp", "fn"]).sum()))
@@ -115,9 +116,7 @@ def pr_curve(matches: pl.LazyFrame | pl.DataFrame, *, by: str | Sequence[str] = 
         .with_columns(
             **{name: per_curve((outcome == name).cum_sum()).cast(pl.Int64) for name in ("tp", "fp")}
         )
-        .with_columns(
-            precision=divide(tp, tp + pl.col("fp")), recall=pl.when(objects > 0).then(divide(tp, objects))
-        )
+        .with_columns(**rates(pl.col("tp"), pl.col("fp"), pl.col("_objects")))
         .with_columns(envelope=per_curve(pl.col("precision").cum_max(reverse=True)))
         .select(*keys, *carried, "tp", "fp", "precision", "recall", "envelope")
     )

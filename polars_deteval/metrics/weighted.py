@@ -7,14 +7,14 @@ positives. Arrays here have a row per resample. Frames have `image`, a column nu
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_deteval.analysis.scoring.records import Records
 from polars_deteval.metrics.curves import recall_grid
+from polars_deteval.metrics.froc import mean_sensitivity
 from polars_deteval.protocols import Interpolation, Metric, Protocol
 from polars_deteval.support.windows import run_starts
 
@@ -23,6 +23,17 @@ Values = NDArray[np.float64]
 Counts = NDArray[np.int64]
 T = TypeVar("T", bound=np.generic)
 _CACHED = 1 << 16  # entries of an array that stays in the processor's cache
+
+
+class OnCurves(NamedTuple):
+    """The frames of `MatchRecords`, with a row for each `curve` that a row is on, and its `image`."""
+
+    images: pl.DataFrame
+    objects: pl.DataFrame
+    detections: pl.DataFrame
+    matched: pl.DataFrame
+    steps: int
+    """How many thresholds there are."""
 
 
 def _indices(column: pl.Series) -> NDArray[np.intp]:
@@ -79,11 +90,11 @@ class _Areas:
     Precision only rises between false positives, so a streak of hits makes one *point*, at its last hit.
     """
 
-    def __init__(self, records: Records, curves: int, interpolation: Interpolation) -> None:
+    def __init__(self, records: OnCurves, curves: int, interpolation: Interpolation) -> None:
         self._shape, self._interpolation = (curves, records.steps), interpolation
         rank, counted, tp, lane, odd = map(pl.col, ("rank", "counted", "tp", "lane", "odd"))
         # Nothing after a curve's last true positive changes its area.
-        last = records.claims.filter(tp).group_by("curve").agg(last=rank.max())
+        last = records.matched.filter(tp).group_by("curve").agg(last=rank.max())
         ranked = (
             records.detections.join(last, on="curve")
             .filter(rank <= pl.col("last"))
@@ -91,10 +102,10 @@ class _Areas:
             .with_columns(seen=counted.cum_sum())
             .with_columns(seen_from=((pl.col("seen") - counted) * run_starts(pl.col("curve"))).cum_max())
         )
-        # All thresholds share one running count of detections. A lane corrects it by the few claims that it
+        # All thresholds share one running count of detections. A lane corrects it by the few matches that it
         # gets wrong: less one for a counted detection that is absorbed, plus one for an uncounted hit.
-        claims = (
-            records.claims.filter(tp | counted)
+        matched = (
+            records.matched.filter(tp | counted)
             .join(ranked.select("curve", "rank", "seen", "seen_from"), on=["curve", "rank"])
             .with_columns(lane=pl.col("curve").cast(pl.Int64) * records.steps + pl.col("step"))
             .sort("lane", "rank")
@@ -102,7 +113,7 @@ class _Areas:
             .with_columns(odds=odd.cum_sum(), fp=pl.col("seen") + (pl.col("sign") - tp).cum_sum())
             .with_columns(odds_from=((pl.col("odds") - odd) * run_starts(lane)).cum_max())
         )
-        hits, odds = claims.filter(tp), claims.filter(odd)
+        hits, odds = matched.filter(tp), matched.filter(odd)
         ends = lane.ne_missing(lane.shift(-1)) | pl.col("fp").ne_missing(pl.col("fp").shift(-1))
         points = hits.with_row_index("hits", offset=1).filter(ends)
         firsts = points.with_row_index("start").filter(run_starts(lane))
@@ -197,28 +208,36 @@ class _Areas:
 
 
 def curve_metrics(
-    records: Records, curves: int, metrics: list[Metric], protocol: Protocol
+    records: OnCurves, curves: int, metrics: list[Metric], protocol: Protocol
 ) -> Callable[[Weights], Values]:
-    """Resamples × curves × metrics, for metrics of one size range. The records have `curve` and `image`."""
-    count = weighted_sums(records.objects, pl.len().cast(pl.Int64), curves)
-    areas, recalls = _Areas(records, curves, protocol.interpolation), {}
-    for metric in metrics:
+    """Resamples × curves × metrics, for metrics of one size range."""
+    rows = pl.len().cast(pl.Int64)
+    count, steps = weighted_sums(records.objects, rows, curves), records.steps
+    has_areas = any(metric.kind == "precision" for metric in metrics)
+    areas = _Areas(records, curves, protocol.interpolation) if has_areas else None
+
+    def formula(metric: Metric) -> Callable[[Weights, Values, Values], Values]:
+        """The metric as a function of the weights, the weighted objects and the APs by threshold."""
         if metric.kind == "recall":
             found = pl.col("tp") & (metric.top is None or pl.col("place") <= metric.top)
-            recalls[metric] = weighted_sums(records.claims, found.sum().cast(pl.Int64), curves)
+            hits = weighted_sums(records.matched, found.sum().cast(pl.Int64), curves)
+            return lambda weights, objects, _: ratio(hits(weights), objects * steps)
+        step = protocol.iou_thresholds.index(metric.iou_threshold) if metric.iou_threshold else None
+        if metric.kind == "froc":
+            matched = records.matched.filter(step=step or 0)
+            sensitivity = mean_sensitivity(records.detections, matched, curves, metric.fp_rates)
+            images = weighted_sums(records.images, rows, curves)
+            return lambda weights, objects, _: sensitivity(weights, objects, images(weights))
+        if step is None:
+            return lambda _, __, by_threshold: np.asarray(by_threshold.mean(axis=2))
+        return lambda _, __, by_threshold: by_threshold[:, :, step]
+
+    formulas = [formula(metric) for metric in metrics]
 
     def weigh(weights: Weights) -> Values:
         objects = count(weights)
-        by_threshold = areas(weights, objects)
-
-        def value(metric: Metric) -> Values:
-            if metric in recalls:
-                return ratio(recalls[metric](weights), objects * records.steps)
-            if metric.iou_threshold is None:
-                return np.asarray(by_threshold.mean(axis=2))
-            return by_threshold[:, :, protocol.iou_thresholds.index(metric.iou_threshold)]
-
-        return np.stack([value(metric) for metric in metrics], axis=2)
+        by_threshold = np.empty(0) if areas is None else areas(weights, objects)
+        return np.stack([value(weights, objects, by_threshold) for value in formulas], axis=2)
 
     return in_batches(weigh, curves * records.steps // 32)
 

@@ -11,8 +11,6 @@ from typing import cast
 
 import polars as pl
 
-_WORD = 2**64
-
 
 def run_starts(key: pl.Expr) -> pl.Expr:
     """Whether a row is the first of its run."""
@@ -29,17 +27,6 @@ def count_in_run(flag: pl.Expr, starts: pl.Expr) -> pl.Expr:
     """How many rows of the run have `flag`, up to and including this one."""
     total = flag.cum_sum()
     return total - ((total - flag) * starts).cum_max()
-
-
-def max_of_rest(value: pl.Expr, key: pl.Expr) -> pl.Expr:
-    """The greatest non-negative Float64 `value` from here to the run's end, for a rising integer `key`.
-
-    Such floats order as their bits do. With the negated key in the upper half of a 128-bit integer, every
-    row outweighs all rows of later runs, so one backward scan restarts by itself, and loses no digit.
-    """
-    run = key.cast(pl.Int128) * pl.lit(-_WORD, pl.Int128)
-    packed = run + value.reinterpret(dtype=pl.Int64)
-    return packed.cum_max(reverse=True).cast(pl.Int64, wrap_numerical=True).reinterpret(dtype=pl.Float64)
 
 
 def bits_before(frame: pl.DataFrame, bits: str, key: str) -> pl.Series:

@@ -6,15 +6,16 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import polars as pl
 
 from polars_deteval.analysis.scoring.scorer import Scorer
 from polars_deteval.analysis.scoring.summary import COUNTS, summary_table
 from polars_deteval.analysis.slices.dimensions import By
+from polars_deteval.errors import InputError
 from polars_deteval.tables import Input
 
 if TYPE_CHECKING:
@@ -52,8 +53,20 @@ class Result(ABC, Generic[P]):
     """The tables at hand. Any other is derived on first use; a loaded run has them all."""
 
     _task: ClassVar[str]
+    _protocol_type: ClassVar[Any]
     _table_names: ClassVar[tuple[str, ...]]
     """The tables of a saved file."""
+
+    @classmethod
+    def _from_saved(cls, run: store.Run) -> Self:
+        known = [field.name for field in fields(cls._protocol_type)]
+        if unknown := [name for name in run.protocol if name not in known]:
+            raise InputError(f"its protocol has the unknown setting {unknown[0]!r}")
+        try:
+            protocol = cls._protocol_type(**run.protocol)
+        except TypeError as error:
+            raise InputError("its protocol lacks a setting, or has one of the wrong type") from error
+        return cls(protocol, run.inputs, run.tables)
 
     @property
     @abstractmethod

@@ -56,7 +56,7 @@ def test_tiles_lose_no_pair(seed, threshold, inclusive, scale):
         [pl.col(s) for s in "xywh"], [pl.col(f"{s}_right") for s in "xywh"], pl.col("iscrowd"), inclusive
     )
     every = probes.join(targets, on="cell").filter(iou >= threshold)
-    found = overlapping(probes, targets, threshold, inclusive=inclusive)
+    found = overlapping(probes.collect(), targets.collect(), threshold, inclusive=inclusive)
     assert sorted(found.select("probe", "target").collect().rows()) == sorted(
         every.select("probe", "target").collect().rows()
     )

@@ -127,13 +127,15 @@ def test_one_detection_can_find_two_nodules_and_the_radius_is_strict(small, tmp_
     "name", ["errors", "error_summary", "confusion", "heatmap", "false_positive_heatmap"]
 )
 def test_analyses_of_boxes_are_refused(small, name):
-    with pytest.raises(de.InputError, match="needs boxes"):
+    with pytest.raises(de.InputError, match=r"needs (degrees of overlap|positions)"):
         getattr(evaluate(*small), name)()
 
 
-def test_the_duckdb_engine_and_iou_thresholds_are_refused(small):
-    with pytest.raises(de.InputError, match="use the polars engine"):
-        evaluate(*small, engine="duckdb")
+def test_the_duckdb_engine_agrees(small):
+    assert evaluate(*small, engine="duckdb") == evaluate(*small)
+
+
+def test_iou_thresholds_are_refused(small):
     with pytest.raises(de.InputError, match="matches by distance"):
         evaluate(*small).froc(iou_threshold=0.5)
 

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_deteval.analysis.errors.outcomes import Outcomes
+from polars_deteval.matching.records import MatchRecords
 
 
-def confusion(outcomes: Outcomes) -> pl.DataFrame:
+def confusion(records: MatchRecords) -> pl.DataFrame:
     """A row per non-empty cell: `truth`, `predicted` and `count`, with null for the background.
 
     Hits are on the diagonal. A false positive points at the unmatched object of another class that it
     overlaps most, if that reaches the threshold, and each object goes to the best-ranked one that points at
     it. So every counted object, and every counted detection, is in exactly one cell.
     """
-    matches = outcomes.matches.lazy()
+    matches = records.matches.lazy()
     confused = (
-        outcomes.overlaps(("fn",), outcomes.cutoff)
+        records.false_positive_pairs(("fn",), records.cutoff)
         .lazy()
         .filter(pl.col("label") != pl.col("true_label"))
         .unique("detection_id", keep="first")

@@ -8,11 +8,11 @@ from typing import Any
 
 import polars as pl
 
-from polars_deteval.analysis.errors.outcomes import Outcomes
 from polars_deteval.analysis.slices.dimensions import Dimension
 from polars_deteval.errors import InputError, require_choice
+from polars_deteval.matching.records import MatchRecords
 from polars_deteval.support.expressions import divide
-from polars_deteval.tables import BOX, OUTCOMES, Tables
+from polars_deteval.tables import BOX, OUTCOMES, Tables, has_bounds
 
 _MAX_SIDE = 128
 _MAX_ROWS = 50_000_000
@@ -50,15 +50,20 @@ def _codes(dimension: Dimension, tables: Tables, table: str) -> pl.DataFrame:
 
 
 def heatmap(
-    outcomes: Outcomes, grid: Sequence[int], outcome: str, by: Sequence[Dimension] = ()
+    records: MatchRecords, grid: Sequence[int], outcome: str, by: Sequence[Dimension] = ()
 ) -> pl.DataFrame:
     """A row per cell (`row`, `col`, `count`), for each group of `by` that has a box of this outcome.
 
     A miss is placed by its object's box, every other outcome by its detection's.
     """
     require_choice("outcome", outcome, OUTCOMES)
+    if not has_bounds(records.tables.annotations, records.tables.detections):
+        raise InputError(
+            "a heatmap needs positions in a picture, and this run's tables have no x, y, w and h; "
+            "slice by a column of yours with summary(by=...)"
+        )
     rows, columns = _shape(grid)
-    images = outcomes.tables.images
+    images = records.tables.images
     if (sizeless := images_without_size(images)).len():
         raise InputError(
             f"a heatmap needs every image's size, and {sizeless.len():,} of {images.height:,} have none "
@@ -75,7 +80,7 @@ def heatmap(
 
     table = "annotations" if outcome == "fn" else "detections"
     centres = (
-        outcomes.rows_with(table, outcome)
+        records.rows_with(table, outcome)
         .select("image_id", "label", _KEYS[table], *BOX)
         .join(images.lazy().select("image_id", "width", "height"), on="image_id")
         .with_columns(row=cell("y", "h", "height", rows), col=cell("x", "w", "width", columns))
@@ -83,7 +88,7 @@ def heatmap(
     )
     keys = {f"code_{place}": dimension for place, dimension in enumerate(by)}
     for key, dimension in keys.items():
-        codes = _codes(dimension, outcomes.tables, table).rename({"code": key})
+        codes = _codes(dimension, records.tables, table).rename({"code": key})
         centres = centres.join(codes, on=codes.columns[0], how="left")
     cells = pl.select(row=pl.int_range(rows)).join(pl.select(col=pl.int_range(columns)), how="cross")
     if keys:

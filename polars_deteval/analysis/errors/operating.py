@@ -7,23 +7,22 @@ from numbers import Integral, Real
 
 import polars as pl
 
-from polars_deteval.analysis.errors.outcomes import Outcomes
 from polars_deteval.errors import InputError, require_choice
+from polars_deteval.matching.records import MatchRecords
+from polars_deteval.metrics.counts import RATES, rates
 from polars_deteval.metrics.curves import pr_curve
-from polars_deteval.support.expressions import divide
 
 _MAX_BINS = 1000
-_RATES = ("tp", "fp", "fn", "precision", "recall", "F1", "fp_per_image")
 
 
-def _counts(outcomes: Outcomes, by: str | None) -> tuple[pl.LazyFrame, pl.LazyFrame]:
+def _counts(records: MatchRecords, by: str | None) -> tuple[pl.LazyFrame, pl.LazyFrame]:
     """Each `curve` with its `objects`, and its cumulative `tp` and `fp` at each distinct score, falling."""
-    outcome, matches = pl.col("outcome"), outcomes.matches.lazy()
+    outcome, matches = pl.col("outcome"), records.matches.lazy()
     if by is None:
         curves, matches = pl.LazyFrame({"curve": [0]}), matches.with_columns(curve=pl.lit(0, pl.Int64))
     else:
         require_choice("by", by, ["label"])
-        curves = outcomes.tables.categories.lazy().select("label", curve=pl.int_range(pl.len()))
+        curves = records.tables.categories.lazy().select("label", curve=pl.int_range(pl.len()))
         matches = matches.join(curves, on="label")
     objects = matches.group_by("curve").agg(objects=outcome.is_in(["tp", "fn"]).sum().cast(pl.Int64))
     steps = (
@@ -38,19 +37,13 @@ def _counts(outcomes: Outcomes, by: str | None) -> tuple[pl.LazyFrame, pl.LazyFr
 
 def _with_rates(steps: pl.LazyFrame, images: int) -> pl.LazyFrame:
     tp, fp, objects = pl.col("tp"), pl.col("fp"), pl.col("objects")
-    return steps.with_columns(
-        fn=objects - tp,
-        precision=divide(tp, tp + fp).fill_nan(None),
-        recall=divide(tp, objects).fill_nan(None),
-        F1=divide(2 * tp, tp + fp + objects).fill_nan(None),
-        fp_per_image=divide(fp, pl.lit(images)).fill_nan(None),
-    )
+    return steps.with_columns(fn=objects - tp, **rates(tp, fp, objects, pl.lit(images)))
 
 
-def froc(outcomes: Outcomes, by: str | None = None) -> pl.DataFrame:
+def froc(records: MatchRecords, by: str | None = None) -> pl.DataFrame:
     """A row per distinct score, the highest first: what keeping the detections at or above it gives."""
-    curves, steps = _counts(outcomes, by)
-    rows = _with_rates(steps.join(curves, on="curve", maintain_order="left"), outcomes.tables.images.height)
+    curves, steps = _counts(records, by)
+    rows = _with_rates(steps.join(curves, on="curve", maintain_order="left"), records.tables.images.height)
     shown = "min_score", "tp", "fp", "fp_per_image", pl.col("recall").alias("sensitivity"), "precision"
     return rows.select(*([by] if by else []), *shown).collect()
 
@@ -73,16 +66,16 @@ def _aim(targets: dict[str, float | None]) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
     return pl.col("precision") >= target, pl.col("tp"), pl.col("precision")
 
 
-def operating_point(outcomes: Outcomes, by: str | None = None, **targets: float | None) -> pl.DataFrame:
+def operating_point(records: MatchRecords, by: str | None = None, **targets: float | None) -> pl.DataFrame:
     """A row per curve, with the `min_score` that serves the target best; of equals, the highest.
 
     Where none meets it, `reached` is false, `min_score` is null, and the rest describes the closest cut-off.
     """
     meets, merit, closeness = _aim(targets)
-    curves, steps = _counts(outcomes, by)
+    curves, steps = _counts(records, by)
     rows = curves.join(steps, on="curve", how="left").with_columns(pl.col("tp", "fp").fill_null(0))
     return (
-        _with_rates(rows, outcomes.tables.images.height)
+        _with_rates(rows, records.tables.images.height)
         .with_columns(reached=(meets & pl.col("min_score").is_not_null()).fill_null(False))
         .sort(
             "curve",
@@ -93,29 +86,31 @@ def operating_point(outcomes: Outcomes, by: str | None = None, **targets: float 
             descending=[False, True, True, True, True],
         )
         .unique("curve", keep="first", maintain_order=True)
-        .select(*([by] if by else []), "reached", pl.when("reached").then("min_score"), *_RATES)
+        .select(
+            *([by] if by else []), "reached", pl.when("reached").then("min_score"), "tp", "fp", "fn", *RATES
+        )
         .collect()
     )
 
 
-def scores_are_probabilities(outcomes: Outcomes) -> bool:
+def scores_are_probabilities(records: MatchRecords) -> bool:
     """Whether calibration has a meaning."""
-    return outcomes.matches["score"].is_between(0, 1).all()
+    return records.matches["score"].is_between(0, 1).all()
 
 
-def calibration(outcomes: Outcomes, bins: int = 10) -> pl.DataFrame:
+def calibration(records: MatchRecords, bins: int = 10) -> pl.DataFrame:
     """A row per equal bin of scores: its counted detections, their `mean_score` and their `precision`.
 
     `ECE`, the same in every row, is the mean gap between those two, weighted by the detections.
     """
     if not (isinstance(bins, Integral) and 1 <= bins <= _MAX_BINS):
         raise InputError(f"bins is {bins!r}; give a whole number from 1 to {_MAX_BINS}")
-    if not scores_are_probabilities(outcomes):
+    if not scores_are_probabilities(records):
         raise InputError("calibration needs scores from 0 to 1; map these to probabilities first")
     edges = pl.Series([step / bins for step in range(bins + 1)])
     filled = (
-        outcomes.matches.filter(pl.col("outcome").is_in(["tp", "fp"]))
-        .unique("detection_id")  # under luna16, one that hits two objects has two rows
+        records.matches.filter(pl.col("outcome").is_in(["tp", "fp"]))
+        .unique("detection_id")  # one that hits two objects has two rows
         .sort("score")
         .group_by(bin=pl.lit(edges[1:-1]).search_sorted(pl.col("score"), side="right"))
         .agg(
@@ -135,9 +130,9 @@ def calibration(outcomes: Outcomes, bins: int = 10) -> pl.DataFrame:
     )
 
 
-def sampled_precision(outcomes: Outcomes, by: str | None) -> pl.DataFrame:
+def sampled_precision(records: MatchRecords, by: str | None) -> pl.DataFrame:
     """The precision envelope at each hundredth of recall, for each curve with objects; 0 past its end."""
-    matches = outcomes.matches.lazy().with_columns(label=pl.col("label") if by else pl.lit(None, pl.String))
+    matches = records.matches.lazy().with_columns(label=pl.col("label") if by else pl.lit(None, pl.String))
     matches = matches.with_columns(curve=pl.col("label").rank("dense").fill_null(0))
     hits = pr_curve(matches, by="curve").filter(outcome="tp").select("curve", "recall", precision="envelope")
     return (

@@ -9,12 +9,12 @@ import polars as pl
 
 from polars_deteval.analysis.scoring.cutoff import CutScorer
 from polars_deteval.analysis.scoring.influence import ap_influence
-from polars_deteval.analysis.scoring.records import Records, records_of
 from polars_deteval.analysis.scoring.scorer import Scorer, WeightedMetrics
 from polars_deteval.engines.base import Matcher
-from polars_deteval.matching.ranking import in_size
-from polars_deteval.matching.settings import is_counted
-from polars_deteval.protocols import Metric, metrics_of
+from polars_deteval.matching.marks import in_size, is_counted
+from polars_deteval.matching.records import MatchRecords
+from polars_deteval.metrics.accumulate import curve_keys
+from polars_deteval.protocols import Metric, Protocol, default_threshold, metrics_of
 from polars_deteval.tables import Tables
 
 if TYPE_CHECKING:
@@ -24,43 +24,62 @@ if TYPE_CHECKING:
 class DetectionScorer(Scorer):
     """Averages or pools a matcher's curves, as the protocol says."""
 
+    protocol: Protocol
+
     def __init__(self, matcher: Matcher) -> None:
-        self.matcher = matcher
+        self.matcher, self.protocol = matcher, matcher.protocol
         self.images = matcher.tables.images
         self.categories = matcher.tables.categories
         self.metric_names = [metric.name for metric in metrics_of(matcher.protocol)]
         self.pooled = matcher.protocol.average == "pooled"
         self._latest: tuple[pl.DataFrame | None, pl.DataFrame] | None = None
-        self._kept: list[Records] | None = []
+        self._kept: list[MatchRecords] | None = []
         """Shared with `headline`'s copies. None in an object slice, since there may be hundreds of those."""
 
-    def records(self) -> Records:
+    def records(self) -> MatchRecords:
         """The matching of all sizes."""
         if self._kept is None:
-            return records_of(self.matcher)
+            return self.matcher.records()
         if not self._kept:
-            self._kept.append(records_of(self.matcher))
+            self._kept.append(self.matcher.records())
         return self._kept[0]
+
+    def records_at(self, threshold: float | None) -> MatchRecords:
+        """The matching at any one threshold."""
+        matcher = self.matcher.at([threshold])
+        return (self.records() if matcher is self.matcher else matcher.records()).at(threshold)
 
     def _by_class(self, image_slices: pl.DataFrame | None) -> pl.DataFrame:
         """The latest answer is kept, since each group of classes asks for the same one."""
         latest = self._latest
         if latest is None or latest[0] is not image_slices:
-            scored = self.matcher.metrics(per_class=True, image_slices=image_slices)
-            latest = self._latest = (
-                image_slices,
-                scored.sort(*["slice"] * (image_slices is not None), "label"),
-            )
+            keys = curve_keys(sliced=image_slices is not None, per_class=True)
+            latest = self._latest = image_slices, self._curves(True, image_slices, None).sort(keys)
         return latest[1]
 
-    def _pool(self, classes: list[str] | None) -> Matcher:
-        """The matcher whose pooled curve holds only these classes."""
-        if classes is None:
-            return self.matcher
-        tables = self.matcher.tables
-        return self.matcher.within(
-            tables.annotations["label"].is_in(classes), tables.detections["label"].is_in(classes)
-        )
+    def _curves(
+        self, per_class: bool, image_slices: pl.DataFrame | None, classes: list[str] | None
+    ) -> pl.DataFrame:
+        """`Matcher.metrics`, of some classes. Any other kind of metric is its weighted form at weights of 1."""
+        metrics, tables = metrics_of(self.protocol), self.matcher.tables
+        if all(metric.kind in ("precision", "recall") for metric in metrics):
+            matcher = self.matcher
+            if classes is not None:
+                chosen = (rows["label"].is_in(classes) for rows in (tables.annotations, tables.detections))
+                matcher = matcher.within(*chosen)
+            return matcher.metrics(per_class=per_class, image_slices=image_slices)
+
+        import numpy as np
+
+        weighted = self._weighted(metrics, per_class, image_slices, classes)
+        values = weighted.weigh(np.ones((self.images.height, 1), np.int32))[:, :, 0]
+        columns = (pl.Series(m.name, own, nan_to_null=True) for m, own in zip(metrics, values.T, strict=True))
+        rows = pl.DataFrame([*weighted.rows, *columns])
+        if not per_class:
+            return rows
+        held = self.support() if image_slices is None else self.support().join(image_slices, on="image_id")
+        keys = weighted.rows.columns
+        return held.group_by(keys).agg(pl.col("annotations").sum()).join(rows, on=keys)
 
     def scores(
         self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
@@ -74,12 +93,12 @@ class DetectionScorer(Scorer):
         means = by_class.select(totals) if image_slices is None else by_class.group_by("slice").agg(totals)
         if not self.pooled:
             return means
-        pooled = self._pool(classes).metrics(per_class=False, image_slices=image_slices).drop("annotations")
+        pooled = self._curves(False, image_slices, classes).drop("annotations", strict=False)
         counts = means.drop(self.metric_names)
         return counts.join(pooled, how="cross") if image_slices is None else counts.join(pooled, on="slice")
 
     def _support(self, size: str) -> pl.DataFrame:
-        counted = self.matcher.tables.annotations.filter(is_counted(self.matcher.protocol, size))
+        counted = self.matcher.tables.annotations.filter(is_counted(self.protocol, size))
         return counted.group_by("image_id", "label").agg(annotations=pl.len().cast(pl.Int64))
 
     def support(self) -> pl.DataFrame:
@@ -87,19 +106,19 @@ class DetectionScorer(Scorer):
 
     def supports(self) -> list[tuple[list[str], pl.DataFrame]]:
         sizes: dict[str, list[str]] = {}
-        for metric in metrics_of(self.matcher.protocol):
+        for metric in metrics_of(self.protocol):
             if metric.size != "all" and metric.name in self.metric_names:
                 sizes.setdefault(metric.size, []).append(metric.name)
         return [(names, self._support(size)) for size, names in sizes.items()]
 
-    def _records(self, size: str) -> Records:
+    def _records(self, size: str) -> MatchRecords:
         """A size range is an object slice, in which detections are sized too."""
         if size == "all":
             return self.records()
-        protocol, tables = self.matcher.protocol, self.matcher.tables
+        protocol, tables = self.protocol, self.matcher.tables
         objects = tables.annotations.select(is_counted(protocol, size)).to_series()
-        detections = tables.detections.select(in_size(protocol, size)).to_series()
-        return records_of(self.matcher.within(objects, detections))
+        detections = tables.detections.with_columns(inside=in_size(protocol, size))["inside"]
+        return self.matcher.within(objects, detections).records()
 
     def _weighted(
         self,
@@ -110,9 +129,9 @@ class DetectionScorer(Scorer):
     ) -> WeightedMetrics:
         import numpy as np
 
-        from polars_deteval.metrics.weighted import class_means, curve_metrics
+        from polars_deteval.metrics.weighted import OnCurves, class_means, curve_metrics
 
-        protocol = self.matcher.protocol
+        protocol = self.protocol
         members = self.images.select("image_id").with_row_index("image")
         members = (
             members.with_columns(slice=0)
@@ -120,7 +139,7 @@ class DetectionScorer(Scorer):
             else members.join(image_slices, on="image_id")
         )
         chosen = pl.lit(True) if classes is None else pl.col("label").is_in(classes)
-        keys = ["slice", "label"] if per_class or not self.pooled else ["slice"]
+        keys = curve_keys(sliced=True, per_class=per_class or not self.pooled)
         held = self.support().filter(chosen).join(members, on="image_id")
         curves = held.select(keys).unique().sort(keys).with_row_index("curve")
 
@@ -128,20 +147,24 @@ class DetectionScorer(Scorer):
             placed = (
                 rows.lazy().filter(chosen).join(members.lazy(), on="image_id").join(curves.lazy(), on=keys)
             )
-            return placed.drop("image_id", "label", "slice", "score", "annotation_id", strict=False).collect()
+            return placed.drop(
+                "image_id", "label", "slice", "detection_id", "annotation_id", strict=False
+            ).collect()
 
+        images = pl.DataFrame()
+        if any(metric.kind == "froc" for metric in metrics):
+            images = members.join(curves, on="slice")
         parts, places = [], None
         for size in dict.fromkeys(metric.size for metric in metrics):
             records, own = self._records(size), [metric for metric in metrics if metric.size == size]
-            claims = records.claims
+            matched = records.matched
             if any(metric.top for metric in own):
                 if places is None:  # the same in every size range
                     place = pl.int_range(1, pl.len() + 1).over("image_id", "label")
                     places = records.detections.select("rank", place=place)
-                claims = claims.join(places, on="rank")
-            placed = Records(
-                on_curves(records.objects), on_curves(records.detections), on_curves(claims), records.steps
-            )
+                matched = matched.join(places, on="rank")
+            objects, detections, matched = map(on_curves, (records.objects, records.detections, matched))
+            placed = OnCurves(images, objects, detections, matched, len(records.thresholds))
             parts.append((list(map(metrics.index, own)), curve_metrics(placed, curves.height, own, protocol)))
         starts = (curves if per_class else curves.unique("slice", keep="first", maintain_order=True))["curve"]
 
@@ -153,17 +176,17 @@ class DetectionScorer(Scorer):
             return values.transpose(1, 2, 0)
 
         return WeightedMetrics(
-            curves[starts].select(["slice"] * (image_slices is not None) + ["label"] * per_class), weigh
+            curves[starts].select(curve_keys(sliced=image_slices is not None, per_class=per_class)), weigh
         )
 
     def weighted(
         self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
     ) -> WeightedMetrics:
-        metrics = [metric for metric in metrics_of(self.matcher.protocol) if metric.name in self.metric_names]
+        metrics = [metric for metric in metrics_of(self.protocol) if metric.name in self.metric_names]
         return self._weighted(metrics, per_class, image_slices, classes)
 
     def sweep(self) -> WeightedMetrics | None:
-        thresholds = self.matcher.protocol.iou_thresholds
+        thresholds = self.protocol.iou_thresholds
         if not thresholds:
             return None
         whole = self._weighted(
@@ -187,7 +210,8 @@ class DetectionScorer(Scorer):
         return sliced
 
     def cut_at(self, min_score: float) -> Scorer:
-        return CutScorer(self, min_score)
+        matcher = self.matcher.at([default_threshold(self.protocol)])
+        return CutScorer(self, matcher, min_score, self.records() if matcher is self.matcher else None)
 
     def headline(self) -> Self:
         narrow = copy(self)
@@ -198,4 +222,4 @@ class DetectionScorer(Scorer):
         return "AP", ap_influence(self.records())
 
     def object_recall(self) -> pl.Series:
-        return self.records().recall(self.matcher.tables.annotations)
+        return self.records().object_recall()

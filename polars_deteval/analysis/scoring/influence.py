@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_deteval.analysis.scoring.records import Records
+from polars_deteval.matching.records import MatchRecords
 from polars_deteval.support.expressions import divide
 
 
-def ap_influence(records: Records) -> pl.DataFrame:
+def ap_influence(records: MatchRecords) -> pl.DataFrame:
     """Rows of `image_id`, `label`, `credit` and `weight` (its objects). Their ratio is the class's raw AP.
 
     Raw AP times the objects is the sum of the precisions at the hits. A detection's credit is the derivative
@@ -21,18 +21,19 @@ def ap_influence(records: Records) -> pl.DataFrame:
     def from_here(term: pl.Expr) -> pl.Expr:
         return (term * tp).cum_sum(reverse=True).over("label")
 
+    steps = len(records.thresholds)
     precision, share = pl.col("precision"), pl.col("share")
     parts = [records.objects.select("image_id", "label", credit=0.0, weight=1.0)]
-    for step in range(records.steps):
-        claims = records.claims.filter(step=step).select("rank", "tp")
+    for step in range(steps):
+        matched = records.matched.filter(step=step).select("rank", "tp")
         credit = (precision + from_here(share)) * tp - from_here(precision * share)
         parts.append(
             detections.lazy()
-            .join(claims.lazy(), on="rank", how="left", maintain_order="left")
+            .join(matched.lazy(), on="rank", how="left", maintain_order="left")
             .filter(tp.fill_null(pl.col("counted")))
             .with_columns(tp.fill_null(False))
             .with_columns(precision=divide(hits, seen), share=1 / seen)
-            .select("image_id", "label", credit=credit / records.steps, weight=0.0)
+            .select("image_id", "label", credit=credit / steps, weight=0.0)
             .filter(pl.col("credit") != 0)
             .collect(engine="in-memory")
             .pipe(_summed)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from polars_deteval.errors import InputError
+from polars_deteval.protocols import Protocol
 from polars_deteval.tables import Tables
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ class Scorer(ABC):
     images: pl.DataFrame
     categories: pl.DataFrame
     metric_names: list[str]
+    protocol: Protocol | None = None
+    """That of a detection run; None for any other."""
     pooled = False
     """Whether the classes are scored as one, and not averaged."""
 

@@ -56,7 +56,7 @@ def _stand(
 ) -> Iterator[Partition]:
     """A band's claims with their standing in it, and its `totals`, each sent to the bucket of its curve."""
     detections = _ranked(frames)
-    lineup = curves.lined_up(detections, protocol)
+    counts = curves.cumulative_counts(detections, protocol)
 
     def by_bucket(name: str, rows: pl.DataFrame) -> Iterator[Partition]:
         rows = rows.join(buckets, on="curve", maintain_order="left").with_columns(
@@ -67,8 +67,8 @@ def _stand(
     for n, _ in enumerate(lanes_of(protocol)):
         claims = detections.select("rank", hit=f"hit_{n}", absorbed=f"absorbed_{n}")
         claims = claims.filter((pl.col("hit") | pl.col("absorbed")) != 0)
-        yield from by_bucket(f"claims_{n}", lineup.standing(claims))
-    yield from by_bucket("totals", lineup.totals().cast(pl.Int64))
+        yield from by_bucket(f"claims_{n}", counts.at_matches(claims))
+    yield from by_bucket("totals", counts.totals().cast(pl.Int64))
 
 
 def _accumulate(protocol: Protocol, empty: pl.DataFrame, bucket: int, frames: Frames) -> Iterator[Partition]:
@@ -154,11 +154,17 @@ class ShardedMatcher(Matcher):
             "Numbering ranks", partial(_send_ranks, before), pick(self.piles, "verdicts")
         )
 
-    def ranking(self) -> pl.DataFrame:
+    def _ranking(self) -> pl.DataFrame:
         needs_memory()
 
-    def assignments(self) -> pl.DataFrame:
+    def _assignments(self) -> pl.DataFrame:
         needs_memory()
 
-    def within(self, objects: pl.Series, detections: pl.Series | None = None) -> Matcher:
+    def _sliced(self, objects: pl.Series, detections: pl.Series | None) -> NoReturn:
+        needs_memory()
+
+    def pairs(self) -> pl.DataFrame:
+        needs_memory()
+
+    def at(self, thresholds: object) -> NoReturn:
         needs_memory()

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import polars as pl
 
-from polars_deteval.analysis.errors.outcomes import Outcomes, default_threshold
 from polars_deteval.analysis.errors.types import typed_errors
+from polars_deteval.engines.polars import PolarsMatcher
 from polars_deteval.engines.shards.exchange import Frames, Partition, Shuffled, Work, pick, streamed
 from polars_deteval.engines.shards.matcher import ShardedMatcher
-from polars_deteval.protocols import Protocol
-from polars_deteval.tables import ANNOTATIONS, ASSIGNMENTS, RANKING, Tables
+from polars_deteval.protocols import Protocol, default_threshold
+from polars_deteval.tables import ANNOTATIONS, ASSIGNMENTS, PAIRS, RANKING, Tables
 
 _SHARD = ("images", "annotations", "detections", "ranking", "assignments")
 
@@ -30,17 +30,23 @@ class _Shard:
         ranking = frames.get("ranking", self.empty["ranking"])
         return ranking.with_columns(frames["ranks"].sort("row")["rank"]) if "ranks" in frames else ranking
 
-    def _outcomes(self, frames: Frames, threshold: float | None) -> Outcomes:
+    def _matcher(self, frames: Frames) -> PolarsMatcher:
         images, annotations, detections, _, assignments = (frames.get(n, self.empty[n]) for n in _SHARD)
-        tables = Tables(images, pl.DataFrame(), annotations, detections)
-        return Outcomes.at(threshold, tables, self.protocol, self.ranking(frames).lazy(), assignments.lazy())
+        tables = Tables(images, annotations.select("label"), annotations, detections)
+        known = {"ranking": self.ranking(frames).lazy(), "assignments": assignments.lazy()}
+        return PolarsMatcher(tables, self.protocol, known)
 
     def matches(self, shard: int, frames: Frames) -> Iterator[Partition]:
-        for threshold in self.protocol.iou_thresholds:
-            yield Partition("matches", shard, self._outcomes(frames, threshold).matches)
+        records = self._matcher(frames).records()
+        for threshold in records.thresholds:
+            yield Partition("matches", shard, records.at(threshold).matches)
 
     def errors(self, shard: int, frames: Frames) -> Iterator[Partition]:
-        errors = typed_errors(self._outcomes(frames, default_threshold(self.protocol)))
+        """The tables `pairs` and `errors`, the second as its false positives and its missed objects."""
+        matcher, threshold = self._matcher(frames), default_threshold(self.protocol)
+        pairs = matcher.pairs()
+        errors = typed_errors(matcher.at([threshold]).records().at(threshold))
+        yield Partition("pairs", shard, pairs)
         yield Partition("false_positives", shard, errors.remove(error="missed"))
         yield Partition("missed", shard, errors.filter(error="missed"))
 
@@ -74,12 +80,19 @@ class Records:
             lambda: (self._shard.ranking(frames) for _, frames in self._exchange.groups(piles)), RANKING
         )
 
+    @cached_property
+    def _errors(self) -> Shuffled:
+        return self._exchange.run("Typing errors", self._shard.errors, pick(self._piles, *_SHARD))
+
+    def pairs(self) -> pl.LazyFrame:
+        return streamed(partial(self._exchange.frames, self._errors, "pairs"), PAIRS)
+
     def errors(self) -> pl.LazyFrame:
-        piles = self._exchange.run("Typing errors", self._shard.errors, pick(self._piles, *_SHARD))
-        kinds = ("false_positives", "missed")
-        schema = next(self._shard.errors(0, {})).frame.schema
+        piles, kinds = self._errors, ("false_positives", "missed")
+        *_, nothing = self._shard.errors(0, {})
         return streamed(
-            lambda: (rows for kind in kinds for rows in self._exchange.frames(piles, kind)), schema
+            lambda: (rows for kind in kinds for rows in self._exchange.frames(piles, kind)),
+            nothing.frame.schema,
         )
 
     def matching(self) -> tuple[Work, Shuffled, pl.Schema]:

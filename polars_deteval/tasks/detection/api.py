@@ -1,21 +1,26 @@
-"""Makes an evaluation, from inputs or from a saved file."""
+"""`evaluate`: from inputs to an evaluation."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Any, Unpack
+from typing import Unpack
 
 import polars as pl
 
 from polars_deteval.engines import ENGINES
 from polars_deteval.errors import InputError, ValidationError, require_choice
-from polars_deteval.matching.settings import apply_protocol
+from polars_deteval.geometry import geometry_of
+from polars_deteval.matching.marks import apply_protocol
+from polars_deteval.matching.pairs import checked_pairs
 from polars_deteval.protocols import Protocol, resolve
 from polars_deteval.readers import Source, read
+from polars_deteval.readers.base import Reading
+from polars_deteval.readers.parsing.tabular import read_table
 from polars_deteval.tables import Tables
 from polars_deteval.tasks.base import log_findings
 from polars_deteval.tasks.detection.evaluation import Evaluation
+from polars_deteval.tasks.registry import load as load
 from polars_deteval.validation.api import Options, split_options
 from polars_deteval.validation.detection import TABLES, validated
 
@@ -24,6 +29,7 @@ def evaluate(
     truth: Source,
     detections: Source | None = None,
     *,
+    pairs: Source | None = None,
     protocol: str | Protocol = "coco",
     engine: str = "polars",
     memory_limit: str | int | None = None,
@@ -39,13 +45,21 @@ def evaluate(
     `suites` adds a team's own. `engine` is `polars`, `duckdb` or `spark`. Detections too many for a
     `memory_limit`, such as `4GB`, are evaluated in shards on disk.
 
+    `pairs` is a table of your own overlaps: `detection_id`, `annotation_id` and `iou`. The other two tables
+    then need ids, labels and scores, and no shape.
+
     >>> truth = pl.DataFrame({"image_id": [1], "label": "cat", "x": 0, "y": 0, "w": 10, "h": 10})
     >>> evaluate(truth, truth.with_columns(x=2, score=0.9)).metrics["AP"]
     0.4
     """
     require_choice("engine", engine, ENGINES)
     reading, varying = split_options(options)
+    if pairs is not None:
+        if varying.get("geometry") not in (None, "pairs"):
+            raise InputError("pairs take the place of a geometry; leave out one of pairs and geometry")
+        varying["geometry"] = "pairs"
     protocol = resolve(protocol, **varying)
+    geometry_of(protocol)  # refuses an unknown one
     if engine == "spark" or memory_limit is not None:
         from polars_deteval.engines.shards.run import budget_for, run_in_shards
         from polars_deteval.tasks.detection.sharded import ShardedEvaluation
@@ -64,9 +78,21 @@ def evaluate(
     given = read(truth, detections, protocol=protocol, **reading)
     if not given._provenance.has_detections:
         raise InputError("no detections were given; pass them as the second argument")
-    given, findings = validated(given, protocol, allow=allow, suites=suites)
-    tables = _lazy(apply_protocol(given, protocol), findings, *TABLES)
-    return _scored(Evaluation(protocol, given._provenance.inputs, tables, engine))
+    scorable, findings = validated(given, protocol, allow=allow, suites=suites)
+    tables = _lazy(apply_protocol(scorable, protocol), findings, *TABLES)
+    inputs = given._provenance.inputs
+    if pairs is not None:
+        source = Reading.of("pairs", pairs)
+        tables["pairs"] = (
+            checked_pairs(read_table(pairs, source), given)
+            .lazy()
+            .join(tables["detections"], on="detection_id", how="semi", maintain_order="left")
+            .join(tables["annotations"], on="annotation_id", how="semi", maintain_order="left")
+            .collect()
+            .lazy()
+        )
+        inputs = (*inputs, source.input)
+    return _scored(Evaluation(protocol, inputs, tables, engine))
 
 
 def _lazy(tables: Tables, findings: pl.DataFrame, *names: str) -> dict[str, pl.LazyFrame]:
@@ -77,16 +103,3 @@ def _lazy(tables: Tables, findings: pl.DataFrame, *names: str) -> dict[str, pl.L
 def _scored(evaluation: Evaluation) -> Evaluation:
     evaluation._table("summary")
     return evaluation
-
-
-def load(path: str | os.PathLike[str]) -> Any:
-    """The `Evaluation` or `SegmentationEvaluation` that was saved at `path`. Nothing is matched again."""
-    from polars_deteval import store
-
-    run = store.load(path)
-    if run.task == "segmentation":
-        from polars_deteval.tasks.semantic.evaluation import SegmentationEvaluation
-        from polars_deteval.tasks.semantic.protocol import SegmentationProtocol
-
-        return SegmentationEvaluation(SegmentationProtocol(**run.protocol), run.inputs, run.tables)
-    return Evaluation(Protocol(**run.protocol), run.inputs, run.tables)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, NoReturn, cast
 
 import polars as pl
 
@@ -36,17 +36,19 @@ class ShardedEvaluation(Evaluation):
         return self._shards
 
     @cached_property
-    def _records(self) -> Records:
+    def _shard_tables(self) -> Records:
         return Records(self._shards)
 
     def _derive(self, name: str) -> pl.DataFrame | pl.LazyFrame:
         if name in ("detections", "assignments"):
-            return self._records.stored(name)
+            return self._shard_tables.stored(name)
         if name == "ranking":
-            return self._records.ranking()
-        return self._records.errors() if name == "errors" else super()._derive(name)
+            return self._shard_tables.ranking()
+        if name == "pairs":
+            return self._shard_tables.pairs()
+        return self._shard_tables.errors() if name == "errors" else super()._derive(name)
 
-    def _outcomes_at(self, thresholds: Any) -> Any:
+    def _records_at(self, iou_threshold: float | None = None) -> NoReturn:
         needs_memory()
 
     def errors(self, *, iou_threshold: float | None = None) -> pl.DataFrame:
@@ -54,12 +56,14 @@ class ShardedEvaluation(Evaluation):
 
     @property
     def matches(self) -> pl.LazyFrame:
-        return self._records.matches()
+        return self._shard_tables.matches()
 
     def save_matches(self, path: str | os.PathLike[str]) -> None:
         if self._engine != "spark":
             return super().save_matches(path)
-        return cast("SparkExchange", self._shards.exchange).write_parquet(*self._records.matching(), path)
+        return cast("SparkExchange", self._shards.exchange).write_parquet(
+            *self._shard_tables.matching(), path
+        )
 
     def _run(self) -> store.Run:
         return replace(super()._run(), memory_limit=self._budget.for_duckdb)

@@ -198,7 +198,7 @@ def test_a_saved_run_holds_errors_and_is_explained_without_matching(example, tmp
     example.save(tmp_path / "run.duckdb")
     expected = example.confusion(iou_threshold=0.9)
     loaded = de.load(tmp_path / "run.duckdb")
-    monkeypatch.setattr("polars_deteval.tasks.detection.evaluation.matcher_for", None)
+    monkeypatch.setattr("polars_deteval.engines.polars.find_candidates", None)
     assert_frame_equal(loaded.sql("from errors"), example.errors())
     assert_frame_equal(loaded.confusion(iou_threshold=0.9), expected)
 

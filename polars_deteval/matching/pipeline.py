@@ -1,0 +1,151 @@
+"""Rank, cap, pair and match: the steps that `match` and the Polars engine share.
+
+They work on *numbered* tables: `image` rises with `image_id`, `class` stands for a label, and `cell` is one
+number for an image and a class. Detections compete only within a cell.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from polars_deteval.geometry import geometry_of
+from polars_deteval.matching.greedy import in_order_of_choice, match_pairs
+from polars_deteval.matching.lanes import Lanes, has_bit, lanes_of
+from polars_deteval.matching.marks import in_size, is_forgiven, is_left_out, is_region
+from polars_deteval.matching.numbering import number_classes, number_images
+from polars_deteval.matching.pairs import by_position, shapes_of
+from polars_deteval.matching.ranking import may_pass_cap, placed, ranked, under_cap
+from polars_deteval.protocols import Protocol, iou_cutoffs, size_ranges
+from polars_deteval.support.threads import both
+from polars_deteval.tables import ASSIGNMENTS, Tables
+
+Matched = list[tuple[Lanes, pl.DataFrame]]
+"""For each set of lanes, the result of `greedy.match_pairs`."""
+
+
+def _run(plan: pl.LazyFrame) -> pl.DataFrame:
+    """Collect a plan of sorts and scans, which the in-memory engine does much faster than streaming."""
+    return plan.collect(engine="in-memory")
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Ranked detections, and the objects that each may take."""
+
+    tables: Tables
+    protocol: Protocol
+    image_ids: pl.Series
+    labels: pl.Series
+    """Like `image_ids`, in the order of their numbers."""
+    objects: pl.DataFrame
+    """The numbered annotations, each with its row's number as `object`."""
+    detections: pl.DataFrame
+    """`image`, `class`, `by_rank`, `rank`, `place` and `in_<size>`, which says whether a detection that takes
+    nothing is a false positive in that range."""
+    pairs: pl.DataFrame
+    """`rank`, `object` and `iou`. A detection's pairs lie together, its first choice first."""
+
+    def within(self, objects: pl.Series, detections: pl.Series | None) -> Candidates:
+        """The same pairs in an object slice, outside which objects and unmatched detections are ignored."""
+        sliced = replace(self, objects=self.objects.with_columns(ignore=pl.col("ignore") | ~objects))
+        if detections is None:
+            return sliced
+        return replace(sliced, detections=self.detections.with_columns(pl.col("^in_.*$") & detections))
+
+    def match(self) -> Matched:
+        return [
+            (lanes, match_pairs(self.pairs, self.objects, lanes, self.protocol))
+            for lanes in lanes_of(self.protocol)
+        ]
+
+    def ranking(self) -> pl.DataFrame:
+        """`tables.RANKING`, in the order of the detections."""
+        ids = self.tables.detections["detection_id"]
+        return self.detections.select(ids, pl.col("rank").cast(pl.Int64), counted="in_all")
+
+    def assignments(self, matched: Matched) -> pl.DataFrame:
+        """`tables.ASSIGNMENTS`: the matches of the size range `all`."""
+        detection_ids = self.tables.detections["detection_id"].gather(self.detections["by_rank"])
+        annotation_ids = self.tables.annotations["annotation_id"]
+        parts = [
+            rows.with_columns(detection_ids.gather(rows["rank"] - 1), annotation_ids.gather(rows["object"]))
+            .lazy()
+            .join(lanes.table("all").lazy(), how="cross")
+            .filter(has_bit("hit") | has_bit("absorbed"))
+            for lanes, rows in matched
+        ]
+        return _run(
+            pl.concat(parts)
+            .sort("detection_id", "iou_threshold", "object")
+            .with_columns(
+                iou=pl.when(pl.col("iou_threshold").is_not_null()).then("iou"),
+                outcome=pl.when(has_bit("hit")).then(pl.lit("tp")).otherwise(pl.lit("ignored")),
+            )
+            .select(ASSIGNMENTS.names())
+        )
+
+
+def find_candidates(tables: Tables, protocol: Protocol, pairs: pl.DataFrame | None = None) -> Candidates:
+    """Rank, cap and pair. Without a `pairs` table, the geometry finds just the pairs that matching needs."""
+    sides = tables.annotations, tables.detections
+    (image_ids, images), (labels, classes) = both(
+        lambda: number_images(*(side["image_id"] for side in sides)),
+        lambda: number_classes(tables.categories["label"], *(side["label"] for side in sides)),
+    )
+    cell = pl.col("image").cast(pl.Int64) * len(labels) + pl.col("class")
+    objects, detections = (
+        shapes_of(side, protocol).with_columns(image.alias("image"), label.alias("class"))
+        for side, image, label in zip(sides, images, classes, strict=True)
+    )
+    objects = objects.with_columns(*tables.annotations.select("label", "ignore"), cell=cell)
+    objects = objects.with_row_index("object")
+    marks = tables.detections.select("score", left_out=is_left_out(protocol), forgiven=is_forgiven(protocol))
+    detections = detections.with_columns(*marks, cell=cell).with_row_index("row")
+
+    def rank() -> pl.DataFrame:
+        kept = under_cap(protocol) & ~pl.col("left_out")
+        counted = pl.col("kept") & ~pl.col("forgiven")
+        flags = {f"in_{size}": counted & in_size(protocol, size) for size in size_ranges(protocol)}
+        in_order = placed(ranked(detections.lazy())).with_columns(kept=kept)
+        return _run(in_order.select("image", "class", "by_rank", "rank", "place", "kept", **flags))
+
+    def pair(kept: pl.Series) -> pl.DataFrame:
+        taking_part = detections if kept.all() else detections.filter(kept)
+        if pairs is None:
+            found = _pairs_by_geometry(taking_part, objects, protocol)
+        else:
+            found = _pairs_from_table(by_position(pairs, tables), taking_part, objects, protocol)
+        return _run(
+            in_order_of_choice(found.with_columns(objects["iscrowd"].gather(found["object"])), protocol)
+        )
+
+    if may_pass_cap(detections["image"], protocol):
+        in_order = rank()
+        choices = pair(in_order["kept"])
+    else:
+        # No detection is over the cap, so pairs can be found during the sort.
+        in_order, choices = both(rank, lambda: pair(~detections["left_out"]))
+    choices = choices.select(in_order["rank"].gather(choices["row"]), "object", "iou")
+    return Candidates(tables, protocol, image_ids, labels, objects, in_order.drop("kept"), choices)
+
+
+def _pairs_by_geometry(detections: pl.DataFrame, objects: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
+    if protocol.ignore_labels:  # a region is in the cell of every class that is detected in its image
+        cells = detections.select("image", "cell").unique()
+        regions = objects.filter(is_region(protocol)).drop("cell").join(cells, on="image")
+        objects = pl.concat([objects.remove(is_region(protocol)), regions.select(objects.columns)])
+    return geometry_of(protocol).find_pairs(detections, objects, iou_cutoffs(protocol)[0], protocol)
+
+
+def _pairs_from_table(
+    pairs: pl.DataFrame, detections: pl.DataFrame, objects: pl.DataFrame, protocol: Protocol
+) -> pl.DataFrame:
+    return (
+        pairs.filter(pl.col("iou") >= iou_cutoffs(protocol)[0])
+        .join(detections.select("row", "class"), on="row")
+        .join(objects.select("object", "label", true_class="class"), on="object")
+        .filter((pl.col("class") == pl.col("true_class")) | is_region(protocol))
+        .select("row", "object", "iou")
+    )

@@ -1,0 +1,41 @@
+"""Mean sensitivity at fixed numbers of false positives per image: LUNA16's CPM."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+
+def mean_sensitivity(
+    detections: pl.DataFrame, matched: pl.DataFrame, curves: int, fp_rates: Sequence[float]
+) -> Callable[[NDArray[np.int32], NDArray[np.float64], NDArray[np.float64]], NDArray[np.float64]]:
+    """A function of the images' weights, and of each curve's weighted objects and images.
+
+    The frames are those of `weighted.OnCurves`, at one threshold. Sensitivity is interpolated linearly on a
+    curve that starts at the origin and has a point for each distinct score. It is NaN without an object.
+    """
+    columns = "curve", "rank", "image", "score"
+    false_positives = detections.filter("counted").join(matched, on=["curve", "rank"], how="anti")
+    rows = pl.concat(
+        [matched.filter("tp").select(*columns, "tp"), false_positives.select(*columns, tp=pl.lit(False))]
+    ).sort("curve", "rank")
+    parts = {
+        curve: (own["image"].to_numpy(), own["tp"].to_numpy(), own["score"].is_last_distinct().to_numpy())
+        for (curve,), own in rows.group_by("curve")
+    }
+
+    def weigh(
+        weights: NDArray[np.int32], objects: NDArray[np.float64], images: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        found = np.zeros((len(weights), curves))
+        for curve, (image, hit, last_of_score) in parts.items():
+            for resample, counts in enumerate(weights[:, image]):
+                tp, fp = (np.append(0, (counts * flag).cumsum()[last_of_score]) for flag in (hit, ~hit))
+                allowed = np.array(fp_rates) * images[resample, curve]
+                found[resample, curve] = np.interp(allowed, fp, tp).mean()
+        return found / np.where(objects > 0, objects, np.nan)
+
+    return weigh
