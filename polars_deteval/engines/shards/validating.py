@@ -15,7 +15,7 @@ from polars_deteval.engines.shards.exchange import Exchange, Frames, Partition, 
 from polars_deteval.engines.shards.joining import Joined
 from polars_deteval.engines.shards.matcher import ShardedMatcher, band_edges, rank_key
 from polars_deteval.geometry import geometry_of
-from polars_deteval.matching.settings import apply_protocol, detections_under
+from polars_deteval.matching.marks import apply_protocol, detections_under
 from polars_deteval.protocols import Protocol
 from polars_deteval.tables import Tables
 from polars_deteval.validation import derived
