@@ -198,12 +198,15 @@ def test_a_newer_format_is_refused(saved):
 
 
 @pytest.mark.parametrize("fixture", sorted(Path(__file__).parent.glob("version_*.xz")), ids=lambda f: f.name)
-def test_every_version_still_opens(tmp_path, fixture):
+def test_every_version_still_opens(deteval, tmp_path, fixture):
     path = tmp_path / "old.duckdb"
     path.write_bytes(lzma.decompress(fixture.read_bytes()))
     loaded = de.load(path)
     assert loaded.metrics["AP"] == close(0.2)
     assert loaded.images.select("weather", "tags").collect().rows() == [("rain", ["night"]), (None, [])]
     assert loaded.matches.collect().height == 36
+    pairs = [(1, 1, 2 / 3), (2, 2, 2 / 3)]
+    assert loaded.pairs.collect().rows() == pairs
+    assert [tuple(row.values()) for row in deteval("sql", path, "from pairs", "--json").json["rows"]] == pairs
     assert dict(loaded.sql(AP_BY_WEATHER).rows()) == close({"rain": 0.4, None: 0})
     assert dict(store.query_file(path, AP_BY_WEATHER).rows()) == close({"rain": 0.4, None: 0})

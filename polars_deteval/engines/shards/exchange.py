@@ -80,9 +80,6 @@ def partitioned(name: str, frame: pl.DataFrame, keys: pl.Series) -> Iterator[Par
         yield Partition(name, key[0], frame[rows["index"]])
 
 
-Shuffled, dealt = Datasets, partitioned
-
-
 def pack(frame: pl.DataFrame) -> bytes:
     return frame.write_ipc_stream(None, compression="lz4").getvalue()
 

@@ -1,9 +1,8 @@
-"""Scores verdicts that are too many to sort in one piece.
+"""Scores detections that are too many to sort in one piece.
 
-They lie in *bands*: stretches of the one total order. A band is sorted alone, and tells each of its claims
-how many of its detections come before. Adding the totals of the earlier bands makes that a count over the
-whole curve. Only the claims, of which there are about as many as objects, then need to come together by
-curve.
+Their outcomes are partitioned into *bands* of consecutive ranks. A band is sorted alone, which gives each match
+the count of detections before it in the band; the totals of the earlier bands are then added. Only the matches,
+about as many as there are objects, need to come together by curve.
 """
 
 from __future__ import annotations
@@ -15,7 +14,7 @@ from typing import NoReturn
 import polars as pl
 
 from polars_deteval.engines.base import Matcher
-from polars_deteval.engines.shards.exchange import Exchange, Frames, Partition, Shuffled, dealt, pick
+from polars_deteval.engines.shards.exchange import Datasets, Exchange, Frames, Partition, partitioned, pick
 from polars_deteval.errors import InputError
 from polars_deteval.matching.lanes import lanes_of
 from polars_deteval.matching.ranking import ranked
@@ -48,13 +47,13 @@ def band_edges(sample: pl.DataFrame | None, step: int) -> pl.DataFrame:
 
 
 def _ranked(frames: Frames) -> pl.DataFrame:
-    return ranked(frames["verdicts"].lazy()).collect(engine="in-memory")
+    return ranked(frames["outcomes"].lazy()).collect(engine="in-memory")
 
 
-def _stand(
+def _count_in_band(
     protocol: Protocol, curves: Curves, buckets: pl.DataFrame, band: int, frames: Frames
 ) -> Iterator[Partition]:
-    """A band's claims with their standing in it, and its `totals`, each sent to the bucket of its curve."""
+    """A band's matches with their cumulative counts, and its `totals`, each sent to the bucket of its curve."""
     detections = _ranked(frames)
     counts = curves.cumulative_counts(detections, protocol)
 
@@ -62,52 +61,54 @@ def _stand(
         rows = rows.join(buckets, on="curve", maintain_order="left").with_columns(
             band=pl.lit(band, pl.UInt32)
         )
-        return dealt(name, rows.drop("bucket"), rows["bucket"])
+        return partitioned(name, rows.drop("bucket"), rows["bucket"])
 
     for n, _ in enumerate(lanes_of(protocol)):
-        claims = detections.select("rank", hit=f"hit_{n}", absorbed=f"absorbed_{n}")
-        claims = claims.filter((pl.col("hit") | pl.col("absorbed")) != 0)
-        yield from by_bucket(f"claims_{n}", counts.at_matches(claims))
+        matches = detections.select("rank", hit=f"hit_{n}", absorbed=f"absorbed_{n}")
+        matches = matches.filter((pl.col("hit") | pl.col("absorbed")) != 0)
+        yield from by_bucket(f"matches_{n}", counts.at_matches(matches))
     yield from by_bucket("totals", counts.totals().cast(pl.Int64))
 
 
 def _accumulate(protocol: Protocol, empty: pl.DataFrame, bucket: int, frames: Frames) -> Iterator[Partition]:
-    sizes, standings = size_ranges(protocol), []
+    sizes, by_lanes = size_ranges(protocol), []
     for n, lanes in enumerate(lanes_of(protocol)):
-        claims = frames.get(f"claims_{n}")
-        if claims is not None:
+        matches = frames.get(f"matches_{n}")
+        if matches is not None:
             totals = pl.col(*sizes)
             before = frames["totals"].with_columns((totals.cum_sum() - totals).over("curve"))
-            claims = (
-                claims.join(before, on=["curve", "band"], maintain_order="left")
+            matches = (
+                matches.join(before, on=["curve", "band"], maintain_order="left")
                 .with_columns(pl.col(f"seen_{size}") + pl.col(size) for size in sizes)
                 .select(empty.columns)
                 .sort("curve", maintain_order=True)
             )
-        standings.append((lanes, empty if claims is None else claims))
-    yield Partition("metrics", 0, curve_metrics(standings, frames["objects"], protocol))
+        by_lanes.append((lanes, empty if matches is None else matches))
+    yield Partition("metrics", 0, curve_metrics(by_lanes, frames["objects"], protocol))
 
 
 def _send_ranks(before: dict[int, int], band: int, frames: Frames) -> Iterator[Partition]:
     rows = _ranked(frames)
-    return dealt("ranks", rows.select("row", pl.col("rank").cast(pl.Int64) + before[band]), rows["shard"])
+    return partitioned(
+        "ranks", rows.select("row", pl.col("rank").cast(pl.Int64) + before[band]), rows["shard"]
+    )
 
 
 class ShardedMatcher(Matcher):
-    """`tables` has the truth, and no detections. `piles` has each shard's tables, and the bands."""
+    """`tables` has the truth, and no detections. `datasets` has each shard's tables, and the bands."""
 
     def __init__(
         self,
         tables: Tables,
         protocol: Protocol,
         exchange: Exchange,
-        piles: Shuffled,
+        datasets: Datasets,
         image_ids: pl.Series,
         labels: pl.Series,
         rows: int,
     ) -> None:
         super().__init__(tables, protocol)
-        self.exchange, self.piles = exchange, piles
+        self.exchange, self.datasets = exchange, datasets
         self._image_ids, self._labels, self._rows = image_ids, labels, rows
 
     def metrics(self, *, per_class: bool, image_slices: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -120,30 +121,30 @@ class ShardedMatcher(Matcher):
         objects = curves.counted(
             annotations.select("label", "area", "iscrowd", "ignore", **numbers), protocol
         )
-        # A claim takes more room than a detection does, since it is repeated for each threshold.
+        # A match takes more room than a detection does, since it is repeated for each threshold.
         buckets = objects.select(
             "curve", bucket=(pl.col("all").cum_sum() - pl.col("all")) // (self._rows // 4 + 1)
         )
-        claims = self.exchange.run(
-            "Ranking", partial(_stand, protocol, curves, buckets), pick(self.piles, "verdicts")
+        matches = self.exchange.run(
+            "Ranking", partial(_count_in_band, protocol, curves, buckets), pick(self.datasets, "outcomes")
         )
-        counted = self.exchange.put(dealt("objects", objects, buckets["bucket"]))
+        counted = self.exchange.put(partitioned("objects", objects, buckets["bucket"]))
         sizes = size_ranges(protocol)
         schema = {"curve": pl.Int64, "hit": pl.UInt64, "absorbed": pl.UInt64, "place": pl.UInt32}
         empty = pl.DataFrame(
             schema=schema | {f"in_{s}": pl.Boolean for s in sizes} | {f"seen_{s}": pl.Int64 for s in sizes}
         )
         scored = self.exchange.run(
-            "Accumulating", partial(_accumulate, protocol, empty), {**claims, **counted}
+            "Accumulating", partial(_accumulate, protocol, empty), {**matches, **counted}
         )
         nothing = next(_accumulate(protocol, empty, 0, {"objects": objects.clear()})).frame
         return pl.concat([nothing, *self.exchange.frames(scored, "metrics")])
 
-    def ranks(self) -> Shuffled:
-        """The pile `ranks`: for each shard, the `rank` in the whole run of each `row` of its detections."""
+    def ranks(self) -> Datasets:
+        """The dataset `ranks`: for each shard, the `rank` in the whole run of each `row` of its detections."""
         sizes = [
             frame.group_by("band").agg(pl.col("len").cast(pl.Int64).sum())
-            for frame in self.exchange.frames(self.piles, "bands")
+            for frame in self.exchange.frames(self.datasets, "bands")
         ]
         before = {}
         for frame in sizes:
@@ -151,7 +152,7 @@ class ShardedMatcher(Matcher):
                 frame.sort("band").select("band", pl.col("len").cum_sum() - pl.col("len")).iter_rows()
             )
         return self.exchange.run(
-            "Numbering ranks", partial(_send_ranks, before), pick(self.piles, "verdicts")
+            "Numbering ranks", partial(_send_ranks, before), pick(self.datasets, "outcomes")
         )
 
     def _ranking(self) -> pl.DataFrame:

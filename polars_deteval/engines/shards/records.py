@@ -10,10 +10,10 @@ import polars as pl
 
 from polars_deteval.analysis.errors.types import typed_errors
 from polars_deteval.engines.polars import PolarsMatcher
-from polars_deteval.engines.shards.exchange import Frames, Partition, Shuffled, Work, pick, streamed
+from polars_deteval.engines.shards.exchange import Datasets, Frames, Partition, Work, pick, streamed
 from polars_deteval.engines.shards.matcher import ShardedMatcher
 from polars_deteval.protocols import Protocol, default_threshold
-from polars_deteval.tables import ANNOTATIONS, ASSIGNMENTS, PAIRS, RANKING, Tables
+from polars_deteval.tables import ASSIGNMENTS, PAIRS, RANKING, Tables
 
 _SHARD = ("images", "annotations", "detections", "ranking", "assignments")
 
@@ -55,11 +55,11 @@ class Records:
     """Lazy tables. What one of them needs is worked out when it is first read, and kept."""
 
     def __init__(self, matcher: ShardedMatcher) -> None:
-        self._matcher, self._exchange, self._piles = matcher, matcher.exchange, matcher.piles
+        self._matcher, self._exchange, self._datasets = matcher, matcher.exchange, matcher.datasets
         tables = matcher.tables
         empty = {
             "images": tables.images.select("image_id").clear(),
-            "annotations": tables.annotations.select("image_id", *ANNOTATIONS).clear(),
+            "annotations": tables.annotations.clear(),
             "detections": tables.detections,
             "ranking": RANKING.to_frame(),
             "assignments": ASSIGNMENTS.to_frame(),
@@ -67,44 +67,46 @@ class Records:
         self._shard = _Shard(matcher.protocol, empty)
 
     @cached_property
-    def _ranks(self) -> Shuffled:
+    def _ranks(self) -> Datasets:
         return self._matcher.ranks()
 
     def stored(self, name: str) -> pl.LazyFrame:
         """`detections` or `assignments`."""
-        return streamed(lambda: self._exchange.frames(self._piles, name), self._shard.empty[name].schema)
+        return streamed(lambda: self._exchange.frames(self._datasets, name), self._shard.empty[name].schema)
 
     def ranking(self) -> pl.LazyFrame:
-        piles = {**pick(self._piles, "ranking"), **self._ranks}
+        datasets = {**pick(self._datasets, "ranking"), **self._ranks}
         return streamed(
-            lambda: (self._shard.ranking(frames) for _, frames in self._exchange.groups(piles)), RANKING
+            lambda: (self._shard.ranking(frames) for _, frames in self._exchange.groups(datasets)), RANKING
         )
 
     @cached_property
-    def _errors(self) -> Shuffled:
-        return self._exchange.run("Typing errors", self._shard.errors, pick(self._piles, *_SHARD))
+    def _errors(self) -> Datasets:
+        return self._exchange.run("Typing errors", self._shard.errors, pick(self._datasets, *_SHARD))
 
     def pairs(self) -> pl.LazyFrame:
         return streamed(partial(self._exchange.frames, self._errors, "pairs"), PAIRS)
 
     def errors(self) -> pl.LazyFrame:
-        piles, kinds = self._errors, ("false_positives", "missed")
+        datasets, kinds = self._errors, ("false_positives", "missed")
         *_, nothing = self._shard.errors(0, {})
         return streamed(
-            lambda: (rows for kind in kinds for rows in self._exchange.frames(piles, kind)),
+            lambda: (rows for kind in kinds for rows in self._exchange.frames(datasets, kind)),
             nothing.frame.schema,
         )
 
-    def matching(self) -> tuple[Work, Shuffled, pl.Schema]:
-        """The work that sends the rows of `matches`, the piles that it needs, and their schema."""
+    def matching(self) -> tuple[Work, Datasets, pl.Schema]:
+        """The work that sends the rows of `matches`, the datasets that it needs, and their schema."""
         schema = next(self._shard.matches(0, {})).frame.schema
-        return self._shard.matches, {**pick(self._piles, *_SHARD), **self._ranks}, schema
+        return self._shard.matches, {**pick(self._datasets, *_SHARD), **self._ranks}, schema
 
     def matches(self) -> pl.LazyFrame:
-        work, piles, schema = self.matching()
+        work, datasets, schema = self.matching()
         return streamed(
             lambda: (
-                sent.frame for shard, frames in self._exchange.groups(piles) for sent in work(shard, frames)
+                sent.frame
+                for shard, frames in self._exchange.groups(datasets)
+                for sent in work(shard, frames)
             ),
             schema,
         )

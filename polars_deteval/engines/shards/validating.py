@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from polars_deteval.engines.polars import PolarsMatcher, number_classes
+from polars_deteval.engines.polars import PolarsMatcher
 from polars_deteval.engines.shards.checks import Checks, failed, gather
 from polars_deteval.engines.shards.exchange import Exchange, Frames, Partition, partitioned, pick
 from polars_deteval.engines.shards.joining import Joined
 from polars_deteval.engines.shards.matcher import ShardedMatcher, band_edges, rank_key
 from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.marks import apply_protocol, detections_under
+from polars_deteval.matching.numbering import number_classes
 from polars_deteval.protocols import Protocol
 from polars_deteval.tables import Tables
 from polars_deteval.validation import derived
@@ -137,15 +138,15 @@ class _Matching:
         yield Partition("detections", shard, detections)
         yield Partition("ranking", shard, matcher.ranking())
         yield Partition("assignments", shard, matcher.assignments())
-        verdicts = matcher.verdicts().with_columns(
+        outcomes = matcher.verdicts().with_columns(
             detections["score"],
             _of_images(detections, images, "image"),
             detections["label"].cast(pl.Enum(self.labels)).to_physical().cast(pl.UInt32).alias("class"),
             shard=pl.lit(shard, pl.UInt32),
             row=pl.int_range(pl.len(), dtype=pl.UInt32),
         )
-        bands = self.edges.search_sorted(rank_key(verdicts))
-        yield from partitioned("verdicts", verdicts, bands)
+        bands = self.edges.search_sorted(rank_key(outcomes))
+        yield from partitioned("outcomes", outcomes, bands)
         yield Partition("bands", 0, bands.alias("band").value_counts(name="len"))
 
 

@@ -80,7 +80,7 @@ def test_ignore_labels(documents):
 def test_a_constant_score_is_still_cut_into_bands(documents):
     truth, found = documents
     _, parts = assert_same_run(truth, [row | {"score": 1.0} for row in found], 20)
-    assert len(parts._shards.piles["verdicts"].spans) > 2
+    assert len(parts._shards.datasets["outcomes"].spans) > 2
 
 
 @pytest.mark.parametrize(

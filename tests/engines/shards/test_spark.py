@@ -48,7 +48,7 @@ def test_a_cluster_gives_the_same_run(spark, tmp_path, monkeypatch):
 
     fetched, groups = set(), SparkExchange.groups
     monkeypatch.setattr(
-        SparkExchange, "groups", lambda self, piles: fetched.update(piles) or groups(self, piles)
+        SparkExchange, "groups", lambda self, datasets: fetched.update(datasets) or groups(self, datasets)
     )
     truth, images = (spark.createDataFrame(table.to_arrow()) for table in (tables.annotations, tables.images))
     with shards_of(detections.height * 2 // 3):
