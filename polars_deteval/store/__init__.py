@@ -2,16 +2,7 @@
 
 from polars_deteval.store.files import check_target, load, save
 from polars_deteval.store.inputs import refuse_an_input
-from polars_deteval.store.layout import FORMAT_VERSION, Run
+from polars_deteval.store.layout import Run
 from polars_deteval.store.queries import Database, query_file
 
-__all__ = [
-    "FORMAT_VERSION",
-    "Database",
-    "Run",
-    "check_target",
-    "load",
-    "query_file",
-    "refuse_an_input",
-    "save",
-]
+__all__ = ["Database", "Run", "check_target", "load", "query_file", "refuse_an_input", "save"]

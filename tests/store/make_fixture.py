@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 import polars_deteval as de
-from polars_deteval.store import FORMAT_VERSION
+from polars_deteval.store.layout import FORMAT_VERSION
 
 IMAGES = pl.DataFrame(
     {"image_id": [1, 2], "width": 100, "height": 100, "weather": ["rain", None], "tags": [["night"], []]},

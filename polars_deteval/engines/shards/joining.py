@@ -131,9 +131,9 @@ class Joined:
         outside = side.objects["image_id"].filter(~image["listed"])
         reading.note("outside_image_list", "image " + outside.cast(pl.String))
         objects = objects.filter(image["listed"])
-        return objects if self.sizes is None else in_pixels(objects, side, self.sizes, reading), gather_notes(
-            reading
-        )
+        if self.sizes is not None:
+            objects = in_pixels(objects, side, self.sizes, reading)
+        return objects, gather_notes(reading)
 
 
 def _surveyed(layout: _Layout, batches: Batches, exchange: Exchange) -> tuple[Frames, pl.DataFrame]:

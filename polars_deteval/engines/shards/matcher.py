@@ -1,8 +1,8 @@
 """Scores detections that are too many to sort in one piece.
 
-Their outcomes are partitioned into *bands* of consecutive ranks. A band is sorted alone, which gives each match
-the count of detections before it in the band; the totals of the earlier bands are then added. Only the matches,
-about as many as there are objects, need to come together by curve.
+Their outcomes are partitioned into *bands* of consecutive ranks. Sorting a band alone gives each match the
+count of detections before it, less the totals of the earlier bands. Only the matches, about as many as there
+are objects, need to come together by curve.
 """
 
 from __future__ import annotations
@@ -58,9 +58,8 @@ def _count_in_band(
     counts = curves.cumulative_counts(detections, protocol)
 
     def by_bucket(name: str, rows: pl.DataFrame) -> Iterator[Partition]:
-        rows = rows.join(buckets, on="curve", maintain_order="left").with_columns(
-            band=pl.lit(band, pl.UInt32)
-        )
+        rows = rows.with_columns(band=pl.lit(band, pl.UInt32))
+        rows = rows.join(buckets, on="curve", maintain_order="left")
         return partitioned(name, rows.drop("bucket"), rows["bucket"])
 
     for n, _ in enumerate(lanes_of(protocol)):
@@ -141,31 +140,16 @@ class ShardedMatcher(Matcher):
         return pl.concat([nothing, *self.exchange.frames(scored, "metrics")])
 
     def ranks(self) -> Datasets:
-        """The dataset `ranks`: for each shard, the `rank` in the whole run of each `row` of its detections."""
-        sizes = [
-            frame.group_by("band").agg(pl.col("len").cast(pl.Int64).sum())
-            for frame in self.exchange.frames(self.datasets, "bands")
-        ]
-        before = {}
-        for frame in sizes:
-            before = dict(
-                frame.sort("band").select("band", pl.col("len").cum_sum() - pl.col("len")).iter_rows()
-            )
+        """`ranks`: for each shard, the `rank` in the whole run of each `row` of its detections."""
+        before: dict[int, int] = {}
+        for counts in self.exchange.frames(self.datasets, "bands"):
+            sizes = counts.group_by("band").agg(pl.col("len").cast(pl.Int64).sum()).sort("band")
+            before.update(sizes.select("band", pl.col("len").cum_sum() - pl.col("len")).iter_rows())
         return self.exchange.run(
             "Numbering ranks", partial(_send_ranks, before), pick(self.datasets, "outcomes")
         )
 
-    def _ranking(self) -> pl.DataFrame:
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
         needs_memory()
 
-    def _assignments(self) -> pl.DataFrame:
-        needs_memory()
-
-    def _sliced(self, objects: pl.Series, detections: pl.Series | None) -> NoReturn:
-        needs_memory()
-
-    def pairs(self) -> pl.DataFrame:
-        needs_memory()
-
-    def at(self, thresholds: object) -> NoReturn:
-        needs_memory()
+    _ranking = _assignments = _sliced = pairs = at = _refuse

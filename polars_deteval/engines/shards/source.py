@@ -86,11 +86,8 @@ def batches_of(
 ) -> Batches:
     """Read a source in the format `name`: Parquet and lazy frames a batch at a time, any other whole."""
     if remote := exchange.remote(source, reading):
-        template, rows = (
-            _template(source, remote.head, reading, name),
-            budget.shard_rows(_row_bytes(remote.head)),
-        )
-        return Batches(template, rows, dict(remote.batches(rows)))
+        rows = budget.shard_rows(_row_bytes(remote.head))
+        return Batches(_template(source, remote.head, reading, name), rows, dict(remote.batches(rows)))
     with table_errors(reading):
         if (table := scan(source, reading)) is not None:
             template = _template(source, table.head(HEAD_ROWS).collect(), reading, name)

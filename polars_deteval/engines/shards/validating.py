@@ -114,11 +114,9 @@ class _Matching:
     edges: pl.Series
 
     def with_ids(self, detections: pl.DataFrame) -> pl.DataFrame:
-        return (
-            detections.with_columns(detection_id="source_id").drop("source_id")
-            if self.unique_ids
-            else detections
-        )
+        if not self.unique_ids:
+            return detections
+        return detections.with_columns(detection_id="source_id").drop("source_id")
 
     def __call__(self, shard: int, frames: Frames) -> Iterator[Partition]:
         images = frames.get("images", self.empty.images)
