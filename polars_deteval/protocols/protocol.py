@@ -165,8 +165,3 @@ def metrics_of(protocol: Protocol) -> list[Metric]:
         if metric.iou_threshold in (None, *protocol.iou_thresholds)
         and (metric.top is None or cap is None or metric.top < cap)
     ]
-
-
-# Kept until their last callers read `rules_of`.
-def is_voc(protocol: Protocol) -> bool:
-    return rules_of(protocol).matching == "best-only"
