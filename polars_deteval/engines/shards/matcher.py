@@ -53,7 +53,7 @@ def _ranked(frames: Frames) -> pl.DataFrame:
 def _count_in_band(
     protocol: Protocol, curves: Curves, buckets: pl.DataFrame, band: int, frames: Frames
 ) -> Iterator[Partition]:
-    """A band's matches with their cumulative counts, and its `totals`, each sent to the bucket of its curve."""
+    """A band's matches with their cumulative counts, and its `totals`, partitioned by curve."""
     detections = _ranked(frames)
     counts = curves.cumulative_counts(detections, protocol)
 
