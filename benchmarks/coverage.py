@@ -15,7 +15,6 @@ import numpy as np
 import polars as pl
 
 from polars_deteval.analysis.scoring.detection import DetectionScorer
-from polars_deteval.analysis.scoring.point_scorer import PointScorer
 from polars_deteval.analysis.scoring.scorer import Scorer
 from polars_deteval.analysis.slices.rows import Slices
 from polars_deteval.analysis.uncertainty import intervals
@@ -146,7 +145,7 @@ def scorers(shape: Scenario, tables: Tables, rng: np.random.Generator) -> list[S
         point = {"cx": pl.col("x"), "cy": 0.0, "cz": 0.0}
         objects = tables.annotations.with_columns(**point, diameter=60.0)
         tables = replace(tables, annotations=objects, detections=tables.detections.with_columns(**point))
-        return [PointScorer(matcher_for("polars", tables, Protocol.named("luna16")))]
+        return [DetectionScorer(matcher_for("polars", tables, Protocol.named("luna16")))]
     models = [tables]
     if shape.task == "compare":
         shift, doubt = rng.normal(0, [[6], [0.7]], (2, tables.detections.height))

@@ -9,7 +9,6 @@ import click
 import polars as pl
 
 from polars_deteval.analysis.comparison.pair import verdict
-from polars_deteval.analysis.errors.outcomes import default_threshold
 from polars_deteval.analysis.scoring.summary import COUNTS
 from polars_deteval.analysis.uncertainty.resampling import Bootstrap
 from polars_deteval.cli.options import default_ci_option, json_option
@@ -22,7 +21,8 @@ from polars_deteval.cli.slicing import (
     shown_notes,
     slice_options,
 )
-from polars_deteval.tables import BOX, POINT
+from polars_deteval.geometry import geometry_of
+from polars_deteval.protocols import Protocol, default_threshold
 from polars_deteval.tasks.base import log_notes
 from polars_deteval.tasks.compare import paired
 
@@ -77,7 +77,7 @@ def command(a: str, b: str, by: tuple[str, ...], as_json: bool, **flags: Any) ->
     for key in dict.fromkeys(["label", *by]):
         _print(tables[key], f"By {key}, {protocol}")
     if objects is not None:
-        _print_objects(objects, default_threshold(protocol), flags["min_score"])
+        _print_objects(objects, protocol, flags["min_score"])
     return 0
 
 
@@ -89,13 +89,14 @@ def _print(table: pl.DataFrame, title: str) -> None:
     print_table(exact_keys(table), title)
 
 
-def _print_objects(objects: pl.DataFrame, iou_threshold: float | None, min_score: float | None) -> None:
+def _print_objects(objects: pl.DataFrame, protocol: Protocol, min_score: float | None) -> None:
+    geometry, iou_threshold = geometry_of(protocol), default_threshold(protocol)
     rule = "at any score" if min_score is None else f"at scores from {min_score}"
-    rule += "" if iou_threshold is None else f" and IoU {iou_threshold}"
+    rule += "" if iou_threshold is None else f" and {geometry.measure} {iou_threshold}"
     only_a, only_b = ((objects["found_by"] == name).sum() for name in "ab")
     title = f"Objects {rule}: {only_a:,} found only by a, {only_b:,} only by b"
     shown = objects.filter(pl.int_range(pl.len()).over("found_by") < _LISTED_OBJECTS)
-    place = POINT if iou_threshold is None else BOX
+    place = [name for name, kind in geometry.columns.items() if kind.is_numeric()]
     click.echo()
     if shown.is_empty():
         click.echo(title)

@@ -14,6 +14,7 @@ from polars_deteval.analysis.scoring.summary import COUNTS
 from polars_deteval.cli.options import together
 from polars_deteval.cli.output import cell, plain, print_table
 from polars_deteval.tasks.base import logger
+from polars_deteval.tasks.semantic.protocol import SegmentationProtocol
 
 slice_options = together(
     click.option(
@@ -75,7 +76,7 @@ def exact_keys(table: pl.DataFrame) -> pl.DataFrame:
 
 def counts_of(whole: pl.DataFrame, protocol: Any) -> str:
     """A summary's counts, for a title."""
-    nouns = {"annotations": "pixels"} if protocol.name == "segmentation" else {}
+    nouns = {"annotations": "pixels"} if isinstance(protocol, SegmentationProtocol) else {}
     return ", ".join(f"{whole[name][0]:,} {nouns.get(name, name)}" for name in COUNTS)
 
 
@@ -89,8 +90,10 @@ def print_summary(table: pl.DataFrame, title: str) -> None:
     leading, metrics = table.columns[:first], table.columns[first:-1:3]
     lines = []
     for row in table.iter_rows(named=True):
-        texts = [cell(row[name]).rjust(len(name) * table[name].dtype.is_numeric()) for name in leading]
-        lines.append([*texts, "thin" * row["thin"], *(row[name] for name in metrics)])
+        texts = [
+            cell(row[name]).rjust(len(name) if table[name].dtype.is_numeric() else 0) for name in leading
+        ]
+        lines.append([*texts, "thin" if row["thin"] else "", *(row[name] for name in metrics)])
         for end in () if row["thin"] else ("low", "high"):
             lines.append([*[""] * first, end, *(row[f"{name}_{end}"] for name in metrics)])
     blank = " " * (1 + max(map(len, (name for name in leading if name.isspace())), default=0))

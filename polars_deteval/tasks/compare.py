@@ -13,7 +13,7 @@ from polars_deteval.analysis.slices.dimensions import By
 from polars_deteval.analysis.uncertainty.resampling import Bootstrap
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.tasks.base import Result, log_notes
-from polars_deteval.tasks.detection.api import load
+from polars_deteval.tasks.registry import load
 
 Run = Result[Any] | str | os.PathLike[str]
 
@@ -40,7 +40,7 @@ def paired(a: Run, b: Run) -> tuple[Any, Pair]:
     if differing:
         named = ", ".join(f"{key} is {own[key]!r} in a and {other[key]!r} in b" for key in differing)
         raise InputError(f"the runs' protocols differ: {named}; evaluate both under the same protocol")
-    return first.protocol, Pair(first._scorer, second._scorer, points=own["name"] == "luna16")
+    return first.protocol, Pair(first._scorer, second._scorer)
 
 
 def compare(
@@ -73,7 +73,8 @@ def compare(
     thresholds = pair.thresholds(bootstrap) if by is None and table != "objects" else None
     if thresholds is not None:
         changes, sentence = verdict(thresholds)
-        log_notes([sentence] * changes, None)
+        if changes:
+            log_notes([sentence], None)
     if table == "metrics":
         rows, notes = pair.metrics(by, bootstrap, min_score=min_score, common_classes=common_classes)
         log_notes(notes, by)

@@ -18,22 +18,24 @@ from polars_deteval.analysis.uncertainty.intervals import SampleSize
 from polars_deteval.analysis.uncertainty.resampling import Bootstrap, resampled, units_of
 from polars_deteval.analysis.uncertainty.summary import Summary, thin_note
 from polars_deteval.errors import InputError
+from polars_deteval.geometry import geometry_of
 from polars_deteval.metrics.weighted import Values, Weights
-from polars_deteval.tables import BOX, POINT
 
-_DEFINING = ("image_id", "label", *BOX, *POINT, "diameter", "area", "iscrowd", "ignore")
 _COLUMNS = (*COUNTS, "metric", "a", "b", "difference", "difference_low", "difference_high", "thin")
 _ROUNDING = 1e-12
 
 
-def _defining(annotations: pl.DataFrame, points: bool) -> list[str]:
-    """The columns that make an object what it is. Its id and its place in the file don't."""
-    others = BOX if points else (*POINT, "diameter")
-    return [name for name in _DEFINING if name in annotations.columns and name not in others]
+def _identifying(scorer: Scorer, annotations: pl.DataFrame) -> pl.DataFrame:
+    """The columns that make an object what it is. Its id counts only where the geometry has no shape."""
+    assert scorer.protocol is not None
+    geometry = geometry_of(scorer.protocol)
+    shape = [*geometry.columns, *geometry.truth_columns] or ["annotation_id"]
+    names = dict.fromkeys(["image_id", "label", *shape, "area", "iscrowd", "ignore"])
+    return annotations.select(name for name in names if name in annotations.columns)
 
 
 def _first_row(rows: pl.DataFrame) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in rows.row(0, named=True).items())
+    return ", ".join(f"{name}={value!r:.40}" for name, value in rows.row(0, named=True).items())
 
 
 def _require_same(what: str, a: pl.DataFrame, b: pl.DataFrame) -> None:
@@ -58,14 +60,13 @@ def _require_same(what: str, a: pl.DataFrame, b: pl.DataFrame) -> None:
 class Pair:
     """The scorers of two runs, which must have the same truth. A difference is `b` less `a`."""
 
-    def __init__(self, a: Scorer, b: Scorer, *, points: bool) -> None:
-        self._scorers, self._points = (a, b), points
+    def __init__(self, a: Scorer, b: Scorer) -> None:
+        self._scorers = a, b
         _require_same("images", a.images.select("image_id"), b.images.select("image_id"))
         first, second = a.object_tables(), b.object_tables()
         if first is not None and second is not None:
-            columns = _defining(first.annotations, points)
             _require_same(
-                "annotations", first.annotations.select(columns), second.annotations.select(columns)
+                "annotations", _identifying(a, first.annotations), _identifying(b, second.annotations)
             )
         _require_same("counts by image and class", a.support(), b.support())
         known = set(map(str.casefold, a.images.columns))
@@ -82,7 +83,7 @@ class Pair:
         self,
         a: Values,
         b: Values,
-        weighted_runs: list[WeightedMetrics],
+        weighted: list[WeightedMetrics],
         sample_size: SampleSize,
         bootstrap: Bootstrap | None,
     ) -> pl.DataFrame:
@@ -92,13 +93,11 @@ class Pair:
         if bootstrap is not None:
 
             def weigh(counts: Weights) -> Values:
-                return weighted_runs[1].weigh(counts[self._places]) - weighted_runs[0].weigh(counts)
+                return weighted[1].weigh(counts[self._places]) - weighted[0].weigh(counts)
 
             drawn = units_of(self._images, bootstrap.cluster)["unit"]
             resamples = (
-                resampled(WeightedMetrics(weighted_runs[0].rows, weigh), drawn, bootstrap)
-                if weighted_runs
-                else ()
+                resampled(WeightedMetrics(weighted[0].rows, weigh), drawn, bootstrap) if weighted else ()
             )
             spread = intervals.spread_of(difference, resamples)
             bounds = intervals.difference_bounds(difference, spread, sample_size, bootstrap.ci)
@@ -129,14 +128,14 @@ class Pair:
         places = _shared_rows(keys, scores)
         a, b = (intervals.as_values(rows.select(names))[at] for rows, at in zip(scores, places, strict=True))
         sample_size = self._sample_size(sides[0], bootstrap).of_rows(places[0])
-        wanted, weighted_runs = ~sample_size.thin[:, 0], []
+        wanted, weighted = ~sample_size.thin[:, 0], []
         if bootstrap is not None and wanted.any():
             for side, rows, at in zip(sides, scores, places, strict=True):
-                weighted_runs.append(_rows_of(side.weighted(np.isin(np.arange(rows.height), at[wanted])), at))
+                weighted.append(_rows_of(side.weighted(np.isin(np.arange(rows.height), at[wanted])), at))
         rows = pl.DataFrame([*keys[0], *scores[0].select(COUNTS)])[places[0]]
         rows = rows.join(pl.DataFrame({"metric": names}), how="cross", maintain_order="left_right")
         notes = sides[0].notes + ([] if bootstrap is None else thin_note(pl.Series(~wanted), bootstrap))
-        table = rows.hstack(self._table(a, b, weighted_runs, sample_size, bootstrap))
+        table = rows.hstack(self._table(a, b, weighted, sample_size, bootstrap))
         if headline:
             table = table.remove(table["metric"].is_in(self._scorers[0].metric_names[1:]))
         return Summary(table, notes)
@@ -146,15 +145,15 @@ class Pair:
 
         The winner is null where the interval holds 0, or, without an interval, where the APs are equal.
         """
-        weighted_runs = [weighted for scorer in self._scorers if (weighted := scorer.sweep()) is not None]
-        if len(weighted_runs) < 2:
+        weighted = [sweep for scorer in self._scorers if (sweep := scorer.sweep()) is not None]
+        if len(weighted) < 2:
             return None
-        rows, once = weighted_runs[0].rows, np.ones((self._images.height, 1), np.int32)
+        rows, once = weighted[0].rows, np.ones((self._images.height, 1), np.int32)
         whole = self._sample_size(Slices(self._scorers[0].headline(), None), bootstrap)
         sample_size = whole.of_rows(np.zeros(rows.height, np.intp))
-        a, b = (weighted.weigh(once)[:, :, 0] for weighted in weighted_runs)
+        a, b = (sweep.weigh(once)[:, :, 0] for sweep in weighted)
         table = rows.hstack(
-            self._table(a, b, [] if sample_size.thin.all() else weighted_runs, sample_size, bootstrap)
+            self._table(a, b, [] if sample_size.thin.all() else weighted, sample_size, bootstrap)
         )
         low, high = (pl.coalesce(f"^difference_{end}$", "difference") for end in ("low", "high"))
         return table.with_columns(
@@ -168,8 +167,9 @@ class Pair:
             if (tables := scorer.object_tables()) is None:
                 return None
             found = scorer.cut_at(-math.inf if min_score is None else min_score).object_recall() > 0
-            order = pl.arg_sort_by(_defining(tables.annotations, self._points), maintain_order=True)
-            sides.append((tables.annotations, found, tables.annotations.select(order).to_series()))
+            identity = _identifying(scorer, tables.annotations)
+            order = identity.with_row_index("row").sort(identity.columns, maintain_order=True)["row"]
+            sides.append((tables.annotations, found, order))
         (annotations, in_a, order_a), (_, found_b, order_b) = sides
         in_b = found_b.gather(order_b).gather(order_a.arg_sort())
         finder = pl.when(in_a).then(pl.lit("a")).otherwise(pl.lit("b"))
@@ -209,4 +209,5 @@ def verdict(thresholds: pl.DataFrame) -> tuple[bool, str]:
     changes = len({winners[0], *filter(None, winners)}) > 1
     unsure = "thin" not in thresholds.columns or thresholds["thin"].any()
     opening = "the winner changes with the IoU threshold: " if changes else ""
-    return changes, opening + "; ".join(stretches) + " (without intervals, so this may be chance)" * unsure
+    caveat = " (without intervals, so this may be chance)" if unsure else ""
+    return changes, opening + "; ".join(stretches) + caveat

@@ -14,15 +14,24 @@ import polars as pl
 from polars_deteval.analysis.scoring.scorer import Scorer
 from polars_deteval.analysis.slices import bins
 from polars_deteval.errors import InputError
+from polars_deteval.geometry import geometry_of
 from polars_deteval.protocols import Protocol, size_ranges
+from polars_deteval.tables import ANNOTATIONS, BOX, has_bounds
 
 By = str | pl.Expr | Sequence[str | pl.Expr]
 """One thing to slice by, or several to cross."""
 
-_OWNERS = {"image_id": "images", "label": "categories"}
+_KEY_TABLES = {"image_id": "images", "label": "categories"}
 _SIZES = pl.Enum(["small", "medium", "large"])
 _BORDER = 1.0  # pixels
 _MAX_BINS = 1000
+_BUILT_INS = {
+    "objects_per_image": "objects",
+    "size": "each object's area",
+    "aspect_ratio": "shapes with a width and a height",
+    "touches_border": "shapes with a position, and each image's width and height (--images)",
+}
+"""What each built-in slice needs of a run."""
 
 
 class Column(NamedTuple):
@@ -133,10 +142,30 @@ class Catalogue:
         self.notes: list[str] = []
         """What a reader should know about the columns resolved so far."""
         self._detections = pl.DataFrame()
-        if (tables := scorer.object_tables()) is not None:
+        self._not_metadata = {"image_id", "file_name", *ANNOTATIONS}
+        if (tables := scorer.object_tables()) is not None and scorer.protocol is not None:
             self.tables["annotations"], self._detections = tables.annotations, tables.detections
-            boxes = "w" in tables.annotations.columns and "w" in tables.detections.columns
-            self.built_ins = ["objects_per_image", *["size", "aspect_ratio", "touches_border"] * boxes]
+            geometry = geometry_of(scorer.protocol)
+            self._detection_area = geometry.detection_area(scorer.protocol)
+            # A number that only the truth has, such as a nodule's diameter, is worth slicing by.
+            self._not_metadata |= set(geometry.columns)
+            self._not_metadata |= {name for name, kind in geometry.truth_columns.items() if kind.is_nested()}
+            bounded = has_bounds(tables.annotations, tables.detections)
+            usable = {
+                "size": bounded or ("area" in tables.annotations and tables.annotations["area"].count() > 0),
+                "aspect_ratio": bounded,
+                "touches_border": bounded and {"width", "height"} <= set(self.tables["images"].columns),
+            }
+            self.built_ins = [name for name in _BUILT_INS if usable.get(name, True)]
+
+    def metadata_columns(self) -> list[str]:
+        """The user's own columns of images and annotations that can be sliced by, as `by` names them."""
+        return [
+            name if self.homes(name) == [table] else f"{table}.{name}"
+            for table, frame in self.tables.items()
+            for name in frame.columns
+            if table != "categories" and name not in self._not_metadata and can_slice(frame[name])
+        ]
 
     def dimensions(self, by: By | None) -> list[Dimension]:
         """The dimensions that `by` crosses. A text may list several, with commas."""
@@ -155,8 +184,8 @@ class Catalogue:
 
     def homes(self, name: str) -> list[str]:
         """The tables that have a column of this name."""
-        if _OWNERS.get(name) in self.tables:
-            return [_OWNERS[name]]
+        if _KEY_TABLES.get(name) in self.tables:
+            return [_KEY_TABLES[name]]
         return [table for table, frame in self.tables.items() if name in frame.columns]
 
     def _knows(self, name: str) -> bool:
@@ -171,12 +200,15 @@ class Catalogue:
         raise self._unknown(text)
 
     def _unknown(self, name: str) -> InputError:
+        if needs := _BUILT_INS.get(built_in := name.partition(":")[0]):
+            return InputError(f"slicing by {built_in} needs {needs}, which this run lacks; slice by another")
         if name.removeprefix("detections.") in self._detections.columns:
             return InputError(
                 f"only detections have {name!r}, so it can't divide the truth; slice by another"
             )
         known = [f"{table} has: {', '.join(frame.columns)}" for table, frame in self.tables.items()]
-        known += [f"built in: {', '.join(self.built_ins)}"] * bool(self.built_ins)
+        if self.built_ins:
+            known.append(f"built in: {', '.join(self.built_ins)}")
         return InputError(f"no column {name!r}; {'; '.join(known)}")
 
     def _home(self, name: str) -> str:
@@ -206,7 +238,7 @@ class Catalogue:
         """The named columns for each object, with those of its image and its class looked up."""
         columns = []
         for name, table in homes.items():
-            if table == "annotations" or name in _OWNERS:
+            if table == "annotations" or name in _KEY_TABLES:
                 columns.append(objects.get_column(name))
             else:
                 key, frame = "image_id" if table == "images" else "label", self.tables[table]
@@ -217,20 +249,22 @@ class Catalogue:
 
     def _built_in(self, name: str) -> Column:
         images, annotations, detections = self.tables["images"], self.tables["annotations"], self._detections
-        x, y, w, h = map(pl.col, "xywh")
+        x, y, w, h = map(pl.col, BOX)
         if name == "objects_per_image":
             totals = self._scorer.support().group_by("image_id").agg(pl.col("annotations").sum())
             counts = images.select("image_id").join(totals, on="image_id", how="left", maintain_order="left")
             return Column(name, "images", counts["annotations"].fill_null(0), continuous=True)
         if name == "size":
-            sizes = annotations.select(_size(pl.col("area"))), detections.select(_size(w * h))
-            return Column(name, "annotations", sizes[0].to_series(), sizes[1].to_series())
-        homes, value = dict.fromkeys("xywh", "annotations"), w / h
+            sizes = annotations.select(_size(pl.col("area"))).to_series()
+            # A detection of unknown area counts in every size.
+            areas, every = (
+                detections.with_columns(area=self._detection_area),
+                pl.lit(list(_SIZES.categories), pl.List(_SIZES)),
+            )
+            placed = pl.when(pl.col("area").is_null()).then(every).otherwise(_size(pl.col("area")))
+            return Column(name, "annotations", sizes, areas.select(placed).to_series())
+        homes, value = dict.fromkeys(BOX, "annotations"), w / h
         if name == "touches_border":
-            if not {"width", "height"} <= set(images.columns):
-                raise InputError(
-                    "touches_border needs each image's width and height; give them with --images"
-                )
             homes |= {"width": "images", "height": "images"}
             right, below = pl.col("width") - x - w, pl.col("height") - y - h
             value = (x <= _BORDER) | (y <= _BORDER) | (right <= _BORDER) | (below <= _BORDER)

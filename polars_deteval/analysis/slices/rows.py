@@ -1,6 +1,6 @@
 """Crosses dimensions into the rows of a summary, and scores those rows through a `Scorer`.
 
-Image slices are scored together, on the matches that exist. Each object slice is settled again.
+Image slices are scored together, on the matches that exist. Each object slice is matched again.
 """
 
 from __future__ import annotations
@@ -63,12 +63,12 @@ def _objects(scorer: Scorer, groups: _Groups, dimensions: dict[str, Dimension]) 
     scorers = []
     for codes in groups.codes.iter_rows(named=True):
         inside = groups.members.filter(object_group=codes.pop("object_group"))["row"]
-        charged = None
+        counted = None
         for key, code in codes.items():
             if (placed := dimensions[key].detections) is not None:
                 here = _mask(placed.filter(code=code)["row"], tables.detections.height)
-                charged = here if charged is None else charged & here
-        scorers.append(scorer.within(_mask(inside, tables.annotations.height), charged))
+                counted = here if counted is None else counted & here
+        scorers.append(scorer.within(_mask(inside, tables.annotations.height), counted))
     return scorers
 
 
@@ -102,25 +102,25 @@ class Slices:
         self._per_class = any(d.name in ("label", "categories.label") for d in dimensions.values())
         self._all_classes = "categories" not in kinds and not common_classes
 
-        held = self._placed([part.support() for part in self._scorers or [scorer]])
-        self._compare_classes(held, common_classes)
-        held = held.join(self._labels, on="label")
+        support = self._by_slice([part.support() for part in self._scorers or [scorer]])
+        self._compare_classes(support, common_classes)
+        support = support.join(self._labels, on="label")
         # Where tables are crossed, or objects sliced, only the combinations with something to find are rows.
         keys = list(_GROUPS.values())
         if kinds in ({"images"}, {"categories"}, set()):
             rows = groups["images"].codes.join(groups["categories"].codes, how="cross")
             rows = rows.select("slice", "class_group", object_group=pl.lit(0, pl.Int64))
         else:
-            rows = held.select(keys).unique()
+            rows = support.select(keys).unique()
         for table, group in _GROUPS.items():
             rows = rows.join(groups[table].codes, on=group)
         self._rows = rows.sort(*dimensions, *keys).with_row_index("row")
-        self._held = held.join(self._rows, on=keys)
-        counted = in_slices.join(self._rows, on="slice") if kinds <= {"images"} else self._held
+        self._support = support.join(self._rows, on=keys)
+        counted = in_slices.join(self._rows, on="slice") if kinds <= {"images"} else self._support
         self._images = self.per_row(counted.group_by("row").agg(pl.col("image_id").n_unique())).to_series()
         self._keys = [(d, d.values.gather(self._rows[key])) for key, d in dimensions.items()]
 
-    def _placed(self, supports: list[pl.DataFrame]) -> pl.DataFrame:
+    def _by_slice(self, supports: list[pl.DataFrame]) -> pl.DataFrame:
         """The support of each object group, with its `object_group` and each `slice` of its images."""
         numbered = (rows.with_columns(object_group=pl.lit(n, pl.Int64)) for n, rows in enumerate(supports))
         return pl.concat(numbered).join(self._in_slices, on="image_id")
@@ -130,14 +130,14 @@ class Slices:
 
         The first has every metric; a later one replaces it for some.
         """
-        yield self.metric_names, self._held
+        yield self.metric_names, self._support
         for parts in zip(*(scorer.supports() for scorer in self._scorers), strict=True):
-            held = self._placed([support for _, support in parts]).join(self._labels, on="label")
-            yield parts[0][0], held.join(self._rows, on=list(_GROUPS.values()))
+            support = self._by_slice([rows for _, rows in parts]).join(self._labels, on="label")
+            yield parts[0][0], support.join(self._rows, on=list(_GROUPS.values()))
 
-    def _compare_classes(self, held: pl.DataFrame, common_only: bool) -> None:
+    def _compare_classes(self, support: pl.DataFrame, common_only: bool) -> None:
         """Keep the classes that every slice has, or else note that the slices' classes differ."""
-        present = held.select("slice", "object_group", "label").unique()
+        present = support.select("slice", "object_group", "label").unique()
         slices = present.n_unique(["slice", "object_group"])
         common = present.group_by("label").len().filter(len=slices).select("label")
         classes = present["label"].n_unique()
@@ -160,7 +160,9 @@ class Slices:
 
     def _parts(self, wanted: pl.DataFrame) -> Iterator[tuple[Scorer, dict[str, Any], pl.DataFrame]]:
         """Each call to make: the scorer, its arguments, and the `row` for each key that it returns."""
-        keys = ["slice"] * (self._image_slices is not None) + ["label"] * self._per_class
+        keys = [] if self._image_slices is None else ["slice"]
+        if self._per_class:
+            keys.append("label")
         calls = ["object_group"] if self._per_class else ["object_group", "class_group"]
         image_slices = self._image_slices
         if image_slices is not None and wanted.height < self._rows.height:

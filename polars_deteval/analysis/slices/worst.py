@@ -15,21 +15,19 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from scipy.special import stdtr, stdtrit
 
 from polars_deteval.analysis.scoring.scorer import Scorer
 from polars_deteval.analysis.slices import bins
-from polars_deteval.analysis.slices.dimensions import Catalogue, Dimension, can_slice, dimension_of
-from polars_deteval.analysis.uncertainty import student
+from polars_deteval.analysis.slices.dimensions import Catalogue, Dimension, dimension_of
 from polars_deteval.analysis.uncertainty.resampling import require_level, units_of
 from polars_deteval.errors import InputError
 from polars_deteval.metrics.weighted import Values, ratio
 from polars_deteval.support.progress import track
-from polars_deteval.tables import ANNOTATIONS, POINT
 
 MIN_UNITS = 5
 MIN_WEIGHT = 10
 MAX_VALUES = 500
-_NOT_METADATA = {"image_id", "file_name", *ANNOTATIONS, *POINT}
 _TESTS = pl.Schema(
     {
         "column_name": pl.String(),
@@ -51,40 +49,43 @@ class _Gap(NamedTuple):
     freedom: float
 
 
-def _effective(sizes: Values) -> float:
-    """How many equal units would carry as much as these unequal ones (Kish)."""
+def _effective_size(sizes: Values) -> float:
+    """Kish's effective sample size: how many equal units would carry as much as these unequal ones."""
     return float(sizes.sum() ** 2 / max((sizes**2).sum(), 1e-300))
 
 
-class _Evidence:
-    """Entries of `credit` and `weight`, each from a `row` of one table, an `image` and a `label`."""
+class _StratifiedTest:
+    """Tests slices of one table, stratified by class, with a cluster-robust standard error.
+
+    An entry has the `influence` and the `weight` (objects) of one `row` of the table, `image` and `label`.
+    """
 
     def __init__(self, entries: pl.DataFrame, units: pl.Series) -> None:
         entries = entries.with_columns(pl.col("label").rank("dense") - 1).sort("row", "label")
-        self._row, self._image, self._class = (
+        self._row, image, self._class = (
             entries[c].to_numpy().astype(np.intp) for c in ("row", "image", "label")
         )
         self._units = units.to_numpy().astype(np.intp)
-        self._unit = self._units[self._image]
-        credit, self._weight = entries["credit"].to_numpy(), entries["weight"].to_numpy()
-        self._held, self._totals = self._weight > 0, self._by_class(self._weight)
-        # False positives on images without the class grow with the images, not with the objects. Left in,
-        # they would fault every slice in which the class is rare. Each image is excused the usual amount.
-        lacking = len(units) - self._by_class(self._held.astype(float))
-        excusable = (lacking >= len(units) / 10) & (self._by_class((~self._held).astype(float)) > 0)
-        self._per_lacking = excusable / np.maximum(lacking, 1)
-        self._usual = self._by_class(credit * ~self._held) * self._per_lacking
-        means = np.nan_to_num(ratio(self._by_class(credit) - self._usual * len(units), self._totals))
-        self._residual = credit - self._weight * means[self._class]
-        # A class's own mean absorbs part of its scatter, which matters for classes that few units hold.
-        pairs = np.unique(np.stack([self._class, self._unit])[:, self._held], axis=1)
-        holders = np.bincount(pairs[0], minlength=len(self._totals))
-        self._stretch = np.sqrt(holders / np.maximum(holders - 1, 1))[self._class]
-        scatter = (self._residual - self._usual[self._class]) * self._stretch * self._held
-        self._entry_variance = (scatter**2).sum() / max(self._weight.sum(), 1)
-        self._unit_variance = (self._by_unit(scatter) ** 2).sum() / max(
-            (self._by_unit(self._weight) ** 2).sum(), 1
-        )
+        self._unit = self._units[image]
+        influence, self._weight = entries["influence"].to_numpy(), entries["weight"].to_numpy()
+        self._has_truth, self._totals = self._weight > 0, self._by_class(self._weight)
+        # False positives on images without the class grow with the images, not with the objects, and would
+        # fault every slice in which the class is rare. So a baseline is subtracted from every image: the mean
+        # false-positive contribution of the images that lack the class.
+        lacking = len(units) - self._by_class(self._has_truth.astype(float))
+        estimable = (lacking >= len(units) / 10) & (self._by_class((~self._has_truth).astype(float)) > 0)
+        self._per_lacking = estimable / np.maximum(lacking, 1)
+        self._baseline = self._by_class(influence * ~self._has_truth) * self._per_lacking
+        means = np.nan_to_num(ratio(self._by_class(influence) - self._baseline * len(units), self._totals))
+        self._residual = influence - self._weight * means[self._class]
+        # Bessel's correction by class, which matters for those that are in few units.
+        pairs = np.unique(np.stack([self._class, self._unit])[:, self._has_truth], axis=1)
+        class_units = np.bincount(pairs[0], minlength=len(self._totals))
+        self._bessel = np.sqrt(class_units / np.maximum(class_units - 1, 1))[self._class]
+        errors = (self._residual - self._baseline[self._class]) * self._bessel * self._has_truth
+        self._entry_variance = (errors**2).sum() / max(self._weight.sum(), 1)
+        unit_errors, unit_weights = self._by_unit(errors), self._by_unit(self._weight)
+        self._unit_variance = (unit_errors**2).sum() / max((unit_weights**2).sum(), 1)
 
     def _by_class(self, values: Values) -> Values:
         return np.bincount(self._class, values).astype(float)
@@ -98,24 +99,23 @@ class _Evidence:
         share = np.nan_to_num(ratio(self._by_class(weight * inside), self._totals))
         compared = (share > 0) & (share < 1)
         sides = [self._by_unit(weight * (side & compared[self._class])) for side in (inside, ~inside)]
-        units = min(map(_effective, sides))
+        units = min(map(_effective_size, sides))
         if units < MIN_UNITS or min(side.sum() for side in sides) < MIN_WEIGHT:
             return None
         contrast = (inside - share[self._class]) * compared[self._class]
-        exposure, excused = contrast * weight, np.zeros(len(sides[0]))
-        if self._usual.any():
-            # The usual amounts are estimates too: the images without a class take on the imbalance.
+        exposure, offsets = contrast * weight, np.zeros(len(sides[0]))
+        if self._baseline.any():
+            # The baselines are estimates too, so the images that lack a class add to the variance.
             imbalance = (members.sum() - len(members) * share) * self._per_lacking * compared
-            contrast = contrast - imbalance[self._class] * ~self._held
-            usual = self._usual * compared
-            by_image = members * usual.sum() - (usual * (share + imbalance)).sum()
-            excused = np.bincount(self._units, by_image) + self._by_unit(
-                (usual * imbalance)[self._class] * self._held
-            )
+            contrast = contrast - imbalance[self._class] * ~self._has_truth
+            baseline = self._baseline * compared
+            by_image = members * baseline.sum() - (baseline * (share + imbalance)).sum()
+            by_entry = (baseline * imbalance)[self._class] * self._has_truth
+            offsets = np.bincount(self._units, by_image) + self._by_unit(by_entry)
         information = (exposure * contrast).sum()
-        gap = ((contrast * self._residual).sum() - excused.sum()) / information
-        scores = self._by_unit(contrast * (self._residual - gap * exposure) * self._stretch) - excused
-        # A slice's own scatter can be small by luck, so it counts as no less than that of the whole run.
+        gap = ((contrast * self._residual).sum() - offsets.sum()) / information
+        scores = self._by_unit(contrast * (self._residual - gap * exposure) * self._bessel) - offsets
+        # A slice's own variance can be small by luck, so it counts as no less than that of the whole run.
         variance = max(
             (scores**2).sum() * units / (units - 1),
             self._entry_variance * information,
@@ -126,43 +126,38 @@ class _Evidence:
 
 def _dimensions(catalogue: Catalogue, cluster: str | None) -> Iterator[Dimension]:
     """Every metadata column and built-in. Whole numbers with many values are tried singly and in ranges."""
-    tables = {table: catalogue.tables[table].columns for table in catalogue.tables if table != "categories"}
-    names = [
-        name if catalogue.homes(name) == [table] else f"{table}.{name}"
-        for table, columns in tables.items()
-        for name in columns
-        if name not in _NOT_METADATA and (table, name) != ("images", cluster)
-    ]
-    for name in [*names, *(name for name in catalogue.built_ins if not catalogue.homes(name))]:
-        if name == "touches_border" and not {"width", "height"} <= set(tables["images"]):
-            continue
+    for name in [*catalogue.metadata_columns(), *(n for n in catalogue.built_ins if not catalogue.homes(n))]:
         column = catalogue.column(name)._replace(detections=None)
-        if can_slice(column.values):
-            yield dimension_of(column)
-            if (
-                not column.continuous
-                and bins.has_many_values(column.values)
-                and not bins.is_continuous(column.values)
-            ):
-                yield dimension_of(column, f"q{bins.QUARTILES}")
+        if column.table == "images" and cluster in (name, name.removeprefix("images."), f"images.{name}"):
+            continue
+        yield dimension_of(column)
+        if bins.has_many_values(column.values) and not (
+            column.continuous or bins.is_continuous(column.values)
+        ):
+            yield dimension_of(column, f"q{bins.QUARTILES}")
 
 
 def _tests(scorer: Scorer, cluster: str | None) -> pl.DataFrame:
     """A row per slice that is large enough to judge."""
     catalogue, units = Catalogue(scorer), units_of(scorer.images, cluster).with_row_index("image")
-    metric, credits = scorer.image_influence()
-    evidence = {"images": credits.join(units, on="image_id").with_columns(row="image")}
+    metric, influences = scorer.image_influence()
+    influences = influences.rename({"credit": "influence"}, strict=False)
+    entries = {"images": influences.join(units, on="image_id").with_columns(row="image")}
     support = {"images": scorer.support().join(units, on="image_id").rename({"image": "row"})}
     if "annotations" in catalogue.tables:
-        objects = catalogue.tables["annotations"].select("image_id", "label", credit=scorer.object_recall())
-        objects = objects.with_row_index("row").drop_nulls("credit").with_columns(weight=1.0, annotations=1)
-        evidence["annotations"] = support["annotations"] = objects.join(units, on="image_id")
-    judges = {table: _Evidence(entries, units["unit"]) for table, entries in evidence.items()}
+        objects = catalogue.tables["annotations"].select(
+            "image_id", "label", influence=scorer.object_recall()
+        )
+        objects = (
+            objects.with_row_index("row").drop_nulls("influence").with_columns(weight=1.0, annotations=1)
+        )
+        entries["annotations"] = support["annotations"] = objects.join(units, on="image_id")
+    testers = {table: _StratifiedTest(rows, units["unit"]) for table, rows in entries.items()}
     candidates = []
     for dimension in _dimensions(catalogue, cluster):
-        held = dimension.members.join(support[dimension.table], on="row").group_by("code")
-        sizes = held.agg(
-            holding=pl.col("image_id").n_unique(),
+        groups = dimension.members.join(support[dimension.table], on="row").group_by("code")
+        sizes = groups.agg(
+            images=pl.col("image_id").n_unique(),
             units=pl.col("unit").n_unique(),
             annotations=pl.col("annotations").sum(),
             classes=pl.col("label").n_unique(),
@@ -177,15 +172,11 @@ def _tests(scorer: Scorer, cluster: str | None) -> pl.DataFrame:
     for dimension, size, rows in track(candidates, "Scanning slices"):
         members = np.zeros(catalogue.tables[dimension.table].height, bool)
         members[rows.to_numpy()] = True
-        if gap := judges[dimension.table].gap(members):
+        if gap := testers[dimension.table].gap(members):
             value = dimension.values[size["code"]]
             text = None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-            judged = (
-                (metric, *gap, len(rows))
-                if dimension.table == "images"
-                else ("recall", *gap, size["holding"])
-            )
-            tests.append((dimension.name, text, *judged, size["annotations"], size["classes"]))
+            name, images = (metric, len(rows)) if dimension.table == "images" else ("recall", size["images"])
+            tests.append((dimension.name, text, name, *gap, images, size["annotations"], size["classes"]))
     return pl.DataFrame(tests, _TESTS, orient="row")
 
 
@@ -196,18 +187,16 @@ def worst_slices(
     require_level(ci)
     if not (isinstance(false_discovery_rate, Real) and 0 < false_discovery_rate <= 1):
         raise InputError(f"false_discovery_rate is {false_discovery_rate!r}; give a fraction, such as 0.05")
-    tests, gap, error = _tests(scorer, cluster), pl.col("gap"), pl.col("error")
-    deviates = tests.select(student.as_normal(gap / error, pl.col("freedom"))).to_series()
+    tests, gap = _tests(scorer, cluster), pl.col("gap")
+    freedom = tests["freedom"].to_numpy()
     # Twice the lower tail, so that a discovery agrees with its two-sided interval.
-    p_values = pl.Series([math.erfc(-z / math.sqrt(2)) for z in deviates], dtype=pl.Float64)
+    p_values = pl.Series(2 * stdtr(freedom, (tests["gap"] / tests["error"]).to_numpy()))
     adjusted = pl.col("p") * pl.len() / pl.int_range(1, pl.len() + 1)
-    reach = student.critical(ci, pl.col("freedom")) * error
+    margins = pl.Series(stdtrit(freedom, (1 + float(ci)) / 2)) * tests["error"]
     return (
-        tests.with_columns(p=p_values)
+        tests.with_columns(p=p_values, gap_low=gap - margins, gap_high=gap + margins)
         .sort("p", maintain_order=True)
-        .with_columns(
-            q_value=adjusted.cum_min(reverse=True).clip(0, 1), gap_low=gap - reach, gap_high=gap + reach
-        )
+        .with_columns(q_value=adjusted.cum_min(reverse=True).clip(0, 1))
         .filter(gap < 0, pl.col("q_value") <= false_discovery_rate)
         .sort("gap_high", maintain_order=True)
         .select(

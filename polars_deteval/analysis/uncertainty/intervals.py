@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from polars_deteval.analysis.slices.rows import Slices
-from polars_deteval.analysis.uncertainty import student
 from polars_deteval.metrics.weighted import Values, ratio
 
 MIN_UNITS = 5
@@ -33,16 +33,16 @@ class SampleSize(NamedTuple):
     """How much truth each row and metric rests on. NaN where that is too thin for an interval."""
 
     units: Values
-    """How many equal images, or clusters, would carry as much as the unequal ones do (Kish)."""
-    holders: Values
-    """How many of them hold a class. It is the harmonic mean, since rare classes bring most of the bias."""
+    """The effective sample size (Kish), in images or clusters."""
+    class_units: Values
+    """How many units a class is in. It is the harmonic mean, since rare classes bring most of the bias."""
 
     @property
     def thin(self) -> NDArray[np.bool_]:
         return np.isnan(self.units)
 
     def of_rows(self, places: NDArray[np.intp]) -> SampleSize:
-        return SampleSize(self.units[places], self.holders[places])
+        return SampleSize(self.units[places], self.class_units[places])
 
 
 def spread_of(estimates: Values, resamples: Iterable[Values]) -> Spread:
@@ -61,12 +61,14 @@ def spread_of(estimates: Values, resamples: Iterable[Values]) -> Spread:
 def sample_size_of(slices: Slices, units: pl.DataFrame) -> SampleSize:
     """Given each `image_id`'s `unit`. Where a row's first metric is thin, so are the others."""
     amount, found = pl.col("annotations").cast(pl.Float64), dict[str, Values]()
-    for names, held in slices.supports():
-        held = held.join(units, on="image_id")
-        by_unit = held.group_by("row", "unit").agg(amount.sum())
+    for names, support in slices.supports():
+        support = support.join(units, on="image_id")
+        by_unit = support.group_by("row", "unit").agg(amount.sum())
         kish = by_unit.group_by("row").agg(units=amount.sum() ** 2 / (amount**2).sum())
-        by_class = held.group_by("row", *["label"] * (not slices.pooled)).agg(pl.col("unit").n_unique())
-        typical = by_class.group_by("row").agg(holders=1 / (1 / pl.col("unit")).mean())
+        by_class = support.group_by("row" if slices.pooled else ["row", "label"]).agg(
+            pl.col("unit").n_unique()
+        )
+        typical = by_class.group_by("row").agg(class_units=1 / (1 / pl.col("unit")).mean())
         # Rounding hides the order in which the sums were taken.
         rows = kish.join(typical, on="row").with_columns(pl.col(SampleSize._fields).round(6))
         enough = rows.filter(pl.min_horizontal(SampleSize._fields) >= MIN_UNITS)
@@ -81,15 +83,13 @@ def _centres(estimates: Values, spread: Spread, sample_size: SampleSize) -> tupl
     A resample holds nothing that the sample lacks, so it shows only part of the sample's own bias: in
     simulation about a half, and a third where a class is in 7 images.
     """
-    unbiased = estimates - (2 + 7 / sample_size.holders) * spread.bias
+    unbiased = estimates - (2 + 7 / sample_size.class_units) * spread.bias
     return np.minimum(estimates, unbiased), np.maximum(estimates, unbiased)
 
 
-def _reach(spread: Spread, units: Values, ci: float) -> tuple[Values, Values]:
+def _t_and_error(spread: Spread, units: Values, ci: float) -> tuple[Values, Values]:
     """Student's t for so many units, and the standard error, which resampling few of them understates."""
-    freedom = pl.lit(pl.Series(units.ravel() - 1))
-    t = pl.select(student.critical(ci, freedom)).to_series().to_numpy().reshape(units.shape)
-    return t, spread.deviation * np.sqrt(units / (units - 1))
+    return stdtrit(units - 1, (1 + float(ci)) / 2), spread.deviation * np.sqrt(units / (units - 1))
 
 
 def metric_bounds(
@@ -99,17 +99,15 @@ def metric_bounds(
 
     It stays inside a metric's range, and keeps a width where every resample agrees, as at a recall of 1.
     """
-    (t, error), bounded = (
-        _reach(spread, sample_size.units, ci),
-        np.array([name not in _RATES for name in names]),
-    )
+    t, error = _t_and_error(spread, sample_size.units, ci)
+    bounded = np.array([name not in _RATES for name in names])
     ceiling, one_trial = np.where(bounded, 1, np.inf), estimates * (1 - estimates * bounded)
-    pull = t**2 * np.where(one_trial > 1e-12, ratio(error**2, one_trial), 1 / sample_size.units)
+    shrinkage = t**2 * np.where(one_trial > 1e-12, ratio(error**2, one_trial), 1 / sample_size.units)
 
     def end(centre: Values, side: int) -> Values:
         centre = np.clip(centre, 0, ceiling)
-        half = np.sqrt(pull * centre * (1 - centre * bounded) + pull**2 / 4)
-        return np.asarray((centre + pull / 2 + side * half) / (1 + pull * bounded))
+        half = np.sqrt(shrinkage * centre * (1 - centre * bounded) + shrinkage**2 / 4)
+        return np.asarray((centre + shrinkage / 2 + side * half) / (1 + shrinkage * bounded))
 
     lower, upper = _centres(estimates, spread, sample_size)
     return np.clip(end(lower, -1), 0, estimates), np.clip(end(upper, 1), estimates, ceiling)
@@ -119,10 +117,8 @@ def difference_bounds(
     estimates: Values, spread: Spread, sample_size: SampleSize, ci: float
 ) -> tuple[Values, Values]:
     """Student's interval, for paired differences."""
-    (t, error), (lower, upper) = (
-        _reach(spread, sample_size.units, ci),
-        _centres(estimates, spread, sample_size),
-    )
+    t, error = _t_and_error(spread, sample_size.units, ci)
+    lower, upper = _centres(estimates, spread, sample_size)
     return lower - t * error, upper + t * error
 
 

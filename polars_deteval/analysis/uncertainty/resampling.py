@@ -74,7 +74,7 @@ def units_of(images: pl.DataFrame, cluster: str | None) -> pl.DataFrame:
 
 
 def resampled(weighted: WeightedMetrics, units: pl.Series, bootstrap: Bootstrap) -> Iterator[Values]:
-    """The weighted's rows × metrics in each resample, given each image's unit.
+    """The metrics (rows × metrics) of each resample, given each image's unit.
 
     A resample has a generator of its own, so it is the same in any batch.
     """

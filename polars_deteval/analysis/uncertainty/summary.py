@@ -24,12 +24,14 @@ def thin_note(thin: pl.Series, bootstrap: Bootstrap) -> list[str]:
     """Why some rows have no interval, if any has none."""
     from polars_deteval.analysis.uncertainty.intervals import MIN_UNITS
 
+    if not thin.any():
+        return []
     which = "the run is" if len(thin) == 1 else f"{thin.sum():,} of {len(thin):,} rows are"
     units = "images" if bootstrap.cluster is None else f"values of {bootstrap.cluster!r}"
     return [
         f"{which} too thin for an interval, which needs each class spread over about {MIN_UNITS} {units}; "
         "use larger slices, or judge the frequent classes by label"
-    ] * bool(thin.any())
+    ]
 
 
 def _with_intervals(

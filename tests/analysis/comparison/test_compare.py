@@ -152,3 +152,23 @@ def test_runs_without_truth_compare_as_undefined():
     ev = de.evaluate(found.drop("score").clear(), found, images=found.select("image_id"))
     assert de.compare(ev, ev)["difference"].count() == 0
     assert de.compare(ev, ev, table="thresholds")["a"].to_list() == [None] * 10
+
+
+def from_pairs(annotation_ids, found=4):
+    truth = pl.DataFrame({"image_id": 1, "annotation_id": annotation_ids, "label": "word"})
+    detections = pl.DataFrame({"image_id": 1, "detection_id": range(found), "label": "word", "score": 0.5})
+    pairs = detections.select("detection_id", annotation_id="detection_id", iou=0.8)
+    return de.evaluate(truth, detections, pairs=pairs)
+
+
+def test_objects_without_a_shape_are_known_by_their_ids():
+    run = from_pairs([0, 1, 2, 3])
+    assert de.compare(run, from_pairs([3, 2, 1, 0], 3), table="objects")["annotation_id"].to_list() == [3]
+    with pytest.raises(de.InputError, match=r"annotations: 1 only in a .*annotation_id=3"):
+        de.compare(run, from_pairs([0, 1, 2, 9], 3))
+
+
+@pytest.mark.parametrize("by", ["size", "aspect_ratio:q2", "touches_border"])
+def test_a_slice_that_needs_a_shape_says_so(by):
+    with pytest.raises(de.InputError, match=r"needs .* which this run lacks"):
+        de.compare(from_pairs([0, 1, 2, 3]), from_pairs([0, 1, 2, 3]), by=by)

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 import polars_deteval as de
 from benchmarks.coverage import Scenario, measure
 from polars_deteval.analysis.slices.rows import Slices
-from polars_deteval.analysis.uncertainty import student
 from tests.analysis.scenes import evaluated, repeated, simulated
 from tests.oracles import EVIDENCE_RULES, evaluate, scenes
 
@@ -159,11 +158,6 @@ def test_a_perfect_score_on_few_images_is_not_certain():
     # The exact bounds for 30 of 30, and for no event in 30, are 0.884 and 0.123.
     assert (row["recall_low"], row["recall_high"]) == (pytest.approx(0.884, abs=0.01), 1)
     assert (row["fp_per_image_low"], row["fp_per_image_high"]) == (0, pytest.approx(0.123, abs=0.02))
-
-
-def test_students_t():
-    found = pl.select(student.critical(0.95, pl.lit(pl.Series([4.0, 9.0, 29.0, 1000.0])))).to_series()
-    assert found.to_list() == pytest.approx([2.776, 2.262, 2.045, 1.962], rel=0.01)
 
 
 def test_the_headline_of_a_cut_off_resamples_one_metric(examples):
