@@ -30,6 +30,7 @@ class SegmentationEvaluation(Result[SegmentationProtocol]):
     """An immutable segmentation run, from `evaluate_segmentation` or `load`. Its tables are LazyFrames."""
 
     _task = "segmentation"
+    _protocol_type = SegmentationProtocol
     _table_names = ("images", "categories", "pixels", "summary", "findings")
 
     @cached_property
