@@ -110,7 +110,8 @@ def precision_areas(
 ) -> pl.LazyFrame:
     """`AP` in one size range, for each `curve` and `iou_threshold` that has a true positive.
 
-    `matched` is from `CumulativeCounts.at_matches`, `objects` are `Curves.counted`, and `steps` are rows of `Lanes.table`.
+    `matched` is from `CumulativeCounts.at_matches`, `objects` from `Curves.counted`, and `steps` are rows of
+    `Lanes.table`.
     """
     in_range, count = pl.col(f"in_{size}"), pl.col(size)
     # A match matters where it is a hit, or where it keeps a detection in range from being a false positive.

@@ -60,7 +60,7 @@ class DetectionScorer(Scorer):
     def _curves(
         self, per_class: bool, image_slices: pl.DataFrame | None, classes: list[str] | None
     ) -> pl.DataFrame:
-        """`Matcher.metrics`, of some classes. Any other kind of metric is its weighted form at weights of 1."""
+        """`Matcher.metrics`, of some classes. Other kinds of metric are weighted ones at weights of 1."""
         metrics, tables = metrics_of(self.protocol), self.matcher.tables
         if all(metric.kind in ("precision", "recall") for metric in metrics):
             matcher = self.matcher

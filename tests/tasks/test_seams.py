@@ -1,0 +1,110 @@
+"""A geometry, a protocol and a task, each added without touching the package."""
+
+import json
+import sys
+from dataclasses import dataclass, replace
+
+import duckdb
+import polars as pl
+import pytest
+
+import polars_deteval as de
+from polars_deteval.geometry import GEOMETRIES, Geometry
+from polars_deteval.protocols import PROTOCOLS, Metric, Rules
+from polars_deteval.tasks.registry import TASKS
+from tests.oracles import close
+
+
+class Segments(Geometry):
+    name = "segment"
+    noun = "segment"
+    columns = pl.Schema({"start": pl.Float64(), "end": pl.Float64()})
+
+    def find_pairs(self, detections, objects, min_iou, protocol):
+        starts, ends = ("start", "start_right"), ("end", "end_right")
+        shared = pl.min_horizontal(ends) - pl.max_horizontal(starts)
+        spanned = pl.max_horizontal(ends) - pl.min_horizontal(starts)
+        pairs = detections.join(objects, on="cell").select("row", "object", iou=shared / spanned)
+        return pairs.filter(pl.col("iou") >= min_iou)
+
+
+def forgive_the_hesitant(tables):
+    return replace(tables, detections=tables.detections.with_columns(forgiven=pl.col("hesitant")))
+
+
+ACTIONS = Rules(
+    reference="a toy",
+    description="Each detection takes the best free action, {thresholds}.",
+    geometry="segment",
+    iou_thresholds=(0.3, 0.7),
+    max_detections=None,
+    interpolation="all-points",
+    matching="best-free",
+    metrics=(
+        Metric("AP", "precision"),
+        Metric("AP30", "precision", iou_threshold=0.3),
+        Metric("AR", "recall"),
+    ),
+    mark=forgive_the_hesitant,
+)
+TRUTH = pl.DataFrame({"image_id": "film", "label": "jump", "start": [0.0, 20.0], "end": [10.0, 30.0]})
+FOUND = pl.DataFrame(
+    {
+        "start": [50.0, 0.0, 25.0],
+        "end": [60.0, 9.0, 30.0],
+        "score": [0.9, 0.8, 0.7],
+        "hesitant": [True, False, False],
+    }
+).with_columns(image_id=pl.lit("film"), label=pl.lit("jump"))
+
+
+@pytest.fixture
+def toys(monkeypatch):
+    monkeypatch.setitem(GEOMETRIES, "segment", Segments())
+    monkeypatch.setitem(PROTOCOLS, "actions", ACTIONS)
+
+
+def test_a_new_geometry_and_protocol_are_scored_saved_and_explained(toys, engine, tmp_path):
+    de.evaluate(TRUTH, FOUND, protocol="actions", engine=engine).save(tmp_path / "run.duckdb")
+    ev = de.load(tmp_path / "run.duckdb")
+    assert ev.metrics == close({"AP": 0.75, "AP30": 1.0, "AR": 0.75})
+    assert ev.errors(iou_threshold=0.7).select("error", "iou").rows() == [("localization", 0.5)]
+    assert ev.sql("select count(*) from matches where outcome = 'ignored'").item() == 2
+
+
+def test_a_new_geometry_is_validated_and_scored_by_an_old_protocol(toys):
+    assert de.evaluate(TRUTH, FOUND, geometry="segment", iou_thresholds=[0.5]).metrics["AP"] == close(2 / 3)
+    with pytest.raises(de.ValidationError):
+        de.evaluate(TRUTH, FOUND.with_columns(end=float("nan")), geometry="segment")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Roads(de.SegmentationEvaluation):
+    _task = "roads"
+
+
+def test_a_new_task_is_saved_and_loaded(monkeypatch, tmp_path):
+    maps = de.evaluate_segmentation([[[0, 1]]], [[[0, 1]]])
+    Roads(maps.protocol, maps._inputs, maps._tables).save(tmp_path / "run.duckdb")
+    with pytest.raises(de.InputError, match="unknown task 'roads'"):
+        de.load(tmp_path / "run.duckdb")
+    monkeypatch.setitem(sys.modules, "toy_task", sys.modules[__name__])
+    monkeypatch.setitem(TASKS, "roads", "toy_task:Roads")
+    assert isinstance(de.load(tmp_path / "run.duckdb"), Roads)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"geometry": "voxels"}, "unknown geometry 'voxels'"),
+        ({"name": "coco2030"}, "unknown protocol 'coco2030'"),
+        ({"blur": 3}, "unknown setting 'blur'"),
+    ],
+)
+def test_a_file_with_unknown_settings_is_refused(tmp_path, change, words):
+    boxes = pl.DataFrame({"image_id": [1], "label": "cat", "x": 0, "y": 0, "w": 10, "h": 10})
+    de.evaluate(boxes, boxes.with_columns(score=0.9)).save(tmp_path / "run.duckdb")
+    with duckdb.connect(tmp_path / "run.duckdb") as connection:
+        connection.execute("update run set protocol = json_merge_patch(protocol, ?)", [json.dumps(change)])
+    with pytest.raises(de.InputError, match=words):
+        de.load(tmp_path / "run.duckdb")
