@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
 from polars_deteval.analysis.scoring.scorer import Scorer
+from polars_deteval.analysis.scoring.summary import COUNTS
 from polars_deteval.analysis.slices import bins
 from polars_deteval.analysis.slices.dimensions import Catalogue, Dimension, dimension_of
 from polars_deteval.analysis.uncertainty.resampling import require_level, units_of
@@ -28,18 +29,11 @@ from polars_deteval.support.progress import track
 MIN_UNITS = 5
 MIN_WEIGHT = 10
 MAX_VALUES = 500
+_NAMES = ("column_name", "value", "metric")
 _TESTS = pl.Schema(
-    {
-        "column_name": pl.String(),
-        "value": pl.String(),
-        "metric": pl.String(),
-        "gap": pl.Float64(),
-        "error": pl.Float64(),
-        "freedom": pl.Float64(),
-        "images": pl.Int64(),
-        "annotations": pl.Int64(),
-        "classes": pl.Int64(),
-    }
+    dict.fromkeys(_NAMES, pl.String)
+    | dict.fromkeys(("gap", "error", "freedom"), pl.Float64)
+    | dict.fromkeys(COUNTS, pl.Int64)
 )
 
 
@@ -199,14 +193,5 @@ def worst_slices(
         .with_columns(q_value=adjusted.cum_min(reverse=True).clip(0, 1))
         .filter(gap < 0, pl.col("q_value") <= false_discovery_rate)
         .sort("gap_high", maintain_order=True)
-        .select(
-            "column_name",
-            "value",
-            "metric",
-            pl.col("gap", "gap_low", "gap_high").clip(-1, 1),
-            "q_value",
-            "images",
-            "annotations",
-            "classes",
-        )
+        .select(*_NAMES, pl.col("gap", "gap_low", "gap_high").clip(-1, 1), "q_value", *COUNTS)
     )
