@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_deteval.matching.settings import is_region
+from polars_deteval.matching.marks import is_region
 from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.tables import NOTES, Tables
 from polars_deteval.validation.checks.base import Columns, Derived

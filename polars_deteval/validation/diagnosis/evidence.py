@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_deteval.matching.settings import is_region
+from polars_deteval.matching.marks import is_region
 from polars_deteval.protocols import Protocol
 from polars_deteval.readers.base import BOX_FORMATS
 from polars_deteval.tables import BOX, Tables
