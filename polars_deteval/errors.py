@@ -1,7 +1,5 @@
 """The errors that callers can catch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import polars as pl

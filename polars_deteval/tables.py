@@ -4,8 +4,6 @@ Row order is part of the contract: it is the "input order" that breaks ties.
 `image_id` is Int64 or String, the same in every table, so the schemas here leave it out.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The `deteval` command. Each subcommand is the `command` of the module with its name."""
 
-from __future__ import annotations
-
 import sys
 from importlib import import_module
 

@@ -1,7 +1,5 @@
 """The options that steer the expectations."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

@@ -1,7 +1,5 @@
 """`deteval macros`."""
 
-from __future__ import annotations
-
 import click
 
 from polars_deteval.engines.macros import macros_sql

@@ -1,7 +1,5 @@
 """The options that say how inputs are read."""
 
-from __future__ import annotations
-
 from typing import Any, cast
 
 import click

@@ -1,7 +1,5 @@
 """What `evaluate` and `segment` do with a result: print it, slice it and save it."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields

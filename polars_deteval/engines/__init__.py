@@ -1,7 +1,5 @@
 """Engines take tables in and give assignments and metrics out."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import polars as pl

@@ -1,7 +1,5 @@
 """The default engine: the steps of `matching` and `metrics`, with each result kept."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Self
 

@@ -6,8 +6,6 @@ happens to the rest. So a round accepts all such pairs and drops the pairs that 
 that rounds leave are finished in order. All lanes are matched together.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import polars as pl

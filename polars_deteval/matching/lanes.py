@@ -5,8 +5,6 @@ a UInt64 says in which lanes something holds. One bitwise operation then serves 
 repeated.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Which rows count under a protocol. Its settings are written into the tables, for later steps to read."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from math import inf
 

@@ -1,7 +1,5 @@
 """Puts integers in place of image ids and labels, which makes every later sort and join quicker."""
 
-from __future__ import annotations
-
 import polars as pl
 
 

@@ -1,7 +1,5 @@
 """The `pairs` table: found by a run's geometry, or given by the user and checked."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.errors import InputError

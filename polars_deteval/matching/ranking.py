@@ -1,7 +1,5 @@
 """Puts numbered detections in their one total order, and caps them."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.protocols import Protocol, rules_of

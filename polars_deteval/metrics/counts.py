@@ -1,7 +1,5 @@
 """Precision, recall and their kin, from counts of true and false positives."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import polars as pl

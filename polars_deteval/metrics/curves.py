@@ -1,7 +1,5 @@
 """Precision-recall curves and their area, over the rows of `matches`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import get_args
 

@@ -1,7 +1,5 @@
 """Mean sensitivity at fixed numbers of false positives per image: LUNA16's CPM."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

@@ -4,8 +4,6 @@ Matching is per image, so repeating an image changes no match: it only multiplie
 positives. Arrays here have a row per resample. Frames have `image`, a column number in the weights.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 

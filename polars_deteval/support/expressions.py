@@ -1,7 +1,5 @@
 """Exact division, and checks that live inside a lazy plan and raise when it is collected."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.errors import InputError

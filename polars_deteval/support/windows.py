@@ -4,8 +4,6 @@ A run is a stretch of rows with one key. A scan of the whole column, corrected a
 gives what `.over(key)` gives, several times faster when there are many short runs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import cast
 

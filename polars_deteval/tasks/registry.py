@@ -1,7 +1,5 @@
 """The tasks, by the name that a saved file gives them."""
 
-from __future__ import annotations
-
 import os
 from pkgutil import resolve_name
 from typing import Any

@@ -1,7 +1,5 @@
 """Class against class, for detections."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.matching.records import MatchRecords

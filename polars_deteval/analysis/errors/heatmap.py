@@ -1,7 +1,5 @@
 """Where in the frame the boxes of one outcome lie. `sql/heatmap.sql` takes the same steps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any

@@ -1,7 +1,5 @@
 """What a deployment sees at each confidence cut-off, and how far the scores can be trusted."""
 
-from __future__ import annotations
-
 import math
 from numbers import Integral, Real
 

@@ -1,7 +1,5 @@
 """Which images of a segmentation run are worst, and what is confused there."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.analysis.scoring.scorer import Scorer

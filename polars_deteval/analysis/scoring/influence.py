@@ -1,7 +1,5 @@
 """Splits a class's AP into a part for each image, so that any set of images can be judged by a sum."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.matching.records import MatchRecords

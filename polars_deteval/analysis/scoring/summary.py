@@ -1,7 +1,5 @@
 """The summary of a run: the whole, and each class."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.analysis.scoring.scorer import Scorer

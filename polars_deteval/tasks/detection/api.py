@@ -1,7 +1,5 @@
 """`evaluate`: from inputs to an evaluation."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from typing import Unpack

@@ -1,7 +1,5 @@
 """Gathers the batches of a training loop."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Unpack

@@ -13,13 +13,14 @@ import polars as pl
 from polars_deteval.analysis.errors import operating
 from polars_deteval.analysis.errors.confusion import confusion
 from polars_deteval.analysis.errors.heatmap import heatmap
-from polars_deteval.analysis.errors.types import error_summary, typed_errors
+from polars_deteval.analysis.errors.types import error_summary
 from polars_deteval.analysis.scoring.detection import DetectionScorer
 from polars_deteval.analysis.slices.dimensions import By, Catalogue
 from polars_deteval.engines import matcher_for
 from polars_deteval.engines.base import Matcher
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of
+from polars_deteval.matching.error_types import typed_errors
 from polars_deteval.matching.records import MatchRecords, expand
 from polars_deteval.protocols import Protocol, default_threshold, match_thresholds
 from polars_deteval.support.outputs import atomic_write, writable

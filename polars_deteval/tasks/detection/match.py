@@ -1,7 +1,5 @@
 """`match`: the `matches` table of a user's own frames, as a lazy query."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Unpack
 

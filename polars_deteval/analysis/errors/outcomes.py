@@ -1,3 +1,0 @@
-"""The former home of `default_threshold`."""
-
-from polars_deteval.protocols import default_threshold as default_threshold
