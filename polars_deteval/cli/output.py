@@ -1,7 +1,5 @@
 """Terminal tables and JSON. Users' text is never read as markup or as an escape sequence."""
 
-from __future__ import annotations
-
 import json
 import math
 import sys

@@ -1,7 +1,5 @@
 """`deteval sql`."""
 
-from __future__ import annotations
-
 import json
 import sys
 from typing import cast
@@ -55,12 +53,7 @@ def _answer(run: str, query: str) -> pl.DataFrame:
 @click.command("sql", short_help="Query a saved run.")
 @click.argument("run", metavar="RUN.duckdb")
 @click.argument("query")
-@click.option(
-    "--csv",
-    "as_csv",
-    is_flag=True,
-    help="Print CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe.",
-)
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with an apostrophe before any formula.")
 @json_option
 def command(run: str, query: str, as_csv: bool, as_json: bool) -> None:
     """Query a saved run, which is opened read-only.

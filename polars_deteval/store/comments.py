@@ -1,7 +1,5 @@
 """What each table and column of a saved run means. DuckDB's catalog carries these as comments."""
 
-from __future__ import annotations
-
 from polars_deteval.geometry import geometry_of
 from polars_deteval.protocols import Metric, Protocol, metrics_of, size_ranges
 

@@ -1,7 +1,5 @@
 """Polars types that DuckDB 1.4 can't hold are stored as the nearest that it can, and restored on loading."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _OLDEST_READER = "v1.4.0"
+_ADDED_TABLES = """
+    select table_name from information_schema.tables
+    where table_catalog = 'saved' and not (table_schema = 'main' and table_name in (
+        select table_name from polars_schemas union select unnest(['run', 'matches', 'polars_schemas'])
+    ))
+    order by all
+"""
 
 
 @contextmanager
@@ -50,18 +57,7 @@ def open_saved(path: str | os.PathLike[str]) -> Iterator[DuckDBPyConnection]:
 
 def _require_ours(path: str | os.PathLike[str]) -> None:
     with open_saved(path) as connection, plain_errors(f"{path} is not a run that deteval saved"):
-        added = connection.execute(
-            """
-            select table_name from information_schema.tables
-            where table_catalog = 'saved' and not (
-                table_schema = 'main' and (
-                    table_name in ('run', 'matches', 'polars_schemas')
-                    or table_name in (select table_name from polars_schemas)
-                )
-            )
-            order by all
-            """
-        ).fetchall()
+        added = connection.execute(_ADDED_TABLES).fetchall()
     if added:
         raise InputError(f"{path} has tables that deteval didn't write ({', '.join(t for (t,) in added)})")
 

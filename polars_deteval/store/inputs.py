@@ -1,7 +1,5 @@
 """The `inputs` column of `run`: names and hashes of what was evaluated."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """A progress bar on a terminal's stderr, which appears only once a job has proved slow."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator

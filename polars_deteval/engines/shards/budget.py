@@ -1,7 +1,5 @@
 """What a memory limit allows. The factors are rounded up from measured peaks."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

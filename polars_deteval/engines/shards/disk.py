@@ -1,7 +1,5 @@
 """The `Exchange` of one machine: datasets are files in the system's temporary folder."""
 
-from __future__ import annotations
-
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -48,23 +46,18 @@ def _group(datasets: Datasets, key: int) -> Frames:
     return unpack((name, data) for name, dataset in datasets.items() for data in dataset.read(key))
 
 
-def _stored(partitions: Iterable[Partition]) -> Datasets:
-    datasets: dict[str, _Dataset] = defaultdict(_Dataset)
-    for name, key, frame in partitions:
-        datasets[name].add(key, pack(frame))
-    return dict(datasets)
-
-
 class DiskExchange(Exchange):
     """Works on one group at a time, with all of Polars' threads."""
 
     def put(self, partitions: Iterable[Partition]) -> Datasets:
-        return _stored(partitions)
+        datasets: dict[str, _Dataset] = defaultdict(_Dataset)
+        for name, key, frame in partitions:
+            datasets[name].add(key, pack(frame))
+        return dict(datasets)
 
     def run(self, description: str, work: Work, datasets: Datasets) -> Datasets:
-        return _stored(
-            sent for key in track(_keys(datasets), description) for sent in work(key, _group(datasets, key))
-        )
+        keys = track(_keys(datasets), description)
+        return self.put(sent for key in keys for sent in work(key, _group(datasets, key)))
 
     def groups(self, datasets: Datasets) -> Iterator[tuple[int, Frames]]:
         return ((key, _group(datasets, key)) for key in _keys(datasets))

@@ -1,7 +1,5 @@
 """How frames get from one step to the next: grouped by an integer key, as in MapReduce."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping

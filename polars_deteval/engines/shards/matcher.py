@@ -5,8 +5,6 @@ count of detections before it, less the totals of the earlier bands. Only the ma
 are objects, need to come together by curve.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 from typing import NoReturn

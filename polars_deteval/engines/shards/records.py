@@ -1,7 +1,5 @@
 """The tables of a sharded run that have a row for each detection or match, made a shard at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial

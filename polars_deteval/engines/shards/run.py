@@ -1,14 +1,13 @@
 """Decides whether a run needs shards, and takes it through its steps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from polars_deteval.engines.shards.budget import Budget, parse_limit
 from polars_deteval.engines.shards.checks import Checks
 from polars_deteval.engines.shards.disk import DiskExchange
+from polars_deteval.engines.shards.exchange import Exchange
 from polars_deteval.engines.shards.joining import join
 from polars_deteval.engines.shards.source import batches_of, scan, size_of
 from polars_deteval.engines.shards.validating import Validated, validated
@@ -20,9 +19,6 @@ from polars_deteval.readers import ReadOptions
 from polars_deteval.readers.assemble import Assembly
 from polars_deteval.readers.base import Reading, as_path
 from polars_deteval.validation.running.suites import SuitePath
-
-if TYPE_CHECKING:
-    from polars_deteval.engines.shards.spark import SparkExchange
 
 _TASK_LIMIT = "1GB"
 """The memory of one Spark task, where no limit is given."""
@@ -59,14 +55,6 @@ def _needs_memory(protocol: Protocol) -> str | None:
     return "marks rows before it matches them" if rules.mark else None
 
 
-def _spark(*sources: object) -> SparkExchange:
-    if find_spec("pyspark") is None:
-        raise InputError("the spark engine needs PySpark; in a clone, run pip install '.[spark]'")
-    from polars_deteval.engines.shards.spark import SparkExchange
-
-    return SparkExchange(*sources)
-
-
 def run_in_shards(
     truth: Any,
     detections: Any,
@@ -87,7 +75,13 @@ def run_in_shards(
             f"{protocol.name} {reason}, which shards can't do; use the polars engine, with no limit"
         )
     checks = Checks.asked(protocol, allow, suites)
-    exchange = _spark(truth, detections) if engine == "spark" else DiskExchange()
+    exchange: Exchange = DiskExchange()
+    if engine == "spark":
+        if find_spec("pyspark") is None:
+            raise InputError("the spark engine needs PySpark; in a clone, run pip install '.[spark]'")
+        from polars_deteval.engines.shards.spark import SparkExchange
+
+        exchange = SparkExchange(truth, detections)
     assembly = Assembly(protocol, cast(ReadOptions, {k: exchange.local(v) for k, v in options.items()}))
     truth_side = assembly.side("truth", exchange.local(truth))
     reading = assembly.reading("detections", detections)

@@ -1,7 +1,5 @@
 """Opens the detections as batches of rows, and says how large an input is without reading it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -3,18 +3,15 @@
 A partition travels as Arrow bytes, so Spark shuffles a few large rows and never converts a Polars type.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
@@ -101,8 +98,7 @@ def _release(partitions: DataFrame) -> None:
         partitions.unpersist()
 
 
-@dataclass(frozen=True)
-class _Dataset:
+class _Dataset(NamedTuple):
     step: _Step
     keys: int
 

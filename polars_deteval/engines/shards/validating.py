@@ -1,7 +1,5 @@
 """Shuffles the detections into shards of whole images, then validates and matches each shard."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
