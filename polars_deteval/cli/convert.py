@@ -1,7 +1,5 @@
 """`deteval convert`: parse an input once, into Parquet tables."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a geometry offers. Nothing after `find_pairs` knows what a shape is."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path

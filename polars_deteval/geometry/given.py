@@ -1,7 +1,5 @@
 """Shapes that only the user knows, who gives their overlaps as a `pairs` table."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.errors import InputError

@@ -1,7 +1,5 @@
 """Points in three dimensions. An object is a sphere, and a detection inside it is a hit."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.geometry.base import Geometry

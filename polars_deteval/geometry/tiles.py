@@ -1,7 +1,5 @@
 """Finds the pairs of boxes that overlap enough, without trying every pair."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import polars as pl

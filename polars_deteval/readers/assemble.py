@@ -1,7 +1,5 @@
 """Reads the two sides, joins their images and classes, and ends in the four tables."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Writes the truth or the detections as a folder of Parquet tables that reads back the same."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 

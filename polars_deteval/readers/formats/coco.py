@@ -1,7 +1,5 @@
 """COCO annotation documents and result lists, Ultralytics' `predictions.json` among them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Tables that were read before: a `Tables` in memory, or the Parquet folder that `deteval convert` writes."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 

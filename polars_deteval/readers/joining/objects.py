@@ -1,7 +1,5 @@
 """Gives a side's tables the contract's names and types."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import polars as pl

@@ -1,7 +1,5 @@
 """Turns JSON records into a frame, whatever mix of keys and types they hold, without changing a value."""
 
-from __future__ import annotations
-
 import gc
 import io
 import json

@@ -7,8 +7,6 @@ in the same order. Anything else gives None, and is left to the general path, wh
 processor time (0.5 s for 1.5 s) and half its memory.
 """
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator

@@ -1,7 +1,5 @@
 """Takes an upright box from a table, however its four numbers are spelled."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import polars as pl

@@ -1,7 +1,5 @@
 """Completes the shapes once the images and the other table are known."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.readers.base import Reading, Side, some

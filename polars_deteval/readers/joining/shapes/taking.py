@@ -1,7 +1,5 @@
 """Takes a geometry's columns from a table."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import polars as pl
