@@ -4,8 +4,6 @@ A derived column's name starts with `_`. It is left out where its question doesn
 expectations on it are then skipped. What is allowed, and what is said, is up to the suites.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Runs the expectations of a detection run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial

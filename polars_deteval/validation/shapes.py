@@ -1,7 +1,5 @@
 """Fits the tables' suites, which are written for boxes, to a run's geometry."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import polars as pl

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 import polars_deteval as de
 from polars_deteval.support.resources import shipped
 from polars_deteval.tables import NOTES, Provenance
-from polars_deteval.validation import validated
-from polars_deteval.validation.detection import SUITES
+from polars_deteval.validation.detection import SUITES, validated
 from polars_deteval.validation.running import compiled
 from polars_deteval.validation.running.suites import shipped_suite
 from tests.validation.scenes import critical, findings, found, saved, scene, thing, truth_of

@@ -1,7 +1,5 @@
 """Classes that are nearly one, that have no counted object, or that should be ignore labels."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.matching.marks import is_region

@@ -3,8 +3,6 @@
 It comes from a bounded sample of the best-scored detections, paired with the objects of their images.
 """
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.matching.marks import is_region

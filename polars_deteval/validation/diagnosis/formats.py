@@ -1,7 +1,5 @@
 """Tries the other readings of a box's four numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

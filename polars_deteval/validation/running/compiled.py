@@ -5,8 +5,6 @@ keywords or column types leave any doubt of agreeing is not compiled, and goes t
 Where an aggregate of the column can show that every row passes, no row is looked at.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -77,14 +75,6 @@ def _outside(kwargs: _Keywords) -> Callable[[Any], Any]:
     return lambda value: reduce(operator.or_, (test(value, at) for test, at in tests if at is not None))
 
 
-def _not_null(column: pl.Series, kwargs: _Keywords) -> Verdict:
-    return _rows(_missing(column)) if column.has_nulls() or _may_have_nan(column) else None
-
-
-def _null(column: pl.Series, kwargs: _Keywords) -> Verdict:
-    return _rows(~_missing(column))
-
-
 def _between(column: pl.Series, kwargs: _Keywords) -> Verdict:
     _require(column.dtype.is_numeric())
     outside = _outside(kwargs)
@@ -105,14 +95,6 @@ def _is_member(column: pl.Series, members: object) -> pl.Series:
     if len(members) <= 1:
         return column == members[0] if len(members) else pl.repeat(False, len(column), eager=True)
     return column.is_in(members.implode())
-
-
-def _in_set(column: pl.Series, kwargs: _Keywords) -> Verdict:
-    return _present_rows(~_is_member(column, kwargs.get("value_set")), column)
-
-
-def _not_in_set(column: pl.Series, kwargs: _Keywords) -> Verdict:
-    return _present_rows(_is_member(column, kwargs.get("value_set")), column)
 
 
 def _tied_neighbours(group: pl.Series, key: pl.Series) -> pl.Series | None:
@@ -152,16 +134,6 @@ def _repeated(columns: Sequence[pl.Series]) -> Verdict:
     return None if rows.is_empty() else rows
 
 
-_COLUMN_CHECKS: dict[str, tuple[set[str], Callable[[pl.Series, _Keywords], Verdict]]] = {
-    "expect_column_values_to_not_be_null": (set(), _not_null),
-    "expect_column_values_to_be_null": (set(), _null),
-    "expect_column_values_to_be_between": (_BOUNDS, _between),
-    "expect_column_values_to_be_in_set": ({"value_set"}, _in_set),
-    "expect_column_values_to_not_be_in_set": ({"value_set"}, _not_in_set),
-    "expect_column_values_to_be_unique": (set(), lambda column, _: _repeated([column])),
-}
-
-
 def _number_type(column: pl.Series, allowed: Any) -> Verdict:
     _require(isinstance(allowed, list) and allowed and set(map(str, allowed)) <= _NUMBER_TYPES)
     _require(column.dtype.is_numeric() and not column.dtype.is_decimal())
@@ -183,5 +155,17 @@ def judge(frame: pl.DataFrame, expectation: Expectation) -> Verdict:
     _require(all(column.dtype in _NATIVE or column.dtype.is_integer() for column in columns))
     if kind == "expect_compound_columns_to_be_unique" and set(kwargs) == {"column_list"} and len(columns) > 1:
         return None if frame.is_empty() else _repeated(columns)
-    _require(kind in _COLUMN_CHECKS and set(kwargs) - _COLUMN_CHECKS[kind][0] == {"column"})
-    return None if frame.is_empty() else _COLUMN_CHECKS[kind][1](columns[0], kwargs)
+    column, keywords = columns[0] if columns else pl.Series(), set(kwargs) - {"column"}
+    match kind.removeprefix("expect_column_values_to_") if "column" in kwargs else None:
+        case "not_be_null" if not keywords:
+            return _rows(_missing(column)) if column.has_nulls() or _may_have_nan(column) else None
+        case "be_null" if not keywords:
+            return _rows(~_missing(column))
+        case "be_unique" if not keywords:
+            return None if frame.is_empty() else _repeated([column])
+        case "be_between" if keywords <= _BOUNDS:
+            return None if frame.is_empty() else _between(column, kwargs)
+        case "be_in_set" | "not_be_in_set" as test if keywords == {"value_set"}:
+            member = _is_member(column, kwargs["value_set"])
+            return _present_rows(~member if test == "be_in_set" else member, column)
+    raise NotCompiled

@@ -1,7 +1,5 @@
 """Runs expectations through Great Expectations itself, with its analytics off and no project on disk."""
 
-from __future__ import annotations
-
 import logging
 import re
 import warnings

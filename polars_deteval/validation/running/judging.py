@@ -1,9 +1,6 @@
 """Gets each expectation's verdict: from its compiled form where it has one, else from Great Expectations."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -48,23 +45,8 @@ def _judge_compiled(
     suite: Suite, frame: pl.DataFrame, parameters: Mapping[str, Any], gx: bool
 ) -> tuple[list[tuple[Expectation, Verdict]], Suite]:
     """The verdicts that need no Great Expectations, and the suite of those that do."""
-    runnable, verdicts = _runnable(suite, frame.columns, parameters)
-    left = []
-    for expectation in runnable:
-        with suppress(compiled.NotCompiled):
-            if not gx:
-                verdicts.append((expectation, compiled.judge(frame, expectation)))
-                continue
-        left.append(expectation)
-    return verdicts, replace(suite, expectations=tuple(left))
-
-
-def _runnable(
-    suite: Suite, columns: list[str], parameters: Mapping[str, Any]
-) -> tuple[list[Expectation], list[tuple[Expectation, Verdict]]]:
-    """The expectations that can run, and those that fail for want of a column."""
-    runnable: list[Expectation] = []
-    failed: list[tuple[Expectation, Verdict]] = []
+    verdicts: list[tuple[Expectation, Verdict]] = []
+    left, columns = [], frame.columns
     for expectation in suite.expectations:
         unknown = [name for name in expectation.parameters.values() if name not in parameters]
         absent = [name for name in expectation.columns if name not in columns]
@@ -74,9 +56,15 @@ def _runnable(
             raise InputError(
                 f"suite {suite.name!r}: no parameter {unknown[0]!r}; use one of: {', '.join(parameters)}"
             )
+        bound = expectation.bound(parameters)
         if absent:
             present = ", ".join(name for name in columns if not name.startswith("_"))
-            failed.append((expectation, f"no column {absent[0]!r}; {suite.table} has: {present}"))
+            verdicts.append((expectation, f"no column {absent[0]!r}; {suite.table} has: {present}"))
+        elif gx:
+            left.append(bound)
         else:
-            runnable.append(expectation.bound(parameters))
-    return runnable, failed
+            try:
+                verdicts.append((bound, compiled.judge(frame, bound)))
+            except compiled.NotCompiled:
+                left.append(bound)
+    return verdicts, replace(suite, expectations=tuple(left))

@@ -1,7 +1,5 @@
 """Runs suites over frames, whatever the task."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from polars_deteval.errors import InputError, ValidationError, require_choice
-from polars_deteval.validation.running.compiled import Verdict, unnamed
+from polars_deteval.validation.running.compiled import Verdict
 from polars_deteval.validation.running.judging import judge_suites
 from polars_deteval.validation.running.suites import (
     SEVERITIES,
@@ -93,7 +91,8 @@ class Validation:
 
     def _tally(self, failure: _Failure) -> Tally:
         frame, expectation = self._frames[failure.suite.table], failure.expectation
-        named = [name for name in Template(expectation.message).get_identifiers() if name in frame.columns]
+        names = set(Template(expectation.message).get_identifiers()) & set(frame.columns)
+        named = {name: frame[name][failure.rows].drop_nulls() for name in names}
         return Tally(
             place=failure.place,
             rule=expectation.rule,
@@ -105,7 +104,9 @@ class Validation:
             left_out=len(failure.left_out),
             observed=failure.observed,
             examples=self._examples(failure, frame[failure.rows.head(EXAMPLES)]),
-            values={name: _values(frame.get_column(name)[failure.rows]) for name in named},
+            values={
+                name: tuple(map(_short, seen.unique(maintain_order=True))) for name, seen in named.items()
+            },
         )
 
     def _examples(self, failure: _Failure, rows: pl.DataFrame) -> tuple[str, ...]:
@@ -144,10 +145,6 @@ def as_text(column: pl.Series) -> pl.Series:
 def _short(value: object) -> str:
     text = str(value)
     return text if len(text) <= 300 else f"{text[:300]}..."
-
-
-def _values(column: pl.Series) -> tuple[str, ...]:
-    return tuple(map(_short, unnamed(column).drop_nulls().unique(maintain_order=True)))
 
 
 def _no_sources(table: str, rows: pl.DataFrame) -> pl.Series:

@@ -1,7 +1,5 @@
 """Words what failed as findings. The failures of separate parts of a table add up to those of the whole."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
