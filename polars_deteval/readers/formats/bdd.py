@@ -1,7 +1,5 @@
 """BDD100K and Scalabel JSON, as truth or as predictions."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """KITTI's object labels: fifteen fields a line, and a score as the sixteenth."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.readers.base import SOURCE, Side

@@ -1,7 +1,5 @@
 """Label Studio's JSON export: a task for each image, with coordinates in percent."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote

@@ -1,7 +1,5 @@
 """Open Images' CSV files, whose corners are fractions of the image."""
 
-from __future__ import annotations
-
 from polars_deteval.readers.base import Side
 from polars_deteval.readers.formats import table
 from polars_deteval.readers.formats.base import Probe

@@ -1,7 +1,5 @@
 """The formats, by name, and the loop that finds a source's own."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Plain tables: a row for each object, or a row for each image."""
 
-from __future__ import annotations
-
 import re
 
 import polars as pl

@@ -1,7 +1,5 @@
 """A text file for each image: `label score` and four numbers, or the same without the score as truth."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.readers.base import SOURCE, Side
@@ -36,13 +34,9 @@ def read(probe: Probe) -> Side:
         lines = lines.with_columns(FIELDS.list.head(COUNT - pl.col("difficult").cast(pl.UInt32)))
         more = {"difficult": pl.col("difficult")} if lines["difficult"].any() else {}
     refuse_lines(lines, numbers >= COUNT, f"{expected}, with spaces between", reading)
-    refuse_lines(
-        lines,
-        (numbers + 1 < COUNT)
-        & FIELDS.list.get(-numbers - 1).str.contains(r"^[-+]?[0-9.,]+([eE][-+]?[0-9]+)?$"),
-        f"{expected}; check {reading.flag('format')}, or put a label that ends in a number in quotes",
-        reading,
-    )
+    ends_in_number = FIELDS.list.get(-numbers - 1).str.contains(r"^[-+]?[0-9.,]+([eE][-+]?[0-9]+)?$")
+    remedy = f"check {reading.flag('format')}, or put a label that ends in a number in quotes"
+    refuse_lines(lines, (numbers + 1 < COUNT) & ends_in_number, f"{expected}; {remedy}", reading)
     box = {name: field(first + item) for item, name in enumerate(("xmin", "ymin", "xmax", "ymax"))}
     objects = lines.select("image_id", SOURCE, label=leading_name(numbers), **box, **more)
     return Side(objects, images, named=True)

@@ -1,7 +1,5 @@
 """The VOC development kit's results: a file for each class, with `image score x1 y1 x2 y2` a line."""
 
-from __future__ import annotations
-
 import re
 
 import polars as pl

@@ -1,7 +1,5 @@
 """YOLO: a text file for each image, with a class id and fractions of the image a line; and its data.yaml."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Decides which images are evaluated, and gives every table the same ids for them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import polars as pl
@@ -114,11 +112,8 @@ class ImagePool:
                     reading.note("image_join", "no image has both an object and a detection")
                 self._append(ids.filter(~found & kept_own_id))
                 self.images = self.images.sort("image_id") if self.images.width == 1 else self.images
-            names = (
-                references.get_column("file_name", default=given)
-                .cast(pl.String)
-                .fill_null(given.cast(pl.String))
-            )
+            names = references.get_column("file_name", default=given).cast(pl.String)
+            names = names.fill_null(given.cast(pl.String))
             details = "unknown image '" + names + "' is shown as " + ids.cast(pl.String)
             has_rows = given.is_in(seen["image_id"].implode())
             reading.note("image_join", details.filter(~found & ~kept_own_id & has_rows))
@@ -130,18 +125,17 @@ class ImagePool:
         every = self.images["image_id"]
         return every.clear() if self.listed is None else every.filter(~every.is_in(self.listed.implode()))
 
-    def keep_listed(self, objects: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-        """Leave out, with a note, the rows on the truth's images that the list doesn't have."""
+    def keep_listed(self, rows: pl.DataFrame, reading: Reading | None = None) -> pl.DataFrame:
+        """Leave out the rows on the truth's images that the list doesn't have, and note them on `reading`."""
         if not len(left_out := self._left_out()):
-            return objects
-        outside = objects["image_id"].is_in(left_out.implode()).fill_null(False)
-        reading.note("outside_image_list", "image " + objects["image_id"].filter(outside).cast(pl.String))
-        return objects.filter(~outside)
+            return rows
+        outside = rows["image_id"].is_in(left_out.implode()).fill_null(False)
+        if reading is not None:
+            reading.note("outside_image_list", "image " + rows["image_id"].filter(outside).cast(pl.String))
+        return rows.filter(~outside)
 
     def evaluated(self) -> pl.DataFrame:
-        if not len(left_out := self._left_out()):
-            return self.images
-        return self.images.filter(~self.images["image_id"].is_in(left_out.implode()).fill_null(False))
+        return self.keep_listed(self.images)
 
 
 def _references(images: pl.DataFrame, seen: pl.DataFrame, reading: Reading) -> pl.DataFrame:

@@ -1,7 +1,5 @@
 """The images table: its columns, a list given by `images=`, and the joining of two such tables."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,11 +27,12 @@ def shape_images(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     file_name = columns.take("file_name", as_text)
     key = next((name for name in ("image_id", "id") if columns.has(name)), None)
     if key is None and file_name is None:
-        if not columns.has("image") and "name" not in columns.left:
+        if columns.has("image"):
+            image_id = columns.require("image", as_id)
+        elif "name" in columns.left:
+            image_id = as_id(columns.left.pop("name"))
+        else:
             raise columns.missing("image_id or file_name column", "image_id")
-        image_id = (
-            columns.require("image", as_id) if columns.has("image") else as_id(columns.left.pop("name"))
-        )
         if image_id.dtype == pl.String and image_id.str.contains(SUFFIX).all():
             file_name = image_id
     else:

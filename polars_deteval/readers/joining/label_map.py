@@ -1,7 +1,5 @@
 """Names for class ids, from a file or from Python."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The categories table, and the joining of the two sides' classes."""
 
-from __future__ import annotations
-
 from typing import TypeGuard
 
 import polars as pl

@@ -1,7 +1,5 @@
 """Finds the images that another table names: by id, file name, stem or number."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, product
 from typing import NamedTuple

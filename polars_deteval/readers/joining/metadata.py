@@ -1,7 +1,5 @@
 """Joins a sidecar table to the images."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_deteval.readers.base import Reading, Source, some

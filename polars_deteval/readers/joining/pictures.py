@@ -1,7 +1,5 @@
 """Pictures on disk: finding them by name, and reading their sizes."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from functools import cached_property

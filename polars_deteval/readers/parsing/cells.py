@@ -1,7 +1,5 @@
 """Gives a column its type. A value that isn't of that type becomes null, with a `column_type` note."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import polars as pl
@@ -15,10 +13,6 @@ _FLAGS = {
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"
 
 
-def _nulls(values: pl.Series, dtype: pl.DataType) -> pl.Series:
-    return pl.Series(values.name, dtype=dtype).extend_constant(None, len(values))
-
-
 def _is_text(values: pl.Series) -> bool:
     return values.dtype in (pl.String, pl.Categorical, pl.Enum)
 
@@ -28,12 +22,14 @@ def as_number(values: pl.Series) -> pl.Series:
         return values
     if _is_text(values):
         return values.cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False)
-    return values.cast(pl.Float64) if values.dtype.is_numeric() else _nulls(values, pl.Float64())
+    return (
+        values.cast(pl.Float64)
+        if values.dtype.is_numeric()
+        else pl.Series(dtype=pl.Float64).clear(len(values))
+    )
 
 
 def as_whole(values: pl.Series) -> pl.Series:
-    if values.dtype == pl.Int64:
-        return values
     if values.dtype.is_integer():
         return values.cast(pl.Int64, strict=False)
     if _is_text(values):
@@ -56,7 +52,7 @@ def as_flag(values: pl.Series) -> pl.Series:
 
 def as_text(values: pl.Series) -> pl.Series:
     if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary):
-        return _nulls(values, pl.String())
+        return pl.Series(dtype=pl.String).clear(len(values))
     return values.cast(pl.String)
 
 

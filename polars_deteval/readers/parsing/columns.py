@@ -1,7 +1,5 @@
 """Recognises a table's columns by their usual names, and keeps the rest as metadata."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection, Iterable
 
@@ -151,9 +149,7 @@ class Columns:
         result = dict(known)
         for name, values in self.left.items():
             if values.dtype == pl.Object:
-                values = pl.Series(
-                    [None if value is None else str(value) for value in values], dtype=pl.String
-                )
+                values = pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
             free = self._set_aside(name, [*result, *reserved])
             result[free] = values.cast(pl.String) if values.dtype == pl.Null else values
         if self.files is not None:

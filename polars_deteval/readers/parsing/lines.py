@@ -1,7 +1,5 @@
 """Folders of text files that hold an object a line, with fields between spaces."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Scans a Parquet file, or a folder of them, as one table."""
 
-from __future__ import annotations
-
 from itertools import groupby
 from pathlib import Path
 from urllib.parse import unquote
@@ -47,14 +45,10 @@ def _scan(files: list[Path], path_column: str | None = None) -> pl.LazyFrame:
 
 def _partitions(files: list[Path], root: Path) -> list[pl.Series]:
     """A column for each partition key, with each file's value."""
-    found = [
-        {
-            unquote(name): unquote(value)
-            for name, sign, value in (f.partition("=") for f in folders)
-            if name and sign
-        }
-        for folders in (file.relative_to(root).parent.parts for file in files)
-    ]
+    found = []
+    for file in files:
+        folders = (name.partition("=") for name in file.relative_to(root).parent.parts)
+        found.append({unquote(name): unquote(value) for name, sign, value in folders if name and sign})
     names = dict.fromkeys(name for keys in found for name in keys)
     return [
         _typed(pl.Series(name, [keys.get(name) for keys in found], pl.String).replace(_HIVE_NULL, None))

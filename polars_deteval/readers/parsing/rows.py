@@ -1,7 +1,5 @@
 """Collects the objects of formats that must be walked one shape at a time."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence

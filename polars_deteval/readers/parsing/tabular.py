@@ -1,7 +1,5 @@
 """Reads any plain table: a file, or a frame of Polars, Arrow, pandas or DuckDB."""
 
-from __future__ import annotations
-
 import io
 import sys
 from collections.abc import Iterator, Mapping
