@@ -5,8 +5,6 @@ it fails, or finds a stranger's. So each call is replaced by the body of its mac
 Only the text of `sql/` passes through here, never a user's.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """The critical expectations as DuckDB macros, for people who evaluate in SQL alone."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import cache

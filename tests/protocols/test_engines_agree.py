@@ -1,4 +1,4 @@
-"""Both engines and the macros give the same rows under every registered protocol, and under any mix of rules."""
+"""Both engines and the macros give the same rows under every registered protocol, and other mixes of rules."""
 
 import json
 from dataclasses import asdict, replace
