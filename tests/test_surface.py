@@ -21,9 +21,11 @@ LISTED = Path(__file__).with_name("surface.txt")
 def options(function, parameter):
     """The keywords that `**options: Unpack[Options]` stands for."""
     annotation = parameter.annotation
-    if not (isinstance(annotation, str) and annotation.startswith("Unpack[")):
+    if isinstance(annotation, str) and annotation.startswith("Unpack["):
+        annotation = eval(annotation, function.__globals__)
+    if typing.get_origin(annotation) is not typing.Unpack:
         return []
-    [typed_dict] = typing.get_args(eval(annotation, function.__globals__))
+    [typed_dict] = typing.get_args(annotation)
     return list(typed_dict.__annotations__)
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _SETTINGS = {"kernel": 1, "stride": 1, "padding": 0, "dilation": 1}
 
 
-def _settled(table: pl.DataFrame) -> pl.DataFrame:
+def _with_defaults(table: pl.DataFrame) -> pl.DataFrame:
     """The layers with every setting filled in, as whole numbers."""
     if "kernel" not in table.columns:
         raise InputError(f"layers have no column 'kernel'; they have: {', '.join(table.columns)}")
@@ -58,7 +58,7 @@ def geometry(
     reach = ((pl.col("kernel") - 1) * pl.col("dilation") * input_jump).cum_sum()
     margin = (pl.col("padding") * input_jump).cum_sum()
     stack = (
-        _settled(table)
+        _with_defaults(table)
         .lazy()
         .with_columns(
             # (x // a + b) // c equals (x + a * b) // (a * c), so the layers' floors collapse into one.

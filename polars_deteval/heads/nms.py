@@ -1,7 +1,5 @@
 """Greedy non-maximum suppression."""
 
-from __future__ import annotations
-
 from functools import partial
 from numbers import Real
 
@@ -60,29 +58,29 @@ def _kept(rows: pl.Series, keys: list[str], threshold: float) -> pl.Series:
     while waiting.height:
         due = waiting.select(place_in_run(run_starts(pl.col("cell"))) <= size).to_series()
         wave, waiting = waiting.filter(due), waiting.filter(~due)
-        survivors = _settle(wave, threshold)
+        survivors = _suppress(wave, threshold)
         kept.scatter(survivors["row"], True)
-        covered = _clashes(waiting, survivors, threshold).select("lower").collect().to_series()
+        covered = _overlaps(waiting, survivors, threshold).select("lower").collect().to_series()
         waiting = waiting.filter(pl.repeat(True, waiting.height, eager=True).scatter(covered, False))
         size = min(size * 2, _LARGEST_WAVE)
     return kept
 
 
-def _clashes(lower: pl.DataFrame, higher: pl.DataFrame, threshold: float) -> pl.LazyFrame:
+def _overlaps(lower: pl.DataFrame, higher: pl.DataFrame, threshold: float) -> pl.LazyFrame:
     """The positions, `lower` and `higher`, of each pair from the two frames that overlaps too much."""
     probes = lower.select("cell", *BOX).with_row_index("lower")
     targets = higher.select("cell", *BOX, iscrowd=False).with_row_index("higher")
     return overlapping(probes, targets, max(threshold, 1e-100)).filter(pl.col("iou") > threshold)
 
 
-def _settle(wave: pl.DataFrame, threshold: float) -> pl.DataFrame:
+def _suppress(wave: pl.DataFrame, threshold: float) -> pl.DataFrame:
     """The survivors among ranked detections.
 
     In each round, one that no remaining rival outranks is sure to stay, so all that it overlaps are dropped.
     """
     import numpy as np
 
-    pairs = _clashes(wave, wave, threshold).filter(pl.col("higher") < pl.col("lower"))
+    pairs = _overlaps(wave, wave, threshold).filter(pl.col("higher") < pl.col("lower"))
     higher, lower = (side.to_numpy() for side in pairs.select("higher", "lower").collect())
     alive = np.ones(wave.height, dtype=bool)
     while len(lower):

@@ -1,7 +1,5 @@
 """Reads and validates in one call."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Unpack, cast
 

@@ -1,7 +1,5 @@
 """Counts one image's confusion matrix."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reads the numbers that a label map file stores, never the picture that a viewer would show."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any

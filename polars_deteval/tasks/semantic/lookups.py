@@ -1,7 +1,5 @@
 """The small tables that say what stored values mean: a palette of colours, and a remapping of the truth."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar

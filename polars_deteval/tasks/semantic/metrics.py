@@ -4,8 +4,6 @@
 `category_id`, `label` and `excluded`. The columns named in `by` are kept as group keys.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import polars as pl

@@ -1,7 +1,5 @@
 """Pairs each true label map with its prediction: by name, or by position."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import zip_longest

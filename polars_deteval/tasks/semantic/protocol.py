@@ -1,7 +1,5 @@
 """The settings that decide what a segmentation metric means."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 from numbers import Integral

@@ -1,7 +1,5 @@
 """Streams pairs of label maps into tables. Only a few maps are in memory at a time."""
 
-from __future__ import annotations
-
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial

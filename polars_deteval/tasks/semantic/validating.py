@@ -1,7 +1,5 @@
 """Turns scanned label maps into a run's tables, under the expectations."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import polars as pl
