@@ -1,7 +1,5 @@
 """`deteval compare`."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from typing import Any
 
@@ -11,16 +9,9 @@ import polars as pl
 from polars_deteval.analysis.comparison.pair import verdict
 from polars_deteval.analysis.scoring.summary import COUNTS
 from polars_deteval.analysis.uncertainty.resampling import Bootstrap
+from polars_deteval.cli import slicing
 from polars_deteval.cli.options import default_ci_option, json_option
 from polars_deteval.cli.output import plain, print_json, print_table
-from polars_deteval.cli.slicing import (
-    counts_of,
-    exact_keys,
-    level,
-    resampling_options,
-    shown_notes,
-    slice_options,
-)
 from polars_deteval.geometry import geometry_of
 from polars_deteval.protocols import Protocol, default_threshold
 from polars_deteval.tasks.base import log_notes
@@ -32,16 +23,16 @@ _LISTED_OBJECTS = 5
 @click.command("compare", short_help="Compare two saved runs.")
 @click.argument("a")
 @click.argument("b")
-@slice_options
+@slicing.slice_options
 @default_ci_option
-@resampling_options
+@slicing.resampling_options
 @json_option
 def command(a: str, b: str, by: tuple[str, ...], as_json: bool, **flags: Any) -> int:
     """Compare the saved runs A and B, which share their truth and protocol. A difference is B less A."""
     bootstrap = Bootstrap.asked(*(flags.pop(name) for name in ("ci", "cluster", "resamples", "seed")))
     protocol, pair = paired(a, b)
     tables = {}
-    with shown_notes() as notes:
+    with slicing.shown_notes() as notes:
         for key in dict.fromkeys([*by, None, "label"]):
             asked = flags if key in by else flags | {"common_classes": False}
             tables[key], own = pair.metrics(key, bootstrap, headline=key is not None, **asked)
@@ -53,24 +44,13 @@ def command(a: str, b: str, by: tuple[str, ...], as_json: bool, **flags: Any) ->
     )
     changes, sentence = (False, None) if thresholds is None else verdict(thresholds)
     if as_json:
-        print_json(
-            {
-                "protocol": asdict(protocol),
-                "a": a,
-                "b": b,
-                "metrics": whole,
-                "by": tables,
-                "thresholds": thresholds,
-                "winner_changes": changes,
-                "verdict": sentence,
-                "objects": objects,
-                "notes": notes,
-            }
-        )
+        document = {"protocol": asdict(protocol), "a": a, "b": b, "metrics": whole, "by": tables}
+        document |= {"thresholds": thresholds, "winner_changes": changes, "verdict": sentence}
+        print_json(document | {"objects": objects, "notes": notes})
         return 0
-    intervals = "" if bootstrap is None else f", with paired {level(bootstrap.ci, bootstrap.cluster)}"
+    intervals = "" if bootstrap is None else f", with paired {slicing.level(bootstrap.ci, bootstrap.cluster)}"
     click.echo(plain(f"a is {a} and b is {b}. A difference is b less a{intervals}."))
-    _print(whole.drop(COUNTS), f"{protocol}: {counts_of(whole, protocol)}")
+    _print(whole.drop(COUNTS), f"{protocol}: {slicing.counts_of(whole, protocol)}")
     if thresholds is not None and sentence:
         _print(thresholds, f"AP by IoU threshold, {protocol}")
         click.echo(f"{sentence[0].upper() if changes else sentence[0]}{sentence[1:]}.")
@@ -86,7 +66,7 @@ def _print(table: pl.DataFrame, title: str) -> None:
         marked = table.with_columns(thin=pl.when("thin").then(pl.lit("thin")).otherwise(pl.lit("")))
         table = marked if table["thin"].any() else table.drop("thin")
     click.echo()
-    print_table(exact_keys(table), title)
+    print_table(slicing.exact_keys(table), title)
 
 
 def _print_objects(objects: pl.DataFrame, protocol: Protocol, min_score: float | None) -> None:

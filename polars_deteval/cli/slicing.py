@@ -1,7 +1,5 @@
 """The flags that shape a summary, and how its notes and intervals are shown."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,26 +39,23 @@ resampling_options = together(
 )
 
 
-class _Notes(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.messages: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
-
-
 @contextmanager
 def shown_notes() -> Iterator[list[str]]:
     """Gather what is logged meanwhile, and then print it to stderr."""
-    handler = _Notes()
-    logger.addHandler(handler)
+    notes: list[str] = []
+
+    def gather(record: logging.LogRecord) -> bool:
+        if record.getMessage() not in notes:
+            notes.append(record.getMessage())
+        return False
+
+    logger.addFilter(gather)
     try:
-        yield handler.messages
+        yield notes
     finally:
-        logger.removeHandler(handler)
-    for message in handler.messages:
-        click.echo(f"{click.style('note', bold=True)} {plain(message)}", err=True)
+        logger.removeFilter(gather)
+    for note in notes:
+        click.echo(f"{click.style('note', bold=True)} {plain(note)}", err=True)
 
 
 def level(ci: float, cluster: str | None) -> str:

@@ -1,7 +1,5 @@
 """Compares two models on one truth."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import asdict
 from typing import Any, Literal

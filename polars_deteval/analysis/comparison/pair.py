@@ -1,7 +1,5 @@
 """Two runs on one truth, side by side. Both are scored on the same resamples, so shared luck cancels."""
 
-from __future__ import annotations
-
 import math
 from itertools import groupby
 

@@ -1,7 +1,5 @@
 """Cuts a continuous column into ranges, each closed below and open above."""
 
-from __future__ import annotations
-
 import math
 from itertools import count, pairwise
 from typing import Any

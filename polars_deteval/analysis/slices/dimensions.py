@@ -1,7 +1,5 @@
 """Turns what a user slices by (a column, a built-in or an expression) into groups of rows."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

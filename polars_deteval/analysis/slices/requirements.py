@@ -1,27 +1,21 @@
 """Checks a team's conditions, written in SQL, against the rows of summaries."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import duckdb
 import polars as pl
 
 from polars_deteval.analysis.scoring.summary import COUNTS
 from polars_deteval.engines.connection import connect, plain_errors, registered, to_frame
 from polars_deteval.errors import InputError
 
-if TYPE_CHECKING:
-    from duckdb import Expression
-
 _FORM = 'a condition on one row, such as "AP50 >= 0.6"'
 
 
-def parsed(condition: str) -> Expression:
+def parsed(condition: str) -> duckdb.Expression:
     """One SQL expression. A statement, or a list of expressions, is refused."""
-    import duckdb
-
     with plain_errors(f"--require takes {_FORM}, and can't read {condition!r}"):
         return duckdb.SQLExpression(condition)
 
@@ -32,14 +26,11 @@ def key_names(table: pl.DataFrame) -> list[str]:
 
 
 def _holds(condition: str, table: pl.DataFrame) -> pl.Series:
-    import duckdb
-
-    expression = parsed(condition)
     with connect() as connection, registered(connection, table):
         connection.execute("create table summary as from frame; set enable_external_access = false")
         with plain_errors(f"--require {condition!r} can't be checked"):
             try:
-                answers = to_frame(connection.table("summary").select(expression))
+                answers = to_frame(connection.table("summary").select(parsed(condition)))
             except duckdb.BinderException as error:
                 if not (missing := re.search(r'Referenced column "(.*?)" ', str(error))):
                     raise

@@ -5,8 +5,6 @@ weight strata, so a slice that merely holds hard classes has no gap. The gap is 
 it a standard error without resampling, and none of the upward bias that AP has on a small slice.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from numbers import Real

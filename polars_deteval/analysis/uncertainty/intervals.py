@@ -5,15 +5,12 @@ their noise away but keeps their bias, so the resamples' percentiles can lie who
 resamples' deviation gives an interval around the estimate, which is then extended against the bias they show.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from polars_deteval.analysis.slices.rows import Slices
 from polars_deteval.metrics.weighted import Values, ratio
@@ -41,8 +38,8 @@ class SampleSize(NamedTuple):
     def thin(self) -> NDArray[np.bool_]:
         return np.isnan(self.units)
 
-    def of_rows(self, places: NDArray[np.intp]) -> SampleSize:
-        return SampleSize(self.units[places], self.class_units[places])
+    def of_rows(self, places: NDArray[np.intp]) -> Self:
+        return type(self)(self.units[places], self.class_units[places])
 
 
 def spread_of(estimates: Values, resamples: Iterable[Values]) -> Spread:
@@ -89,6 +86,8 @@ def _centres(estimates: Values, spread: Spread, sample_size: SampleSize) -> tupl
 
 def _t_and_error(spread: Spread, units: Values, ci: float) -> tuple[Values, Values]:
     """Student's t for so many units, and the standard error, which resampling few of them understates."""
+    from scipy.special import stdtrit
+
     return stdtrit(units - 1, (1 + float(ci)) / 2), spread.deviation * np.sqrt(units / (units - 1))
 
 
