@@ -3,19 +3,23 @@
 Image slices are scored together, on the matches that exist. Each object slice is matched again.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from polars_deteval.analysis.scoring.scorer import Scorer, WeightedMetrics
 from polars_deteval.analysis.scoring.summary import COUNTS
 from polars_deteval.analysis.slices.dimensions import By, Catalogue, Dimension
 from polars_deteval.errors import InputError
 from polars_deteval.support.progress import track
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 MAX_OBJECT_SLICES = 256
 _GROUPS = {"images": "slice", "annotations": "object_group", "categories": "class_group"}
@@ -195,10 +199,14 @@ class Slices:
 
     def weighted(self, wanted: NDArray[np.bool_]) -> WeightedMetrics:
         """The metrics of each row, as a function of how often each image counts. NaN unless `wanted`."""
+        import numpy as np
+
         parts = []
         for scorer, asked, rows in self._parts(self._rows.filter(pl.Series(wanted))):
             weighted = scorer.weighted(**asked)
-            sources = weighted.rows.with_row_index("source") if rows.width > 1 else pl.select(source=0)
+            sources = (
+                weighted.rows.with_row_index("source") if rows.width > 1 else pl.DataFrame({"source": [0]})
+            )
             places = _aligned(rows, sources)
             parts.append((weighted.weigh, places["row"].to_numpy(), places["source"].to_numpy()))
 
@@ -213,6 +221,7 @@ class Slices:
 
 
 def _aligned(rows: pl.DataFrame, scored: pl.DataFrame) -> pl.DataFrame:
-    if keys := rows.columns[1:]:
-        return rows.join(scored.cast(rows.select(keys).schema), on=keys)
-    return rows.join(scored, how="cross")
+    keys = rows.columns[1:]
+    return (
+        rows.join(scored.cast(rows.select(keys).schema), on=keys) if keys else rows.join(scored, how="cross")
+    )

@@ -1,20 +1,24 @@
 """Draws images, or clusters of them, with replacement."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Self
+from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
 
 from polars_deteval.analysis.scoring.scorer import WeightedMetrics
 from polars_deteval.analysis.slices.dimensions import can_slice
 from polars_deteval.errors import InputError
-from polars_deteval.metrics.weighted import Values, Weights
 from polars_deteval.support.progress import progress
 
+if TYPE_CHECKING:
+    from polars_deteval.metrics.weighted import Values, Weights
+
+_RESAMPLES = range(50, 1_000_001)
 _ENTRIES = 1 << 21  # of the counts, or of the values, that one batch holds
 _BATCH = 48
 _THREADS = 8
@@ -36,13 +40,13 @@ class Bootstrap:
 
     def __post_init__(self) -> None:
         require_level(self.ci)
-        if not (isinstance(self.resamples, Integral) and 50 <= int(self.resamples) <= 1_000_000):
+        if not (isinstance(self.resamples, Integral) and int(self.resamples) in _RESAMPLES):
             raise InputError(f"resamples is {self.resamples!r}; give a whole number from 50 to 1,000,000")
         if not (isinstance(self.seed, Integral) and self.seed >= 0):
             raise InputError(f"seed is {self.seed!r}; give a whole number from 0")
 
     @classmethod
-    def asked(cls, ci: float | None, cluster: str | None, resamples: int, seed: int) -> Self | None:
+    def asked(cls, ci: float | None, cluster: str | None, resamples: int, seed: int) -> Bootstrap | None:
         """None without `ci`."""
         if ci is None and cluster is not None:
             raise InputError("cluster changes only intervals; give ci (--ci 0.95) as well")
@@ -74,6 +78,8 @@ def resampled(weighted: WeightedMetrics, units: pl.Series, bootstrap: Bootstrap)
 
     A resample has a generator of its own, so it is the same in any batch.
     """
+    import numpy as np
+
     unit, count = units.to_numpy(), units.n_unique()
 
     def draw(number: int) -> Weights:

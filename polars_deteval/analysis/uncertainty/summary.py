@@ -1,5 +1,7 @@
 """A summary with any of its options: slices, a cut-off, intervals."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import polars as pl
@@ -8,7 +10,6 @@ from polars_deteval.analysis.scoring.scorer import Scorer
 from polars_deteval.analysis.scoring.summary import COUNTS
 from polars_deteval.analysis.slices.dimensions import By
 from polars_deteval.analysis.slices.rows import Slices
-from polars_deteval.analysis.uncertainty import intervals
 from polars_deteval.analysis.uncertainty.resampling import Bootstrap, resampled, units_of
 
 
@@ -21,19 +22,23 @@ class Summary(NamedTuple):
 
 def thin_note(thin: pl.Series, bootstrap: Bootstrap) -> list[str]:
     """Why some rows have no interval, if any has none."""
+    from polars_deteval.analysis.uncertainty.intervals import MIN_UNITS
+
     if not thin.any():
         return []
     which = "the run is" if len(thin) == 1 else f"{thin.sum():,} of {len(thin):,} rows are"
     units = "images" if bootstrap.cluster is None else f"values of {bootstrap.cluster!r}"
     return [
-        f"{which} too thin for an interval, which needs each class spread over about {intervals.MIN_UNITS} "
-        f"{units}; use larger slices, or judge the frequent classes by label"
+        f"{which} too thin for an interval, which needs each class spread over about {MIN_UNITS} {units}; "
+        "use larger slices, or judge the frequent classes by label"
     ]
 
 
 def _with_intervals(
     table: pl.DataFrame, slices: Slices, units: pl.DataFrame, bootstrap: Bootstrap
 ) -> pl.DataFrame:
+    from polars_deteval.analysis.uncertainty import intervals
+
     names, sample_size = slices.metric_names, intervals.sample_size_of(slices, units)
     estimates, thin = intervals.as_values(table.select(names)), sample_size.thin[:, 0]
     resamples = () if thin.all() else resampled(slices.weighted(~thin), units["unit"], bootstrap)
