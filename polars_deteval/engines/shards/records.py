@@ -6,10 +6,10 @@ from functools import cached_property, partial
 
 import polars as pl
 
-from polars_deteval.analysis.errors.types import typed_errors
 from polars_deteval.engines.polars import PolarsMatcher
 from polars_deteval.engines.shards.exchange import Datasets, Frames, Partition, Work, pick, streamed
 from polars_deteval.engines.shards.matcher import ShardedMatcher
+from polars_deteval.matching.error_types import typed_errors
 from polars_deteval.protocols import Protocol, default_threshold
 from polars_deteval.tables import ASSIGNMENTS, PAIRS, RANKING, Tables
 
