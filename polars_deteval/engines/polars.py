@@ -6,7 +6,6 @@ from typing import Self
 import polars as pl
 
 from polars_deteval.engines.base import Matcher
-from polars_deteval.matching.numbering import number_classes as number_classes
 from polars_deteval.matching.pipeline import Candidates, Matched, find_candidates
 from polars_deteval.metrics.accumulate import Curves, curve_metrics
 from polars_deteval.support.threads import both

@@ -3,7 +3,6 @@
 import polars as pl
 
 from polars_deteval.matching.error_types import ERROR_TYPES, NEAR_MISS
-from polars_deteval.matching.error_types import typed_errors as typed_errors
 from polars_deteval.matching.records import MatchRecords
 from polars_deteval.metrics.curves import average_precision
 from polars_deteval.protocols import Protocol
