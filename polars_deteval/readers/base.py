@@ -77,6 +77,10 @@ class Reading:
     notes: list[pl.DataFrame] = field(default_factory=list)
     finer_shapes: dict[str, bool] = field(default_factory=dict)
     """The geometries that `pass_over` was told of, and whether boxes were made from each."""
+    may_settle: bool = False
+    """Whether a source with no boxes may choose the geometry, since the user chose none."""
+    first_has_box: bool | None = None
+    """Whether the first detection came with a box. Later batches of the table go by it."""
     renamed: set[str] = field(default_factory=set)
     """The keys of `renames` that named a column."""
 
@@ -98,6 +102,14 @@ class Reading:
     @property
     def input(self) -> Input:
         return Input(self.role, self.name, tuple(dict.fromkeys(self.files)))
+
+    def settle_on(self, geometry: str) -> bool:
+        """Read the source as that geometry, if it may choose one and the protocol can score it."""
+        allowed = protocols.rules_of(self.protocol).geometries
+        if not self.may_settle or (allowed is not None and geometry not in allowed):
+            return False
+        self.protocol = protocols.resolve(self.protocol, geometry=geometry)
+        return True
 
     def pass_over(self, geometry: str, *, made_boxes: bool = False) -> None:
         """Record that the source has shapes of another geometry, which are left unread or read as boxes."""
