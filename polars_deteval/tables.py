@@ -114,6 +114,10 @@ class Provenance:
     has_detections: bool = True
     geometry: str = "box"
     """The name of the geometry whose columns were read."""
+    formats: dict[str, str] = field(default_factory=dict)
+    """The name of the format that the `truth` and the `detections` were each read as."""
+    pictures: pl.DataFrame | None = None
+    """`image_id` and `path`, for the pictures that lie beside the labels or in a folder given as `images`."""
 
 
 @dataclass(frozen=True)
