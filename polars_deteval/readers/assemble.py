@@ -13,6 +13,7 @@ from polars_deteval.geometry import Geometry
 from polars_deteval.protocols import PROTOCOLS, Protocol, resolve, rules_of
 from polars_deteval.readers.base import (
     BOX_FORMATS,
+    PICTURE,
     SOURCE,
     Reading,
     ReadOptions,
@@ -22,6 +23,7 @@ from polars_deteval.readers.base import (
     gather_notes,
 )
 from polars_deteval.readers.formats.registry import read_side
+from polars_deteval.readers.formats.unread import naming_unread_formats
 from polars_deteval.readers.joining.image_pool import ImagePool
 from polars_deteval.readers.joining.images import read_images
 from polars_deteval.readers.joining.label_map import read_label_map
@@ -92,8 +94,9 @@ class Assembly:
             name, reading.box_format = options.get("truth_format"), options.get("truth_box_format")
         else:
             name, reading.box_format = options.get("detections_format"), options.get("box_format")
-            reading.keypoints = self.readings[0].keypoints
-        return shape_side(read_side(source, reading, name), reading), reading
+            reading.hints = self.readings[0].hints
+        with naming_unread_formats(source, reading):
+            return shape_side(read_side(source, reading, name), reading), reading
 
     def tables(self, truth: Source, detections: Source | None) -> Tables:
         earlier = truth if isinstance(truth, Tables) else None
@@ -128,14 +131,17 @@ class Assembly:
         has_detections = given is not None or truth.detections is not None
 
         pool = ImagePool(truth, truth_reading)
-        if (images := options.get("images")) is not None:
+        images = options.get("images")
+        if images is None and (images := truth.image_sets.get(truth.image_set or found.image_set or "")):
+            truth_reading.note("read_as", f"the images are those listed in {images}", "images")
+        if images is not None:
             pool.restrict(read_images(images, reading := self.reading("images", images)), reading)
         if (excluded := options.get("excluded_findings")) is not None:
             pool.annotations = self._with_excluded(pool.annotations, excluded, pool)
         objects = pool.attach(found, found_reading)
         truth = replace(truth, objects=pool.keep_listed(pool.annotations, truth_reading))
         found = replace(found, objects=pool.keep_listed(objects, found_reading))
-        image_table = pool.evaluated()
+        image_table, pictures = _without_pictures(pool.evaluated())
         if (metadata := options.get("metadata")) is not None:
             image_table = with_metadata(image_table, metadata, self.reading("metadata", metadata))
 
@@ -148,7 +154,12 @@ class Assembly:
         annotations, objects = with_areas(annotations, objects, truth_reading)
 
         inputs = [reading.input for reading in self.readings]
+        formats = {r.role: r.format for r in (*self.readings, found_reading) if r.format}
+        if not has_detections:
+            formats.pop("detections", None)
         if earlier is not None:
+            formats = earlier._provenance.formats | formats
+            pictures = earlier._provenance.pictures if pictures is None else pictures
             if given is None and classes.label_offset is None:
                 classes.label_offset = earlier._provenance.label_offset
             kept = [i for i in earlier._provenance.inputs if given is None or i.role != "detections"]
@@ -166,6 +177,8 @@ class Assembly:
             truth_box_format=None if truth.fixed else truth.box_format,
             label_offset=classes.label_offset,
             has_detections=has_detections,
+            formats=formats,
+            pictures=pictures,
             geometry=self.protocol.geometry,
         )
         return Tables(
@@ -195,6 +208,13 @@ class Assembly:
         if "diameter" in reading.geometry.truth_columns:
             excluded = excluded.with_columns(pl.col("diameter").replace(-1.0, _UNKNOWN_DIAMETER))
         return pl.concat([annotations, excluded], how="diagonal_relaxed")
+
+
+def _without_pictures(images: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+    """The images, and apart from them their pictures' paths, which hold only on this machine."""
+    if PICTURE not in images.columns:
+        return images, None
+    return images.drop(PICTURE), images.select("image_id", path=PICTURE).drop_nulls()
 
 
 def _is_quick_json(source: Source) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, TypedDict
@@ -19,6 +20,9 @@ BOX_FORMATS = ("xywh", "xyxy", "cxcywh", "rel-xywh", "rel-xyxy", "rel-cxcywh")
 
 SOURCE = "__source__"
 """The column that holds each row's file while a table is read from many files."""
+
+PICTURE = "__picture__"
+"""The column of a side's images that holds each picture's path, where it lies beside the labels."""
 
 
 class ArrowStream(Protocol):
@@ -69,8 +73,10 @@ class Reading:
     box_format: str | None = None
     """As the user declared it."""
     protocol: protocols.Protocol = field(default_factory=lambda: protocols.Protocol.named("coco"))
-    keypoints: bool = False
-    """Whether YOLO lines have keypoints after the box, as the truth's data.yaml says for both sides."""
+    format: str | None = None
+    """The name of the format that it is read as."""
+    hints: dict[str, Any] = field(default_factory=dict)
+    """What the truth's format tells the detections' own, such as a data.yaml's `kpt_shape`."""
     rows_before: int = 0
     """Where a table is read in batches, how many of its rows came before this one."""
     files: list[tuple[Path, int, int]] = field(default_factory=list)
@@ -127,6 +133,17 @@ class Reading:
         )
         return InputError(" ".join(f"{where}: {message}".splitlines()))
 
+    @contextmanager
+    def malformed(self, what: str, remedy: str = "export it again", file: object = None) -> Iterator[None]:
+        """Turn the failure to walk a parsed document, whose parts may be of any type, into one line."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
+            raise self.error(f"{what} ({cause}); {remedy}", file) from None
+
     def note(
         self, rule: str, details: str | Sequence[str] | pl.Series, table: str | None = None, file: Any = None
     ) -> None:
@@ -176,6 +193,12 @@ class Side:
     """Whether shaped boxes are fractions of the image."""
     detections: Side | None = None
     """Detections that came in the same source as this truth."""
+    left_out: pl.Series | None = None
+    """The ids among a truth's `images` that are not to be scored, for a reason that it has noted."""
+    image_sets: Mapping[str, Path] = field(default_factory=dict)
+    """The lists of images that came with a truth, by name."""
+    image_set: str | None = None
+    """The one that this side says it is for."""
 
 
 def as_path(source: object) -> Path | None:

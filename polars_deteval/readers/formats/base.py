@@ -16,14 +16,30 @@ import msgspec
 import polars as pl
 
 from polars_deteval.readers.base import Reading, Side, as_path
-from polars_deteval.readers.parsing.files import first_files, open_bytes, parse_json, read_bytes
+from polars_deteval.readers.parsing.files import (
+    common_folder,
+    files_under,
+    first_files,
+    open_bytes,
+    parse_json,
+    read_bytes,
+    relative_stem,
+)
 from polars_deteval.readers.parsing.lines import label_files, read_lines
-from polars_deteval.readers.parsing.records import parse_records
-from polars_deteval.readers.parsing.tabular import PARQUET, read_table
+from polars_deteval.readers.parsing.tabular import (
+    JSON_LINES,
+    JSON_START,
+    PARQUET,
+    as_array,
+    json_table,
+    read_table,
+)
+from polars_deteval.support.progress import track
 
 _HEAD_BYTES = 1 << 16
 _HEAD_RECORDS = 50
 _SAMPLED_FILES = 200
+_TWO_LINES = re.compile(r"\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 _BETWEEN_RECORDS = re.compile(r"\s*[\[,]?\s*")
 
 
@@ -89,30 +105,59 @@ class Probe:
 
     @property
     def is_json(self) -> bool:
-        if self.suffix or self.in_memory or self.is_folder:
-            return self.suffix == ".json"
-        return not self.path.is_file() or self.head[:1] in "[{"
+        """Whether it is a JSON file of any kind, whatever its name."""
+        if self.in_memory or self.is_folder or self.suffix in (".yaml", ".yml"):
+            return False
+        is_piped = not self.suffix and not self.path.is_file()
+        return self.suffix in (".json", *JSON_LINES) or is_piped or bool(JSON_START.match(self.head))
+
+    @property
+    def is_json_lines(self) -> bool:
+        is_named_so = self.suffix in JSON_LINES and not self.head.startswith("[")
+        return is_named_so or bool(self.is_json and _TWO_LINES.match(self.head))
 
     def parse(self, shape: Any = Any) -> Any:
         """A JSON file's content, or the source itself where it is already parsed."""
         if self.in_memory:
             return self.source
         with self.open() as file:
-            return parse_json(file.read(), self.reading, self.path, shape)
+            data = as_array(file.read()) if self.is_json_lines else file.read()
+        return parse_json(data, self.reading, self.path, shape)
+
+    def documents(self) -> Iterator[tuple[str | None, str, Any]]:
+        """The source, or each JSON file of a folder: its stem below the folder, its name and its content."""
+        if self.in_memory or not (self.is_folder or self.suffix):
+            yield None, self.reading.name, self.parse()
+            return
+        files = files_under(self.path, (".json",)) if self.is_folder else [self.path]
+        if not files:
+            raise self.reading.error("holds no .json files; check the path")
+        root = common_folder(files)
+        for file in track(files, f"Reading {self.reading.name}"):
+            yield (
+                relative_stem(file, root),
+                str(file),
+                (Probe(file, self.reading) if self.is_folder else self).parse(),
+            )
 
     @cached_property
     def document(self) -> Mapping[str, Any]:
         """The members of a JSON object, which may still be unparsed. Empty for anything else."""
-        is_object = self.is_json and self.head.startswith("{")
+        is_object = self.is_json and self.head.startswith("{") and not self.is_json_lines
         return self.parse(dict[str, msgspec.Raw]) if is_object or isinstance(self.source, Mapping) else {}
 
     @cached_property
+    def records(self) -> list[Mapping[str, Any]]:
+        """The first records of a list, or of JSON Lines."""
+        records = self.source if isinstance(self.source, list | tuple) else []
+        if self.is_json and (self.head.startswith("[") or self.is_json_lines):
+            records = _first_records(self.head) or self.parse()
+        return [record for record in records[:_HEAD_RECORDS] if isinstance(record, Mapping)]
+
+    @cached_property
     def keys(self) -> set[str]:
-        """The keys of a JSON object, or of the first records of a list."""
-        records = list(self.source[:_HEAD_RECORDS]) if isinstance(self.source, list | tuple) else []
-        if self.is_json and self.head.startswith("["):
-            records = _first_records(self.head) or self.parse()[:_HEAD_RECORDS]
-        return {key for record in (self.document, *records) if isinstance(record, Mapping) for key in record}
+        """Those of `document` or of `records`."""
+        return {key for record in (self.document, *self.records) for key in record}
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -120,13 +165,18 @@ class Probe:
         if not self.is_json:
             return read_table(self.source, self.reading)
         with self.open() as file:
-            return parse_records(file, self.reading, "the file")
+            return json_table(file, self.reading, may_be_lines=self.suffix != ".json" and self.is_json_lines)
 
     @cached_property
     def text_files(self) -> list[Path]:
         """The .txt files that may hold labels. Those beside Parquet, or a truth's XML, don't."""
         is_truth = self.reading.role != "detections"
-        if not self.first(".txt") or any(map(self.first, PARQUET)) or (is_truth and self.first(".xml")):
+        if (
+            self.is_json
+            or not self.first(".txt")
+            or any(map(self.first, PARQUET))
+            or (is_truth and self.first(".xml"))
+        ):
             return []
         return label_files(self.path)
 
@@ -144,7 +194,7 @@ class Probe:
 
 
 def _first_records(text: str) -> list[Any]:
-    """The records that are whole in the start of a JSON array."""
+    """The records that are whole in the start of a JSON array, or of JSON Lines."""
     records: list[Any] = []
     end = 0
     with suppress(ValueError, RecursionError):

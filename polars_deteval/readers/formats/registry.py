@@ -3,12 +3,17 @@
 from importlib import import_module
 from typing import Any
 
+import polars as pl
+
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.readers.base import Reading, Side, some
 from polars_deteval.readers.formats.base import Format, Probe
 from polars_deteval.readers.formats.converted import MANIFEST, read_converted, tables_side
-from polars_deteval.readers.parsing.files import record
+from polars_deteval.readers.parsing.files import files_in, record
+from polars_deteval.readers.parsing.lines import is_notice
 from polars_deteval.tables import Tables
+
+_LABEL_SUFFIXES = (".txt", ".xml", ".json")
 
 
 def _in_file(module: str, **traits: Any) -> Format:
@@ -23,16 +28,24 @@ def _in_file(module: str, **traits: Any) -> Format:
 
 FORMATS: dict[str, Format] = {
     "coco": _in_file("coco"),
-    "label-studio": _in_file("label_studio", roles=("truth",)),
-    "bdd": _in_file("bdd"),
-    "voc-results": _in_file("voc_results", roles=("detections",)),
-    "yolo": _in_file("yolo", has_splits=True),
-    "cvat": _in_file("cvat", roles=("truth",)),
-    "voc": _in_file("voc", roles=("truth",)),
-    "kitti": _in_file("kitti"),
-    "open-images": _in_file("open_images"),
-    "table": _in_file("table", is_general=True),
-    "text": _in_file("text", is_general=True),
+    "label-studio": _in_file("tools.label_studio"),
+    "bdd": _in_file("benchmarks.bdd"),
+    "ultralytics-ndjson": _in_file("yolo.ndjson", roles=("truth",), has_splits=True),
+    "createml": _in_file("tools.createml"),
+    "voc-results": _in_file("benchmarks.voc_results", roles=("detections",)),
+    "dota-results": _in_file("benchmarks.dota_results", roles=("detections",)),
+    "yolo": _in_file("yolo.labels", has_splits=True),
+    "cvat": _in_file("tools.cvat", roles=("truth",)),
+    "voc": _in_file("benchmarks.voc", roles=("truth",), has_splits=True),
+    "labelme": _in_file("tools.labelme"),
+    "kitti": _in_file("benchmarks.kitti"),
+    "dota": _in_file("benchmarks.dota", roles=("truth",)),
+    "mot": _in_file("benchmarks.mot"),
+    "retinanet": _in_file("plain.retinanet"),
+    "hugging-face": _in_file("plain.hugging_face", has_splits=True),
+    "open-images": _in_file("benchmarks.open_images"),
+    "table": _in_file("plain.table", is_general=True),
+    "text": _in_file("plain.text", is_general=True),
 }
 """In the order in which they are tried."""
 
@@ -53,12 +66,30 @@ def read_side(source: object, reading: Reading, name: str | None) -> Side:
     if not probe.in_memory and not probe.path.exists():
         record(probe.path, reading)  # Raises the system's own reason.
     was_read_before = isinstance(source, Tables) or (probe.is_folder and (probe.path / MANIFEST).is_file())
-    found = None if was_read_before else FORMATS[name or _recognise(probe, role)]
+    reading.format = None if was_read_before else name or _recognise(probe, role)
+    found = FORMATS.get(reading.format or "")
     if reading.split is not None and not (found and found.has_splits):
         raise reading.error("has no splits; leave out --split")
     if found is not None:
-        return found.read(probe)
+        side = found.read(probe)
+        if probe.is_folder:
+            _note_skipped_files(reading)
+        return side
     return tables_side(source, reading) if isinstance(source, Tables) else read_converted(probe.path, reading)
+
+
+def _note_skipped_files(reading: Reading) -> None:
+    """Count the files that may hold the labels of further images, among those that were read."""
+    read = {(file.parent, file.stem) for file, _, _ in reading.files}
+    folders = {file.parent for file, _, _ in reading.files if not is_notice(file)}
+    skipped = [
+        file
+        for folder in sorted(folders)
+        for file in files_in(folder, _LABEL_SUFFIXES)
+        if (folder, file.stem) not in read and not is_notice(file)
+    ]
+    details = [f"{file.name} is not read, as its folder is read as {reading.format}" for file in skipped]
+    reading.note("skipped_file", details, file=pl.Series(list(map(str, skipped))))
 
 
 def _recognise(probe: Probe, role: str) -> str:

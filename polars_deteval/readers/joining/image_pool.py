@@ -7,6 +7,9 @@ import polars as pl
 from polars_deteval.readers.base import Reading, Side, some
 from polars_deteval.readers.joining.images import add_columns, is_named
 from polars_deteval.readers.joining.locate import ids_for_unknown_images, in_type_of, locate
+from polars_deteval.readers.joining.unjoined import note_unjoined_names
+from polars_deteval.readers.joining.videos import frame_key, is_keyed_by_frame
+from polars_deteval.readers.parsing.cells import as_id
 
 
 def _seen(objects: pl.DataFrame) -> pl.DataFrame:
@@ -38,6 +41,9 @@ class ImagePool:
         self.reading = reading
         self.listed: pl.Series | None = None
         """The ids to evaluate, where those are not all the known images."""
+        if truth.left_out is not None and len(truth.left_out):
+            ids = self.images["image_id"]
+            self.listed = ids.filter(~ids.is_in(truth.left_out.implode()))
         if truth.objects["image_id"].dtype != self.images["image_id"].dtype:
             self.annotations = self.attach(Side(truth.objects), reading)
 
@@ -56,6 +62,9 @@ class ImagePool:
             new_ids = ids_for_unknown_images(given.filter(~found), self.images["image_id"])
             ids = ids.clone().scatter((~found).arg_true(), new_ids)
         return ids, found
+
+    def _without(self, ids: pl.Series) -> pl.DataFrame:
+        return self.images.filter(~self.images["image_id"].is_in(ids.implode()))
 
     def _append(self, ids: pl.Series) -> None:
         if len(ids):
@@ -81,6 +90,10 @@ class ImagePool:
             if self.closed and not self.named:
                 absent = other["image_id"].filter(~found).cast(pl.String)
                 reading.note("image_join", "listed, but not in the truth: " + absent, "images")
+        absent, unlisted = other["image_id"].filter(~found), self._without(ids)
+        if other is own:
+            absent, unlisted = unlisted["image_id"], own.filter(~found)
+        note_unjoined_names(absent, unlisted, reading, among=None)
         may_be_background = not self.closed and own["image_id"].dtype == listed["image_id"].dtype
         if own.height and not found.any() and not may_be_background:
             raise reading.error(
@@ -96,30 +109,48 @@ class ImagePool:
         if side.images is not None and side.images["image_id"].dtype != side.objects["image_id"].dtype:
             own = ImagePool(side, reading)
             side = replace(side, objects=own.annotations, images=own.images)
+        side = self._by_frame_alone(side)
         seen = _seen(side.objects)
         references = seen if side.images is None else _references(side.images, seen, reading)
-        given, had_images = references["image_id"], self.images.height > 0
+        given = references["image_id"]
         ids, found = self._place(references, side.named, reading, reading.table)
         if not found.all():
             kept_own_id = ids.eq_missing(in_type_of(given, ids))
+            names = references.get_column("file_name", default=given)
+            names = names.fill_null(given.cast(pl.String)) if names.dtype == pl.String else given
+            if not is_truth:
+                # A truth that lists its images refuses unknown ones. A flat one takes them in silence.
+                among = None if self.closed else self.images.height
+                note_unjoined_names(names.filter(~found), self._without(ids), reading, among=among)
             if is_truth and self.listed is not None:
                 self._append(ids.filter(~found))
             elif self.truth_is_flat and len(self._left_out()):
                 # The list is a subset, and a flat truth doesn't mention the other images that are empty.
                 self._append(ids.filter(~found & kept_own_id & found.any()))
             elif not self.closed and (found.any() or given.dtype == ids.dtype):
-                if had_images and not found.any() and not is_truth:
-                    reading.note("image_join", "no image has both an object and a detection")
                 self._append(ids.filter(~found & kept_own_id))
                 self.images = self.images.sort("image_id") if self.images.width == 1 else self.images
-            names = references.get_column("file_name", default=given).cast(pl.String)
-            names = names.fill_null(given.cast(pl.String))
-            details = "unknown image '" + names + "' is shown as " + ids.cast(pl.String)
+            details = "unknown image '" + names.cast(pl.String) + "' is shown as " + ids.cast(pl.String)
             has_rows = given.is_in(seen["image_id"].implode())
             reading.note("image_join", details.filter(~found & ~kept_own_id & has_rows))
-        sizes = [name for name in ("width", "height") if name in references.columns]
-        self.images = add_columns(self.images, references.select(*sizes, image_id=ids), reading)
+        shared = [name for name in ("width", "height") if name in references.columns]
+        if (key := frame_key(references.columns)) == frame_key(self.images.columns):
+            shared += [name for name in key or () if references[name].dtype == self.images[name].dtype]
+        self.images = add_columns(self.images, references.select(*shared, image_id=ids), reading)
         return _with_ids(side.objects, given, ids)
+
+    def _by_frame_alone(self, side: Side) -> Side:
+        """Where the images know of no videos, the frames of a side's one video go by their numbers."""
+        images = side.images
+        if images is None or frame_key(self.images.columns) or not is_keyed_by_frame(images):
+            return side
+        video, frame = frame_key(images.columns) or ("", "")
+        if images[video].n_unique() > 1 or self.images["image_id"].dtype != pl.Int64:
+            return side
+        old, new = images["image_id"], as_id(images[frame])
+        return replace(
+            side, objects=_with_ids(side.objects, old, new), images=images.with_columns(image_id=new)
+        )
 
     def _left_out(self) -> pl.Series:
         every = self.images["image_id"]

@@ -1,5 +1,6 @@
 """The images table: its columns, a list given by `images=`, and the joining of two such tables."""
 
+import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,15 +8,16 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from polars_deteval.readers.base import Reading, as_path
+from polars_deteval.readers.base import PICTURE, Reading, as_path
 from polars_deteval.readers.joining.locate import PICTURE_SUFFIXES, SUFFIX
 from polars_deteval.readers.joining.pictures import picture_sizes
+from polars_deteval.readers.joining.videos import take_frames
 from polars_deteval.readers.parsing.cells import as_id, as_text, as_whole, spells_integers
 from polars_deteval.readers.parsing.columns import Columns, free_name, meaning
 from polars_deteval.readers.parsing.delimited import read_delimited
 from polars_deteval.readers.parsing.files import files_under, parse_json, read_bytes, read_text
 from polars_deteval.readers.parsing.records import records_frame, to_series
-from polars_deteval.readers.parsing.tabular import DELIMITED, read_table
+from polars_deteval.readers.parsing.tabular import DELIMITED, JSON_START, json_table, read_table
 from polars_deteval.tables import IMAGES, MATCHES, Tables
 
 
@@ -24,6 +26,8 @@ def shape_images(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     if not frame.width and not frame.height:
         return pl.DataFrame(schema={"image_id": pl.Int64})
     columns = Columns(frame, reading, "images")
+    frames = {} if columns.has("id") else take_frames(columns)
+    columns.left |= frames
     file_name = columns.take("file_name", as_text)
     key = next((name for name in ("image_id", "id") if columns.has(name)), None)
     if key is None and file_name is None:
@@ -58,9 +62,10 @@ def read_images(source: object, reading: Reading) -> pl.DataFrame:
         return source.images
     if path is not None and path.is_dir() and (pictures := files_under(path, PICTURE_SUFFIXES)):
         names = [picture.relative_to(path).as_posix() for picture in pictures]
-        return shape_images(
-            picture_sizes(pictures, reading).with_columns(file_name=pl.Series(names)), reading
-        )
+        table = picture_sizes(pictures, reading).with_columns(file_name=pl.Series(names))
+        if reading.role == "images":
+            table = table.with_columns(pl.Series(PICTURE, list(map(str, pictures))))
+        return shape_images(table, reading)
     if path is not None and path.suffix.lower() in (*DELIMITED, ".txt", ".lst", "") and not path.is_dir():
         return shape_images(_text_list(path, reading), reading)
     if path is not None and path.suffix.lower() == ".json":
@@ -80,9 +85,11 @@ def _text_list(path: Path, reading: Reading) -> pl.DataFrame:
     """A table with a header, or else one id or file name a line."""
     text = read_text(path, reading)
     lines = [line for line in (line.strip(' \t,;"') for line in text.splitlines()) if line]
+    if JSON_START.match(text):
+        return json_table(io.BytesIO(text.encode()), reading, may_be_lines=True)
     has_header = any(meaning(line, reading) for line in lines[:5])
     if has_header or any(re.search("[,;\t]", line) for line in lines[:30]):
-        return read_delimited(path, reading, text)
+        return read_delimited(text, reading)
     names = pl.Series("image", lines, dtype=pl.String)
     return (as_whole(names) if spells_integers(names) else names).to_frame()
 
@@ -100,7 +107,11 @@ def add_columns(images: pl.DataFrame, other: pl.DataFrame, reading: Reading) -> 
     for series in (series for series in other if series.name != "image_id"):
         name, values = series.name, series.alias("").gather(rows)
         own = columns.get(name)
-        if own is not None and own.dtype == values.dtype and (name in IMAGES or (own == values).all()):
+        if (
+            own is not None
+            and own.dtype == values.dtype
+            and (name in (*IMAGES, PICTURE) or (own == values).all())
+        ):
             columns[name] = own.zip_with(own.is_not_null(), values)
             continue
         free = free_name(name, columns)

@@ -13,7 +13,7 @@ from polars_deteval.readers.parsing.tabular import read_document
 def read_label_map(source: LabelMap, reading: Reading | None = None) -> dict[int, str]:
     """Names by id, from a mapping either way round, or from names in the order of ids from 0.
 
-    A file holds either as JSON, or is a YOLO `data.yaml`, or has one name a line.
+    A file holds either as JSON, or is a YOLO `data.yaml`, or has one name a line, or is a CSV of `name,id`.
 
     >>> read_label_map({"cat": 1, "dog": 2}), read_label_map(["cat", "dog"])
     ({1: 'cat', 2: 'dog'}, {0: 'cat', 1: 'dog'})
@@ -28,6 +28,11 @@ def read_label_map(source: LabelMap, reading: Reading | None = None) -> dict[int
         content = content.get("names", content) if isinstance(content, dict) else content
     elif path is not None:
         content = [line.strip() for line in read_text(path, reading).rstrip().splitlines()]
+        if path.suffix.lower() == ".csv" and all(
+            re.fullmatch(r".+,\s*[0-9]+", line) for line in content if line
+        ):
+            rows = (line.rpartition(",") for line in content if line)
+            return names_by_id({name.strip(' "'): int(number) for name, _, number in rows}, reading)
         if "" in content:
             raise reading.error(
                 f"line {content.index('') + 1} is blank, so the ids after it are unclear; remove or name it",

@@ -154,7 +154,8 @@ class Classes:
             labels = _names_of(ids, side.categories)
             if _has_ids(self.given) and not labels.equals(_names_of(ids, self.given)):
                 reading.note(
-                    "label_join", "joined by name, as the two files number their classes differently"
+                    "label_join",
+                    "classes were joined by name, as the two files number their classes differently",
                 )
         if ids is not None and (labels is None or offset is not None or not takes_names):
             self.label_offset = offset or 0
@@ -165,7 +166,7 @@ class Classes:
         assert labels is not None
         if offset:
             raise reading.error("its classes are names, not ids; leave out --label-offset")
-        if not takes_names:
+        if not takes_names and not reading.protocol.class_agnostic:
             raise reading.error("its classes are names but the truth's are ids; name those with --label-map")
         labels = self._by_name(labels, ids, reading)
         self._add_undeclared(labels, numbered=False)
@@ -177,6 +178,8 @@ class Classes:
         if not self.has_names or not self.table.height:
             return ids.cast(pl.String)
         if not _has_ids(self.table):
+            if reading.protocol.class_agnostic:
+                return ids.cast(pl.String)
             raise reading.error(
                 f"its classes are ids ({some(ids.unique().sort(), 3)}) but the truth's are names "
                 f"({some(self.table['label'], 3)}); name the ids with --label-map"

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import polars as pl
 
 from polars_deteval.readers.base import Reading, some
+from polars_deteval.readers.joining.videos import ids_by_frame, is_keyed_by_frame
 from polars_deteval.readers.parsing.cells import as_whole
 
-_PICTURES = "jpg|jpeg|png|bmp|tif|tiff|webp|gif|ppm|pgm|avif"
+_PICTURES = "jpg|jpeg|png|bmp|tif|tiff|webp|gif|ppm|pgm|avif|mpo|jp2|pfm|dng|heic"
 PICTURE_SUFFIXES = tuple(f".{suffix}" for suffix in _PICTURES.split("|"))
-SUFFIX = rf"(?i)\.({_PICTURES}|jp2|heic|dcm|mhd|nii|nii\.gz|npy|txt|xml)$"
+SUFFIX = rf"(?i)\.({_PICTURES}|dcm|mhd|nii|nii\.gz|npy|txt|xml)$"
 """Only these are cut from a name: ids such as DICOM's hold dots of their own."""
 
 
@@ -26,13 +27,18 @@ def _base(names: pl.Series) -> pl.Series:
     return _path(names).str.replace(r"^.*/", "")
 
 
-def _stem(names: pl.Series) -> pl.Series:
+def stems(names: pl.Series) -> pl.Series:
     return _base(names).str.replace(SUFFIX, "")
+
+
+def _folder(names: pl.Series) -> pl.Series:
+    """The innermost one."""
+    return _path(names).str.extract(r"([^/]*[^/.][^/]*)/[^/]*$")
 
 
 def _number(names: pl.Series) -> pl.Series:
     """Other stems stay as they are: Ultralytics turns only those made of digits into numbers."""
-    return _stem(names).str.replace(r"^0*([0-9]+?)(?:\.0+)?$", "${1}")
+    return stems(names).str.replace(r"^0*([0-9]+?)(?:\.0+)?$", "${1}")
 
 
 def agreeing_paths(names: pl.Series, targets: pl.Series) -> pl.DataFrame:
@@ -51,12 +57,14 @@ def agreeing_paths(names: pl.Series, targets: pl.Series) -> pl.DataFrame:
 
 
 _Key = Callable[[pl.Series], pl.Series]
-_BY_NAME: tuple[tuple[str, _Key], ...] = (
+_BY_PATH: tuple[tuple[str, _Key], ...] = (
     ("file name", _path),
     ("file stem", lambda names: _path(names).str.replace(SUFFIX, "")),
+)
+_BY_LAST_PART: tuple[tuple[str, _Key], ...] = (
     ("file name without its folder", _base),
-    ("file stem", _stem),
-    ("file stem without Label Studio's prefix", lambda names: _stem(names).str.replace("^[0-9a-f]{8}-", "")),
+    ("file stem", stems),
+    ("file stem without Label Studio's prefix", lambda names: stems(names).str.replace("^[0-9a-f]{8}-", "")),
 )
 _BY_NUMBER = (("number, so that 010 is 10", _number),)
 
@@ -92,6 +100,33 @@ def _attempts(
                 yield _Attempt(how, pl.select(pl.when(~ambiguous).then(found)).to_series(), ambiguous)
 
 
+def _by_name(references: list[pl.Series], targets: list[pl.Series], ids: pl.Series) -> Iterator[_Attempt]:
+    """By the whole path, then by less and less of it."""
+    yield from _attempts(references, targets, _BY_PATH, ids)
+    yield from _attempts(_in_other_folders(references, targets), targets, _BY_LAST_PART, ids)
+    for reference, target in product(references, targets):
+        if reference.dtype == pl.String and (_folder(reference).count() or _folder(target).count()):
+            pairs = agreeing_paths(reference, target)
+            is_sole = pairs["name"].is_unique() & pairs["target"].is_unique()
+            sole, rows = pairs.filter(is_sole), pl.int_range(len(reference), dtype=pl.UInt32, eager=True)
+            found = rows.replace_strict(
+                sole["name"], ids.gather(sole["target"]), default=None, return_dtype=ids.dtype
+            )
+            yield _Attempt("the end of its path", found, rows.is_in(pairs.filter(~is_sole)["name"].implode()))
+
+
+def _in_other_folders(references: list[pl.Series], targets: list[pl.Series]) -> Iterator[pl.Series]:
+    """The names whose folder may be dropped. Among images in cam0 and cam1, cam0/1.jpg is not cam1/1.jpg."""
+    folders = (
+        pl.concat([pl.Series(dtype=pl.String), *(_folder(target).alias("") for target in targets)])
+        .drop_nulls()
+        .unique()
+    )
+    for reference in references:
+        is_telling = _folder(reference).is_in(folders.implode()).fill_null(False) & (len(folders) > 1)
+        yield pl.select(pl.when(~is_telling).then(reference)).to_series()
+
+
 def _best(*groups: Iterator[_Attempt]) -> _Attempt | None:
     """The earliest of the attempts that find the most images; None if none finds any."""
     best = None
@@ -105,20 +140,24 @@ def _best(*groups: Iterator[_Attempt]) -> _Attempt | None:
 
 def _search(references: pl.DataFrame, images: pl.DataFrame, named: bool) -> _Attempt | None:
     given, ids = references["image_id"], images["image_id"]
+    if is_keyed_by_frame(references) and (frames := ids_by_frame(images)) is not None:
+        return _best(_attempts([given], [frames], [("video and frame", _path)], ids))
     names = [ids] if ids.dtype == pl.String else []
     names += [images["file_name"]] if "file_name" in images.columns else []
     own_names = [given] if named else []
     if "file_name" in references.columns and references["file_name"].count():
         own_names.append(references["file_name"])
     # Names outrank ids: two files that each number their images from 1 agree on ids by accident.
-    if by_name := _best(_attempts(own_names, names, _BY_NAME + _BY_NUMBER, ids)):
+    by_number = _attempts(_in_other_folders(own_names, names), names, _BY_NUMBER, ids)
+    if by_name := _best(_by_name(own_names, names, ids), by_number):
         return by_name
     how = "id, as no file name agrees" if own_names and names and not named else "id"
     by_id = _attempts([given], [ids], [(how, lambda values: values.cast(pl.String))], ids)
-    by_number = _attempts([given], [*names, ids] if ids.dtype != pl.String else names, _BY_NUMBER, ids)
+    numbered = [*names, ids] if ids.dtype != pl.String else names
+    by_number = _attempts(_in_other_folders([given], names), numbered, _BY_NUMBER, ids)
     if given.dtype == ids.dtype == pl.Int64:
         return _best(by_id) or _best(by_number)
-    return _best(by_id, _attempts([given], names, _BY_NAME, ids), by_number)
+    return _best(by_id, _by_name([given], names, ids), by_number)
 
 
 def _agree(references: pl.DataFrame, images: pl.DataFrame) -> bool:

@@ -2,14 +2,19 @@
 
 import polars as pl
 
-from polars_deteval.readers.base import Reading, Source, some
+from polars_deteval.readers.base import Reading, Source, as_path, some
 from polars_deteval.readers.joining.images import add_columns, is_named, read_images
 from polars_deteval.readers.joining.locate import locate
+from polars_deteval.readers.parsing.cells import as_moments
+from polars_deteval.readers.parsing.tabular import JSON_LINES
 
 
 def with_metadata(images: pl.DataFrame, source: Source, reading: Reading) -> pl.DataFrame:
     """The images with the sidecar's columns, joined by image id, file name or stem."""
     sidecar = read_images(source, reading)
+    if (path := as_path(source)) is not None and path.suffix.lower() in (".json", *JSON_LINES):
+        texts = [c for c in sidecar if c.dtype == pl.String and c.name not in ("image_id", "file_name")]
+        sidecar = sidecar.with_columns(as_moments(column.alias("")).alias(column.name) for column in texts)
     keyless = sidecar["image_id"].is_null()
     reading.note(
         "metadata_unmatched", [f"row {row + 1} names no image" for row in keyless.arg_true()], "images"

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from polars_deteval.protocols import rules_of
+from polars_deteval.protocols import ANY_CLASS, rules_of
 from polars_deteval.readers.base import Reading, Side
 from polars_deteval.readers.joining.images import shape_images
 from polars_deteval.readers.joining.labels import shape_categories
 from polars_deteval.readers.joining.shapes import reinterpreted, shape_columns, take_shape
+from polars_deteval.readers.joining.videos import note_merged_images, take_frames
 from polars_deteval.readers.parsing.cells import as_flag, as_id, as_name, as_number, as_text, as_whole
 from polars_deteval.readers.parsing.columns import Columns
 from polars_deteval.tables import ANNOTATIONS, BOX, DETECTIONS, MATCHES
@@ -23,7 +24,10 @@ def shape_side(side: Side, reading: Reading) -> Side:
     columns = Columns(objects, reading, reading.table, keep_own=side.images is not None)
     if side.objects.height and not side.objects.width:
         raise columns.missing("image_id column", "image_id")
-    image_id, file_name = _take_image(columns, side)
+    frames = take_frames(columns) if side.images is None else {}
+    image_id, file_name = (frames.pop("image_id"), None) if frames else _take_image(columns, side)
+    if side.images is None:
+        note_merged_images(columns, image_id)
     shape, box_format = take_shape(columns, side)
     known = {"image_id": image_id, **_take_class(columns, side), **shape}
     if is_truth:
@@ -31,12 +35,14 @@ def shape_side(side: Side, reading: Reading) -> Side:
         if reading.geometry.has_area and (area := columns.take("area", as_number)) is not None:
             known["area"] = area
     else:
-        if not columns.has("score") and side.categories is not None:
+        if not columns.has("score") and (side.categories is not None or side.fixed):
             raise reading.error("has no scores, like a truth file; give the truth first, then the detections")
         known["score"] = columns.require("score", as_number)
     known |= _take_ids(columns, "annotation_id" if is_truth else "detection_id")
     if side.images is None:
-        images = _images_named_by_rows(columns, image_id, file_name)
+        images = _images_named_by_rows(
+            columns, image_id, frames if file_name is None else {"file_name": file_name}
+        )
     else:
         images = shape_images(side.images, reading)
     reserved = {*(ANNOTATIONS if is_truth else DETECTIONS), *MATCHES, "category_id", "source_id"}
@@ -79,10 +85,9 @@ def _take_image(columns: Columns, side: Side) -> tuple[pl.Series, pl.Series | No
 
 
 def _images_named_by_rows(
-    columns: Columns, image_id: pl.Series, file_name: pl.Series | None
+    columns: Columns, image_id: pl.Series, described: dict[str, pl.Series]
 ) -> pl.DataFrame | None:
-    """The file names and image sizes that a flat table repeats on each row."""
-    described = {} if file_name is None else {"file_name": file_name}
+    """What a flat table repeats on each row: the names that are already `described`, and image sizes."""
     for names in (("image_width", "image_height"), ("width", "height")):
         if columns.has(*names):
             found = [columns.left[columns.find(name) or ""] for name in names]
@@ -102,7 +107,7 @@ def _images_named_by_rows(
     rows = (
         pl.DataFrame({"image_id": image_id, **described}).drop_nulls("image_id").unique(maintain_order=True)
     )
-    if file_name is not None:
+    if "file_name" in described:
         names_of_ids = rows.select("image_id", "file_name").drop_nulls().unique()["image_id"]
         if len(twice := names_of_ids.filter(names_of_ids.is_duplicated())):
             raise columns.reading.error(
@@ -131,9 +136,11 @@ def _take_class(columns: Columns, side: Side) -> dict[str, pl.Series]:
             # Ultralytics and YOLOv5 frames have both `class` and `name`.
             if (name := columns.find("label")) is not None and columns.left[name].dtype == pl.String:
                 found["label"] = columns.require("label", as_name)
-    if not found:
-        raise columns.missing("label or category_id column", "label")
-    return found
+    if found:
+        return found
+    if not columns.reading.protocol.class_agnostic:
+        raise columns.missing("label or category_id column", "label, or pass --class-agnostic")
+    return {"label": pl.repeat(ANY_CLASS, columns.height, eager=True)}
 
 
 def _take_flags(columns: Columns) -> dict[str, pl.Series]:

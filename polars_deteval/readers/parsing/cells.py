@@ -1,5 +1,6 @@
 """Gives a column its type. A value that isn't of that type becomes null, with a `column_type` note."""
 
+import re
 from collections.abc import Callable
 
 import polars as pl
@@ -10,6 +11,7 @@ _FLAGS = {
     **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "false", "f", "no", "n"), False),
 }
+_DATE, _TIME = "[0-9]{4}-[0-9]{2}-[0-9]{2}", r"[0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6})?)?"
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"
 
 
@@ -74,6 +76,31 @@ def as_id(values: pl.Series) -> pl.Series:
     whole = as_whole(values)
     too_large = values.dtype.is_integer() and whole.null_count() > values.null_count()
     return values.cast(pl.String) if too_large else whole
+
+
+def as_moments(values: pl.Series) -> pl.Series:
+    """Text as dates, times or both, if all of it is one of those in ISO 8601. Offsets give times in UTC."""
+    present = values.drop_nulls()
+    if not len(present) or not re.match(f"{_DATE}|{_TIME}", present[0]):
+        return values
+    whole = values.str.replace(f"^({_DATE}) ", "${1}T").str.replace(
+        r"(^|T)([0-9]{2}:[0-9]{2})($|[-+Z])", "${1}${2}:00${3}"
+    )
+    if present.str.contains(f"^{_DATE}$").all():
+        moments = values.str.to_date("%F", strict=False)
+    elif present.str.contains(f"^{_TIME}$").all():
+        moments = whole.str.to_time("%T%.f", strict=False)
+    elif present.str.contains(f"^{_DATE}([T ]{_TIME})?$").all():
+        moments = whole.str.replace(f"^({_DATE})$", "${1}T00:00:00").str.to_datetime(
+            "%FT%T%.f", time_unit="us", strict=False
+        )
+    elif present.str.contains(f"^{_DATE}[T ]{_TIME}(Z|[-+][0-9]{{2}}(:?[0-9]{{2}})?)$").all():
+        moments = whole.str.to_datetime("%FT%T%.f%#z", time_unit="us", strict=False).dt.replace_time_zone(
+            None
+        )
+    else:
+        return values
+    return moments if moments.count() == len(present) else values
 
 
 def spells_integers(values: pl.Series) -> bool:

@@ -9,13 +9,15 @@ from polars_deteval.errors import InputError
 from polars_deteval.readers.base import SOURCE, Reading, some
 from polars_deteval.readers.parsing.cells import Cells
 
+FRAME_NAMES = ("frame", "frameid", "frameindex", "frameidx", "framenumber", "framenum", "frameno")
+
 # Each column's usual names, best first, as `simplify` leaves them.
 ALIASES = {
     column: names.split()
     for column, names in {
         "image_id": "imageid imgid seriesuid scanid",
         "file_name": "filename imagename imagepath imagefile filepath",
-        "image": "image img file path stem frame frameid",
+        "image": f"image img file path stem {' '.join(FRAME_NAMES)}",
         "image_width": "imagewidth imgwidth",
         "image_height": "imageheight imgheight",
         "label": "label labelname classname categoryname class category name cls labels",

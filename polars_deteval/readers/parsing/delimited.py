@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from polars_deteval.readers.base import Reading
-from polars_deteval.readers.parsing.cells import as_flag, as_whole, spells_integers
+from polars_deteval.readers.parsing.cells import as_flag, as_moments, as_whole, spells_integers
 from polars_deteval.readers.parsing.columns import free_name, meaning, simplify
 from polars_deteval.readers.parsing.files import MAX_COLUMNS, read_text
 from polars_deteval.support.progress import track
@@ -16,6 +16,8 @@ _HEADER_WITHIN = 30
 _IDS = ("image_id", "image", "id", "annotation_id", "detection_id", "category_id")
 _NAMES = ("file_name", "label")
 _ABSENT = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"]
+
+_SPACES = " \u00a0\u202f\u2009"
 
 _NUMBER = r"^[-+]?[0-9.,]*[0-9][.,]?([eE][-+]?[0-9]+)?$"
 DECIMAL_COMMA = r"^[-+]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)?$"
@@ -43,18 +45,29 @@ def _find_header(lines: list[str], reading: Reading) -> tuple[int, str, list[str
     return found
 
 
-def read_delimited(path: Path, reading: Reading, text: str | None = None) -> pl.DataFrame:
-    text = read_text(path, reading) if text is None else text
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+def _with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def read_headless(path: Path, header: list[str], separator: str, reading: Reading) -> pl.DataFrame:
+    """A file of a format whose columns have these names, and no line that says so."""
+    return _table(_with_plain_line_ends(read_text(path, reading)), separator, header, 0, reading)
+
+
+def read_delimited(text: str, reading: Reading) -> pl.DataFrame:
+    text = _with_plain_line_ends(text)
     if not text.strip():
         raise reading.error("is empty; a table with no rows still needs its header")
     lines = text.split("\n", _HEADER_WITHIN)
     start, separator, header = _find_header(lines[:_HEADER_WITHIN], reading)
     if (named := sum(map(bool, header))) > MAX_COLUMNS:
         raise reading.error(f"has {named:,} columns, over the limit of {MAX_COLUMNS:,}; drop some")
-    body = "\n".join(lines[start + 1 :])
-    cells = _cells(body, separator, len(header), start + 1, reading)
+    return _table("\n".join(lines[start + 1 :]), separator, header, start + 1, reading)
+
+
+def _table(body: str, separator: str, header: list[str], above: int, reading: Reading) -> pl.DataFrame:
+    """`above` is the number of lines before `body`."""
+    cells = _cells(body, separator, len(header), above, reading)
     # Joined exports repeat the header.
     repeats = pl.all_horizontal(pl.nth(i).eq_missing(name or None) for i, name in enumerate(header))
     cells = cells.filter(~pl.all_horizontal(pl.all().is_null()) & ~repeats)
@@ -64,13 +77,15 @@ def read_delimited(path: Path, reading: Reading, text: str | None = None) -> pl.
             raise reading.error(f"has two columns named {name!r}; remove or rename one")
         if name or values.null_count() < len(values):
             columns[name if name and name not in columns else free_name(name, columns)] = values
+    if any(space in body for space in _SPACES):
+        columns = {name: _without_spaces(values, meaning(name, reading)) for name, values in columns.items()}
     columns = _with_decimal_points(columns, separator, reading)
     tracked = track(columns.items(), f"Reading {reading.name}")
     return pl.DataFrame([typed(values, meaning(name, reading)).alias(name) for name, values in tracked])
 
 
 def _cells(body: str, separator: str, width: int, above: int, reading: Reading) -> pl.DataFrame:
-    """Every cell as stripped text, or null. `above` is the number of lines before `body`."""
+    """Every cell as stripped text, or null."""
     text, between = pl.Series([body]), f"[{separator}]"
     quoted = rf'(^|{between}) *("(?:[^"]|"")*")'
     if text.str.contains(rf'(?m) "|{between} *$').item():
@@ -88,10 +103,19 @@ def _cells(body: str, separator: str, width: int, above: int, reading: Reading) 
         line = ((counts > width) | has_quote).arg_max() or 0
         problem = "is not valid CSV; check its quotes"
         if not has_quote[line]:
-            problem = f"has {counts[line]} cells under a header of {width}; "
+            problem = f"has {counts[line]} cells, not {width}; "
             problem += f"put quotes around values that hold {separator!r}"
         raise reading.error(f"line {above + line + 1} {problem}") from None
     return cells.select(pl.all().str.strip_chars().replace("", None))
+
+
+def _without_spaces(values: pl.Series, column: str | None) -> pl.Series:
+    """Drop the spaces between thousands. In metadata a plain space may part two numbers, so it stays."""
+    if column in (*_NAMES, "bbox"):
+        return values
+    space = f"[{_SPACES if column else _SPACES.strip(' ')}]"
+    is_grouped = values.str.contains(f"^[-+]?[1-9][0-9]{{0,2}}({space}[0-9]{{3}})+([.,][0-9]+)?$")
+    return values.str.replace_all(space, "").zip_with(is_grouped, values) if is_grouped.any() else values
 
 
 def _with_decimal_points(
@@ -134,7 +158,7 @@ def _with_decimal_points(
 
 
 def typed(values: pl.Series, column: str | None) -> pl.Series:
-    """Integers, numbers or flags where every cell is one. Names stay text, and so does `010`."""
+    """Integers, numbers, flags or dates where every cell is one. Names stay text, and so does `010`."""
     if column in _NAMES:
         return values
     if column in _IDS:
@@ -149,6 +173,12 @@ def typed(values: pl.Series, column: str | None) -> pl.Series:
         if present.str.contains(r"^-?0[0-9]|^-?[0-9]{19}").any():
             return values
         integers = present.cast(pl.Int64, strict=False)
-        return integers if integers.null_count() == present.null_count() else numbers
+        if integers.null_count() == present.null_count():
+            return integers
+        # Versions 1.1 and 1.10 are two values, while 1 and 1.0 are one.
+        spellings = present.unique().str.replace(r"\.0*$", "")
+        return numbers if spellings.n_unique() == numbers.n_unique() else values
+    if column is None and (moments := as_moments(present)).dtype != pl.String:
+        return moments
     is_flag = simplify(present.drop_nulls()[0]) in ("true", "false")
     return as_flag(present) if is_flag and as_flag(present).null_count() == present.null_count() else values

@@ -23,6 +23,7 @@ MAX_TEXT_BYTES = 4 << 30
 MAX_XML_BYTES = 1 << 30
 MAX_YAML_BYTES = 4 << 20
 MAX_COLUMNS = 1000
+MAX_FRAMES = 10_000_000
 _TOO_DEEP = "nests too deeply for annotations; check that it is the right file"
 
 
@@ -137,20 +138,42 @@ def read_yaml(path: Path, reading: Reading) -> Any:
         raise reading.error(f"is not valid YAML ({' '.join(str(error).split())}); fix it", path) from None
 
 
-def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+def _walk(folder: Path, follow_links: bool = True) -> Iterator[tuple[Path, list[str]]]:
     """Each folder, at any depth, with the names of its files. Hidden ones are passed over."""
-    for place, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+    followed: set[Path] = set()
+
+    def is_new(path: Path) -> bool:
+        """A link back up, or a second link to one folder, would give its files twice."""
+        if not path.is_symlink():
+            return True
+        target = path.resolve()
+        is_repeat = target in followed or target.is_relative_to(folder.resolve())
+        followed.add(target)
+        return not is_repeat and not path.parent.resolve().is_relative_to(target)
+
+    for place, folders, names in os.walk(folder, followlinks=follow_links):
+        folders[:] = [
+            name for name in sorted(folders) if not name.startswith(".") and is_new(Path(place, name))
+        ]
         yield Path(place), sorted(name for name in names if not name.startswith("."))
 
 
-def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
+def files_under(folder: Path, suffixes: Collection[str], *, follow_links: bool = True) -> list[Path]:
     """The files with these suffixes, sorted."""
     endings = tuple(suffixes)
     found = (
-        place / name for place, names in _walk(folder) for name in names if name.lower().endswith(endings)
+        place / name
+        for place, names in _walk(folder, follow_links)
+        for name in names
+        if name.lower().endswith(endings)
     )
     return sorted(found, key=lambda path: path.parts)
+
+
+def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """The files with these suffixes that lie in the folder itself."""
+    _, names = next(_walk(folder), (folder, []))
+    return [folder / name for name in names if name.lower().endswith(suffixes)]
 
 
 def first_files(folder: Path) -> dict[str, Path]:

@@ -11,7 +11,9 @@ from polars_deteval.readers.parsing.delimited import COMMA_GROUPS, DECIMAL_COMMA
 from polars_deteval.readers.parsing.files import common_folder, files_under, read_text, relative_stem
 from polars_deteval.support.progress import track
 
-_NOT_LABELS = re.compile(r"(?i)classes|labels|_darknet|readme.*|license|train|val|valid|test|trainval")
+_NOT_LABELS = re.compile(
+    r"(?i)classes|labels|_darknet|readme.*|license|notes|dataset_infos?|train|val|valid|test|trainval"
+)
 _BOX_LINE = re.compile(rb"\s*\S[^\r\n]*?([ \t]+[-+]?[0-9.,]+([eE][-+]?[0-9]+)?){4}")
 SLACK = 0.01
 """How far past its image a fraction may lie through rounding."""
@@ -23,11 +25,13 @@ def label_files(path: Path) -> list[Path]:
     """The .txt files of a folder, without the class lists, image lists and notices that exports put there."""
     if not path.is_dir():
         return [path]
-    return [file for file in files_under(path, (".txt",)) if not _is_notice(file)]
+    return [file for file in files_under(path, (".txt",)) if not is_notice(file)]
 
 
-def _is_notice(file: Path) -> bool:
+def is_notice(file: Path) -> bool:
     """By its name, unless it starts with a box: a picture may well be called train.jpg."""
+    if file.suffix in (".yaml", ".yml", ".names", ".ini"):
+        return True
     if not _NOT_LABELS.fullmatch(file.stem):
         return False
     with file.open("rb") as opened:
@@ -44,9 +48,15 @@ def read_folder(path: Path, reading: Reading) -> tuple[pl.DataFrame, pl.DataFram
     return read_lines(files, image_ids, reading), pl.DataFrame({"image_id": image_ids})
 
 
-def read_lines(files: Sequence[Path], image_ids: Sequence[str], reading: Reading) -> pl.DataFrame:
-    """A row for each line that is neither blank nor a comment: `image_id`, its file, `line` and `fields`."""
+def read_lines(
+    files: Sequence[Path], image_ids: Sequence[str], reading: Reading, *, commas: bool = False
+) -> pl.DataFrame:
+    """A row for each line that is neither blank nor a comment: `image_id`, its file, `line` and `fields`.
+
+    With `commas`, those part the fields, as spaces do.
+    """
     texts = [read_text(file, reading) for file in track(files, f"Reading {reading.name}")]
+    texts = [text.replace(",", " ") for text in texts] if commas else texts
     contents = pl.DataFrame(
         {"image_id": image_ids, SOURCE: [str(file) for file in files], "text": texts},
         schema=dict.fromkeys(("image_id", SOURCE, "text"), pl.String),

@@ -1,8 +1,7 @@
 """Collects the objects of formats that must be walked one shape at a time."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
@@ -49,28 +48,3 @@ class Rows:
         if SOURCE in columns and columns[SOURCE].n_unique() == 1:
             del columns[SOURCE]
         return pl.DataFrame([values.alias(name) for name, values in columns.items()])
-
-
-def enclosing(points: Iterable[Sequence[Any]]) -> tuple[float, float, float, float]:
-    """The corners of the smallest upright box around the points."""
-    across, down = zip(*((float(x), float(y)) for x, y in points), strict=True)
-    if not all(map(math.isfinite, across + down)):
-        return (math.nan,) * 4
-    return min(across), min(down), max(across), max(down)
-
-
-def rotated(
-    corners: Sequence[float], degrees: float, pivot: Sequence[float] | None = None
-) -> tuple[float, ...]:
-    """The box around another that is turned clockwise, on a screen, about `pivot` or else its centre."""
-    pivot = pivot or ((corners[0] + corners[2]) / 2, (corners[1] + corners[3]) / 2)
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    offsets = [(x - pivot[0], y - pivot[1]) for x in corners[0::2] for y in corners[1::2]]
-    return enclosing((pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos) for x, y in offsets)
-
-
-def ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float) -> tuple[float, float, float, float]:
-    """The box around an ellipse that is turned about its centre."""
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    across, down = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
-    return cx - across, cy - down, cx + across, cy + down

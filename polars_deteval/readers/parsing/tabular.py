@@ -1,6 +1,7 @@
 """Reads any plain table: a file, or a frame of Polars, Arrow, pandas or DuckDB."""
 
 import io
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,13 +12,22 @@ import polars as pl
 
 from polars_deteval.readers.base import Reading, as_path
 from polars_deteval.readers.parsing.delimited import read_delimited
-from polars_deteval.readers.parsing.files import files_under, open_bytes, parse_json, peek, read_bytes, record
+from polars_deteval.readers.parsing.files import (
+    decode,
+    files_under,
+    open_bytes,
+    parse_json,
+    peek,
+    read_bytes,
+    record,
+)
 from polars_deteval.readers.parsing.records import parse_records, records_frame, to_series
 
 PARQUET = (".parquet", ".pq")
 ARROW = (".arrow", ".arrows", ".feather", ".ipc")
 JSON_LINES = (".jsonl", ".ndjson")
 DELIMITED = (".csv", ".tsv", ".tab")
+JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{\]])')
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -29,23 +39,32 @@ def read_table(source: object, reading: Reading) -> pl.DataFrame:
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in PARQUET + ARROW:
         return _columnar(path, reading)
-    if suffix == ".json" or suffix in JSON_LINES:
-        with open_bytes(path, reading) as file:
-            is_array = suffix == ".json" or peek(file, 100).lstrip().startswith(b"[")
-            return parse_records(file if is_array else _as_array(file.read()), reading, "the file")
     if suffix in (".xlsx", ".xls", ".ods", ".zip", ".gz"):
         remedy = "unpack it" if suffix in (".zip", ".gz") else "save it as CSV"
         raise reading.error(f"{suffix} files are not read; {remedy} first")
     if suffix in (".duckdb", ".db", ".sqlite"):
         raise reading.error("is a database, not a table; export the table as Parquet or CSV")
-    return read_delimited(path, reading)
+    with open_bytes(path, reading) as file:
+        if (
+            suffix == ".json"
+            or suffix in JSON_LINES
+            or JSON_START.match(peek(file, 100).decode(errors="replace"))
+        ):
+            return json_table(file, reading, may_be_lines=suffix != ".json")
+        return read_delimited(decode(file.read(), reading, path), reading)
 
 
-def _as_array(json_lines: bytes) -> BinaryIO:
+def json_table(file: BinaryIO, reading: Reading, *, may_be_lines: bool) -> pl.DataFrame:
+    """A JSON array of records, or else one record a line."""
+    is_array = not may_be_lines or peek(file, 100).lstrip().startswith(b"[")
+    return parse_records(file if is_array else io.BytesIO(as_array(file.read())), reading, "the file")
+
+
+def as_array(json_lines: bytes) -> bytes:
     """Lines keep their breaks, so that an error names the right one. One cut short leaves it open."""
     lines = b"\n".join([line + b"," if line.strip() else line for line in json_lines.rstrip().splitlines()])
     closing = b"]" if not lines or lines.endswith(b"},") else b""
-    return io.BytesIO(b"[%b%b" % (lines.removesuffix(b","), closing))
+    return b"[%b%b" % (lines.removesuffix(b","), closing)
 
 
 def read_document(source: object, reading: Reading) -> Any:

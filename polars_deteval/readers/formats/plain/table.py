@@ -17,10 +17,10 @@ _NESTED_DETECTIONS = ("predictions", "detections")
 def recognise(probe: Probe) -> bool:
     if probe.is_folder:
         return any(map(probe.first, PARQUET))
-    if probe.suffix == ".txt":
+    if probe.suffix == ".txt" and not probe.is_json:
         header = re.split(r'[\s,;"]+', " ".join(probe.lines["fields"][0])) if probe.lines.height else []
         return sum(meaning(name, probe.reading) is not None for name in header) > 1
-    return probe.in_memory or not (probe.is_json and probe.head.startswith("{"))
+    return probe.in_memory or not probe.document
 
 
 def read(probe: Probe) -> Side:

@@ -4,6 +4,7 @@ import polars as pl
 
 from polars_deteval.readers.base import SOURCE, Side
 from polars_deteval.readers.formats.base import Probe
+from polars_deteval.readers.joining.pictures import with_pictures
 from polars_deteval.readers.parsing.delimited import typed
 from polars_deteval.readers.parsing.lines import COUNT, field, number, read_folder, refuse_lines
 
@@ -32,4 +33,6 @@ def read(probe: Probe) -> Side:
     objects = pl.DataFrame(
         typed(c, None) if c.name in names and c.name not in _ESSENTIAL else c for c in texts
     )
-    return Side(objects, images, named=True, box_format="xyxy", fixed=True)
+    return Side(
+        objects, with_pictures(images, probe.path, reading), named=True, box_format="xyxy", fixed=True
+    )

@@ -4,13 +4,28 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from polars_deteval.readers.base import SOURCE, Side
+import polars as pl
+
+from polars_deteval.readers.base import SOURCE, Reading, Side
 from polars_deteval.readers.formats.base import Probe
-from polars_deteval.readers.parsing.files import files_under
+from polars_deteval.readers.parsing.cells import as_flag
 from polars_deteval.readers.parsing.rows import CORNERS, Rows
 from polars_deteval.support.progress import track
 
 _KEYS = re.compile(r'"box2d"\s*:|"labels"\s*:\s*(null|\[\s*[\]{])|"videoName"\s*:')
+_CLASSES = (
+    "pedestrian",
+    "rider",
+    "car",
+    "truck",
+    "bus",
+    "train",
+    "motorcycle",
+    "bicycle",
+    "traffic light",
+    "traffic sign",
+)
+_IGNORED_AS = {"other person": "pedestrian", "other vehicle": "car", "trailer": "truck"}
 _FLAGS = {"crowd": "iscrowd", "ignored": "ignore"}
 
 
@@ -27,20 +42,31 @@ def read(probe: Probe) -> Side:
     """One file, or a folder with a file for each video or image."""
     reading = probe.reading
     images, objects = Rows(reading, "images"), Rows(reading, reading.table)
-    sources = (
-        [Probe(file, reading) for file in files_under(probe.path, (".json",))] if probe.is_folder else [probe]
-    )
-    for source in track(sources, f"Reading {reading.name}"):
-        document, file = source.parse(), reading.name if source is probe else str(source.path)
+    for _, file, document in probe.documents():
         shared = document if isinstance(document, Mapping) else {}
-        try:
+        with reading.malformed("is not Scalabel JSON", file=file):
             for frame in track(shared.get("frames", [document]) if shared else document, f"Reading {file}"):
                 _add_frame(frame, shared, file, images, objects)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            cause = f"a frame or label has no {error}" if isinstance(error, KeyError) else str(error)
-            raise reading.error(f"is not Scalabel JSON ({cause}); export it again", file) from None
-    listed = images.frame() if images.fields else None
-    return Side(objects.frame(), listed, named=True, box_format="xyxy", fixed=True)
+    rows = objects.frame()
+    if reading.role != "detections" and rows.height:
+        rows = _with_crowds(rows, reading)
+    return Side(rows, images.frame() if images.fields else None, named=True, box_format="xyxy", fixed=True)
+
+
+def _with_crowds(objects: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    """Scalabel scores an `ignored` object as a crowd. BDD100K ignores three classes, each as a like one."""
+
+    def flag(name: str) -> pl.Series:
+        return as_flag(objects.get_column(name, default=pl.repeat(False, objects.height, eager=True)))
+
+    labels, ignored = objects["label"].cast(pl.String), flag("ignore").fill_null(False)
+    if set(labels) <= {*_CLASSES, *_IGNORED_AS} and (is_other := labels.is_in(list(_IGNORED_AS))).any():
+        others = labels.filter(is_other)
+        details = "as in BDD100K, each " + others + " is an ignored " + others.replace(_IGNORED_AS)
+        reading.note("read_as", details)
+        ignored |= is_other
+        objects = objects.with_columns(label=labels.replace(_IGNORED_AS), ignore=ignored)
+    return objects.with_columns(iscrowd=flag("iscrowd") | ignored) if ignored.any() else objects
 
 
 def _add_frame(frame: Any, shared: Mapping[str, Any], file: str, images: Rows, objects: Rows) -> None:

@@ -1,8 +1,8 @@
 """Open Images' CSV files, whose corners are fractions of the image."""
 
 from polars_deteval.readers.base import Side
-from polars_deteval.readers.formats import table
 from polars_deteval.readers.formats.base import Probe
+from polars_deteval.readers.formats.plain import table
 from polars_deteval.readers.parsing.cells import as_number
 from polars_deteval.readers.parsing.columns import simplify
 

@@ -4,6 +4,7 @@ import polars as pl
 
 from polars_deteval.readers.base import SOURCE, Side
 from polars_deteval.readers.formats.base import Probe
+from polars_deteval.readers.joining.pictures import with_pictures
 from polars_deteval.readers.parsing.lines import (
     COUNT,
     FIELDS,
@@ -39,7 +40,7 @@ def read(probe: Probe) -> Side:
     refuse_lines(lines, (numbers + 1 < COUNT) & ends_in_number, f"{expected}; {remedy}", reading)
     box = {name: field(first + item) for item, name in enumerate(("xmin", "ymin", "xmax", "ymax"))}
     objects = lines.select("image_id", SOURCE, label=leading_name(numbers), **box, **more)
-    return Side(objects, images, named=True)
+    return Side(objects, with_pictures(images, probe.path, reading), named=True)
 
 
 def _has_score_last(lines: pl.DataFrame, box_format: str | None) -> bool:

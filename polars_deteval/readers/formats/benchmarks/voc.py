@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from polars_deteval.readers.base import SOURCE, Side
+from polars_deteval.readers.base import SOURCE, Side, some
+from polars_deteval.readers.formats import drawn
 from polars_deteval.readers.formats.base import Probe
-from polars_deteval.readers.parsing.files import common_folder, files_under, read_xml, relative_stem
-from polars_deteval.readers.parsing.rows import CORNERS, Rows, rotated
+from polars_deteval.readers.joining.pictures import with_pictures
+from polars_deteval.readers.parsing.files import common_folder, files_in, files_under, read_xml, relative_stem
+from polars_deteval.readers.parsing.rows import CORNERS, Rows
 from polars_deteval.support.progress import track
 
 if TYPE_CHECKING:
@@ -40,17 +42,32 @@ def read(probe: Probe) -> Side:
                 "skipped_annotation", f"{unread} <bndbox> on {image_id}: not the first in an <object>", file
             )
         for element in document.findall("object"):
-            label, box = _text(element, "name"), element.find("bndbox")
-            if box is None:
+            label = _text(element, "name")
+            if (shape := _shape(element)) is None:
                 objects.note("unsupported_shape", f"{label} on {image_id} has no <bndbox>", file)
                 continue
-            corners: Sequence[object] = [_text(box, corner) for corner in CORNERS]
-            if turned := _turned(corners, element):
-                corners = turned
-                objects.note("enclosing_box", f"rotated {label} on {image_id}", file)
-            fields = {"image_id": image_id, "label": label, **dict(zip(CORNERS, corners, strict=True))}
-            objects.add(fields | {SOURCE: str(file)}, _attributes(element))
-    return Side(objects.frame(), images.frame(), named=True, box_format="xyxy", fixed=True)
+            fields = drawn.shape_fields([shape], (), objects, f"rotated {label} on {image_id}", file)
+            objects.add(
+                {"image_id": image_id, "label": label, **fields, SOURCE: str(file)}, _attributes(element)
+            )
+    sets = {file.stem: file for file in files_in(root.absolute().parent / "ImageSets" / "Main", (".txt",))}
+    # cat_val.txt is not a set: it says which images of val.txt have a cat.
+    sets = {
+        name: file for name, file in sets.items() if "_" not in name or name.rpartition("_")[2] not in sets
+    }
+    if reading.split is not None and reading.split not in sets:
+        present = some(list(sets)) or "none"
+        raise reading.error(f"has no ImageSets/Main/{reading.split}.txt; choose --split from: {present}")
+    table = with_pictures(images.frame(), path, reading)
+    return Side(
+        objects.frame(),
+        table,
+        named=True,
+        box_format="xyxy",
+        fixed=True,
+        image_sets=sets,
+        image_set=reading.split,
+    )
 
 
 def _unread_boxes(document: Element) -> int:
@@ -60,14 +77,22 @@ def _unread_boxes(document: Element) -> int:
     return sum(element.tag.lower() == "bndbox" for element in document.iter()) - read - parts
 
 
-def _turned(corners: Sequence[Any], element: Element) -> tuple[float, ...] | None:
-    """CVAT writes a rotated box as it was before turning about its centre, with the angle as an attribute."""
+def _shape(element: Element) -> drawn.Shape | None:
+    """CVAT writes a rotated box as it was before turning, and the angle; roLabelImg, a <robndbox>."""
+    with suppress(TypeError, ValueError):
+        if element.find("robndbox") is not None:
+            cx, cy, w, h, radians = (
+                float(element.findtext(f"robndbox/{n}", "")) for n in ("cx", "cy", "w", "h", "angle")
+            )
+            return drawn.rectangle((cx - w / 2, cy - h / 2, cx + w / 2, cy + h / 2), math.degrees(radians))
+    if (box := element.find("bndbox")) is None:
+        return None
+    bounds = [_text(box, corner) for corner in CORNERS]
     for attribute in element.findall("attributes/attribute"):
         if _text(attribute, "name") == "rotation":
             with suppress(TypeError, ValueError):
-                if (angle := float(_text(attribute, "value") or 0)) % 180:
-                    return rotated([float(corner) for corner in corners], angle)
-    return None
+                return drawn.rectangle(bounds, float(_text(attribute, "value") or 0))
+    return drawn.Shape(bounds)
 
 
 def _text(element: Element, path: str) -> str | None:

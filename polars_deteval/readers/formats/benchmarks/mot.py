@@ -1,0 +1,147 @@
+"""MOTChallenge: a file for each video, with `frame, track, x, y, w, h, flag or score, class, visibility`."""
+
+import re
+from pathlib import Path
+
+import polars as pl
+
+from polars_deteval.readers.base import SOURCE, Reading, Side, some
+from polars_deteval.readers.formats.base import Probe
+from polars_deteval.readers.joining.label_map import read_label_map
+from polars_deteval.readers.joining.labels import categories_of
+from polars_deteval.readers.joining.videos import frame_ids
+from polars_deteval.readers.parsing.files import MAX_FRAMES, read_text
+from polars_deteval.readers.parsing.lines import COUNT, field, label_files, number, read_lines, refuse_lines
+
+_LINE = re.compile(r"[0-9]+(\.0*)? *, *-?[0-9]+(\.0*)?( *, *[-+0-9.e]+){4,8},?\s*(\n|$)")
+_CLASSES = {
+    **{1: "pedestrian", 2: "person on vehicle", 3: "car", 4: "bicycle", 5: "motorbike"},
+    **{6: "non-motorized vehicle", 7: "static person", 8: "distractor", 9: "occluder"},
+    **{10: "occluder on the ground", 11: "occluder full", 12: "reflection", 13: "crowd"},
+}
+_DISTRACTORS = [2, 7, 8, 12]
+"""A detection on one of these is not counted. MOT20 adds class 6."""
+_CLASS = pl.col("category_id")
+
+
+def recognise(probe: Probe) -> bool:
+    files = _files(probe.text_files, probe.reading)
+    first = next((file for file in files if file.stat().st_size), None)
+    return first is not None and bool(_LINE.match(Probe(first, probe.reading).head))
+
+
+def _files(files: list[Path], reading: Reading) -> list[Path]:
+    """A sequence's folder has both gt/gt.txt and det/det.txt."""
+    own = "det.txt" if reading.role == "detections" else "gt.txt"
+    return [file for file in files if file.name == own] or files
+
+
+def _home(file: Path) -> Path | None:
+    """The folder of a file's sequence, if it lies in one."""
+    folder = file.absolute().parent
+    if file.name not in ("gt.txt", "det.txt"):
+        return None
+    return folder.parent if folder.name in ("gt", "det") else folder
+
+
+def read(probe: Probe) -> Side:
+    reading = probe.reading
+    files = _files(label_files(probe.path), reading)
+    videos = [home.name if (home := _home(file)) else file.stem for file in files]
+    if not files or len(set(videos)) < len(videos):
+        raise reading.error("needs one .txt file for each video; give the folder of one split or one run")
+    if reading.role == "detections":
+        videos = _truths_names(videos, reading)
+    lines = read_lines(files, videos, reading, commas=True)
+    is_whole = field(0).str.contains(r"^[0-9]{1,9}(\.0*)?$")
+    needed, last = (7, "a box and a score") if reading.role == "detections" else (6, "and a box")
+    refuse_lines(lines, (needed > COUNT) | ~is_whole, f"a frame, a track, {last}", reading)
+    has_classes = lines.select(COUNT.is_in([8, 9]).all() | (COUNT > 7).all() & (number(8) == -1).all()).item()
+    has_classes = (
+        has_classes and lines.select(((number(7) >= 0) & (number(7) % 1 == 0)).fill_null(False).all()).item()
+    )
+    rows = lines.select(
+        SOURCE,
+        video="image_id",
+        frame=number(0).cast(pl.Int64),
+        **{name: field(position) for position, name in enumerate("xywh", 2)},
+        track_id=number(1).cast(pl.Int64, strict=False),
+        score=field(6),
+        category_id=number(7).cast(pl.Int64, strict=False) if has_classes else pl.lit(None, pl.Int64),
+        visibility=pl.when(COUNT == 9).then(number(8)),
+    )
+    return (
+        _detections(rows, reading) if reading.role == "detections" else _truth(rows, files, videos, reading)
+    )
+
+
+def _truths_names(videos: list[str], reading: Reading) -> list[str]:
+    """One file of results for one video may have any name, unless that is plainly another video's."""
+    known = reading.hints.get("videos", [])
+    if len(videos) != 1 or len(known) != 1 or re.sub("[0-9]", "", videos[0]) == re.sub("[0-9]", "", known[0]):
+        return videos
+    return list(known)
+
+
+def _detections(rows: pl.DataFrame, reading: Reading) -> Side:
+    # MOT counts frames from 1, and CVAT from 0.
+    rows = rows.drop("visibility").with_columns(pl.col("frame") + reading.hints.get("first_frame", 1) - 1)
+    classes = reading.hints.get("mot_classes")
+    if rows["category_id"].has_nulls():
+        if classes and len(classes) > 1 and not reading.protocol.class_agnostic:
+            raise reading.error(
+                f"has no class in its eighth field, and the truth has several ({some(classes)}); "
+                "add it, or pass --class-agnostic"
+            )
+        rows = rows.drop("category_id").with_columns(label=pl.lit(classes[0] if classes else _CLASSES[1]))
+    return Side(rows, box_format="xywh")
+
+
+def _truth(rows: pl.DataFrame, files: list[Path], videos: list[str], reading: Reading) -> Side:
+    is_flagged_off = pl.col("score").cast(pl.Float64, strict=False).eq_missing(0)
+    rows = rows.with_columns(_CLASS.fill_null(1), ignore=is_flagged_off).drop("score")
+    rows = rows if rows["visibility"].count() else rows.drop("visibility")
+    counted = set(rows.filter(~pl.col("ignore"))["category_id"])
+    names: dict[int, str] | None = None
+    if (labels := files[0].with_name("labels.txt")).is_file():
+        names = {place + 1: name for place, name in read_label_map(labels, reading).items()}
+    elif counted <= {1, 7, 8, 12} or all(video.startswith("MOT") for video in videos):
+        is_distractor = _CLASS.is_in(_DISTRACTORS) | (
+            (_CLASS == 6) & pl.col("video").str.starts_with("MOT20")
+        )
+        kinds = rows.filter(is_distractor)["category_id"].replace_strict(_CLASSES, return_dtype=pl.String)
+        reading.note("read_as", "as in MOTChallenge, a " + kinds + " is an ignored pedestrian")
+        rows = rows.with_columns(
+            category_id=pl.when(is_distractor).then(1).otherwise(_CLASS),
+            ignore=pl.col("ignore") | (_CLASS != 1),
+        )
+        names, counted = {n: _CLASSES.get(n, str(n)) for n in sorted({1, *rows["category_id"]})}, {1}
+    reading.hints["videos"] = videos
+    reading.hints["mot_classes"] = [(names or {}).get(number, str(number)) for number in sorted(counted)]
+    last_frames = dict(rows.group_by("video").agg(pl.max("frame")).rows())
+    frames = [
+        _frames(file, video, last_frames.get(video, 0), reading)
+        for file, video in zip(files, videos, strict=True)
+    ]
+    return Side(
+        rows.with_columns(image_id=frame_ids(rows["video"], rows["frame"])).drop("video", "frame"),
+        pl.concat([table for table, _ in frames], how="diagonal"),
+        None if names is None else categories_of(names),
+        listed=all(is_whole for _, is_whole in frames),
+        box_format="xywh",
+    )
+
+
+def _frames(file: Path, video: str, last: int, reading: Reading) -> tuple[pl.DataFrame, bool]:
+    """A video's frames, and whether they are known to be all: otherwise they end with the last object."""
+    home = _home(file)
+    text = read_text(home / "seqinfo.ini", reading) if home and (home / "seqinfo.ini").is_file() else ""
+    info = {key.lower(): int(value) for key, value in re.findall(r"(?m)^(\w+) *= *([0-9]{1,18})\s*$", text)}
+    if (count := info.get("seqlength", last)) > MAX_FRAMES:
+        raise reading.error(f"has {count:,} frames, past the limit of {MAX_FRAMES:,}; split the video", file)
+    size = {ours: info[f"im{ours}"] for ours in ("width", "height") if f"im{ours}" in info}
+    frames = pl.select(frame=pl.int_range(1, count + 1)).with_columns(video=pl.lit(video))
+    table = frames.select("video", "frame", image_id=frame_ids(frames["video"], frames["frame"]))
+    return table.with_columns(
+        **{side: pl.lit(value, pl.Int64) for side, value in size.items()}
+    ), "seqlength" in info

@@ -1,0 +1,1 @@
+"""Tables and text files that belong to no one tool."""

@@ -1,0 +1,209 @@
+"""Hugging Face data sets: a row for each image, whose `objects` are lists that run side by side."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.readers.base import Reading, Side, some
+from polars_deteval.readers.formats.base import Probe
+from polars_deteval.readers.formats.yolo.dataset import spellings
+from polars_deteval.readers.joining.images import shape_images
+from polars_deteval.readers.joining.labels import categories_of
+from polars_deteval.readers.parsing.columns import meaning
+from polars_deteval.readers.parsing.files import files_under, record
+from polars_deteval.readers.parsing.parquet import scan_parquet
+from polars_deteval.readers.parsing.tabular import PARQUET, read_table, table_errors
+
+_METADATA = ("metadata.jsonl", "metadata.parquet")
+_TRUTH = ("objects", "annotations", "faces", "target")
+_DETECTIONS = ("predictions", "detections")
+_SPLIT = re.compile(r"(?:^|/)(train|val|valid|validation|test)(?:/|[-_.])")
+_PLURALS = {"categories": "category", "classes": "class", "bboxes": "bbox", "areas": "area", "ids": "id"}
+
+
+def recognise(probe: Probe) -> bool:
+    if _is_dataset(source := _any_split(probe.source)):
+        return _list_column(_of_dataset(source, 1).schema, _TRUTH + _DETECTIONS) is not None
+    if probe.is_folder or probe.suffix in PARQUET:
+        first = probe.first(".parquet") or probe.first(".jsonl")
+        if first is None or first.suffix != ".parquet":
+            return first is not None and first.path.name in _METADATA and recognise(first)
+        with table_errors(probe.reading):
+            schema = pl.scan_parquet(first.path, glob=False, hive_partitioning=False).collect_schema()
+    elif probe.records:
+        values = [one[name] for one in probe.records for name in _TRUTH + _DETECTIONS if name in one]
+        return any(isinstance(one, Mapping) and any(map(_is_shape, one)) for one in values)
+    elif probe.in_memory or probe.suffix in (".arrow", ".arrows"):
+        schema = probe.table.schema
+    else:
+        return False
+    return _list_column(schema, _TRUTH + _DETECTIONS) is not None
+
+
+def read(probe: Probe) -> Side:
+    reading = probe.reading
+    frame, features = _load(probe)
+    truth, detections = (_list_column(frame.schema, names) for names in (_TRUTH, _DETECTIONS))
+    own = (detections or truth) if reading.role == "detections" else truth
+    if own is None:
+        raise reading.error("has no column `objects` with a list of boxes for each image; add it")
+    images = _images(frame.drop(name for name in (truth, detections) if name))
+    ids = shape_images(images, Reading(reading.role, reading.name, reading.renames))["image_id"]
+    bundled = None if detections in (None, own) else Side(_objects(frame[detections], ids, reading))
+    names = _class_names(features.get(own))
+    categories = categories_of(dict(enumerate(names))) if names else None
+    return Side(_objects(frame[own], ids, reading), images, categories, detections=bundled)
+
+
+def _is_dataset(source: Any) -> bool:
+    return hasattr(source, "features") and hasattr(source, "with_format") and hasattr(source, "__len__")
+
+
+def _any_split(source: Any) -> Any:
+    """A `DatasetDict` is a mapping from splits to data sets."""
+    return next(iter(source.values()), None) if isinstance(source, Mapping) else source
+
+
+def _is_shape(name: str) -> bool:
+    return meaning(_PLURALS.get(name, name)) == "bbox" or name in ("corners", "obb", "keypoints", "polygons")
+
+
+def _list_column(schema: Mapping[str, Any], names: tuple[str, ...]) -> str | None:
+    for name in names:
+        fields = schema[name].fields if isinstance(schema.get(name), pl.Struct) else []
+        if any(_is_shape(field.name) and field.dtype in (pl.List, pl.Array) for field in fields):
+            return name
+    return None
+
+
+def _choose(splits: list[str], reading: Reading) -> str:
+    """Scoring the training images with the others would flatter any model, so several need a choice."""
+    if reading.split is None and len(splits) == 1:
+        return splits[0]
+    if found := [name for name in spellings(reading.split or "val") if name in splits]:
+        reading.note(
+            "read_as", [] if reading.split else [f"of the splits {some(splits)}, {found[0]} is read"]
+        )
+        return found[0]
+    named = some([name for name in splits if name]) or "none"
+    raise reading.error(f"has no split {reading.split or 'validation'!r}; choose --split from: {named}")
+
+
+def _load(probe: Probe) -> tuple[pl.DataFrame, Mapping[str, Any]]:
+    """The rows without their pictures' bytes, and the features as the library writes them."""
+    reading, source = probe.reading, probe.source
+    if isinstance(source, Mapping) and _is_dataset(_any_split(source)):
+        source = source[_choose(list(source), reading)]
+    elif reading.split is not None and not probe.is_folder:
+        raise reading.error("has no splits; leave out --split")
+    if _is_dataset(source):
+        return _of_dataset(source, len(source)), source.features.to_dict()
+    if not probe.is_folder and probe.suffix not in PARQUET:
+        return probe.table, {}
+    files = _files_of_split(probe.path, reading) if probe.is_folder else [probe.path]
+    if files[0].suffix == ".jsonl":
+        parts = [
+            _below(read_table(file, reading), file.parent.relative_to(probe.path), len(files))
+            for file in files
+        ]
+        return pl.concat(parts, how="diagonal_relaxed"), {}
+    for file in files:
+        record(file, reading)
+    features: Mapping[str, Any] = {}
+    with table_errors(reading):
+        with suppress(KeyError, TypeError, ValueError):
+            features = json.loads(pl.read_parquet_metadata(files[0])["huggingface"])["info"]["features"]
+        return _without_bytes(scan_parquet(files, probe.path, reading)).collect(), features
+
+
+def _files_of_split(folder: Path, reading: Reading) -> list[Path]:
+    files = [file for file in files_under(folder, _METADATA) if file.name in _METADATA]
+    by_split: dict[str, list[Path]] = {}
+    for file in files or files_under(folder, PARQUET):
+        found = _SPLIT.search(file.relative_to(folder).as_posix())
+        by_split.setdefault(found[1] if found else "", []).append(file)
+    if not by_split:
+        raise reading.error("holds neither Parquet files nor a metadata.jsonl; check the path")
+    return by_split[_choose(list(by_split), reading)]
+
+
+def _below(rows: pl.DataFrame, folder: Path, files: int) -> pl.DataFrame:
+    """A metadata file's names are relative to its own folder, which tells them from another file's."""
+    if files == 1 or folder == Path() or "file_name" not in rows.columns:
+        return rows
+    return rows.with_columns(file_name=f"{folder.as_posix()}/" + pl.col("file_name"))
+
+
+def _of_dataset(dataset: Any, rows: int) -> pl.DataFrame:
+    """Slicing follows any `select` or `shuffle`, and as Arrow no picture is decoded."""
+    return _without_bytes(pl.DataFrame(dataset.with_format("arrow")[:rows]).lazy()).collect()
+
+
+def _without_bytes(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """A picture is a struct of its bytes and its path."""
+    for name, dtype in rows.collect_schema().items():
+        if isinstance(dtype, pl.Struct) and {field.name for field in dtype.fields} == {"bytes", "path"}:
+            rows = rows.with_columns(pl.col(name).struct.field("path").alias(name))
+    return rows
+
+
+def _images(rows: pl.DataFrame) -> pl.DataFrame:
+    """The picture's path is the file name. Rows with neither a name nor an id are numbered from 0."""
+    rows = _without_bytes(rows.lazy()).collect()
+    meanings = set(map(meaning, rows.columns))
+    if "image" in rows.columns and not rows["image"].count():
+        rows = rows.drop("image")
+    elif rows.schema.get("image") == pl.String and "file_name" not in meanings:
+        rows = rows.rename({"image": "file_name"})
+    if {"image_id", "id", "file_name", "image"}.isdisjoint(map(meaning, rows.columns)):
+        return pl.DataFrame([pl.int_range(rows.height, eager=True).alias("image_id"), *rows])
+    return rows
+
+
+def _objects(lists: pl.Series, image_ids: pl.Series, reading: Reading) -> pl.DataFrame:
+    columns = {
+        _PLURALS.get(field.name, field.name): field.arr.to_list() if field.dtype == pl.Array else field
+        for field in lists.struct.unnest()
+        if field.dtype in (pl.List, pl.Array) and field.name != "image_id"
+    }
+    shape = next(filter(_is_shape, columns))
+    counts = columns[shape].list.len().fill_null(0)
+    objects = {
+        "image_id": image_ids.gather(
+            pl.select(pl.int_range(len(counts)).repeat_by(counts)).to_series().explode().drop_nulls()
+        )
+    }
+    for name, values in columns.items():
+        lengths = values.list.len().fill_null(0)
+        if not lengths.sum() and name != shape:
+            continue
+        if (row := (lengths != counts).arg_true().first()) is not None:
+            raise reading.error(
+                f"image {image_ids[row]!r} has {counts[row]} of {shape} and {lengths[row]} of {name}; "  # type: ignore[index]
+                "give each object one of both"
+            )
+        objects[name] = values.filter(counts > 0).explode()
+    return (
+        pl.DataFrame([values.alias(name) for name, values in objects.items()])
+        if counts.sum()
+        else pl.DataFrame()
+    )
+
+
+def _class_names(feature: Any) -> list[str] | None:
+    """The names of the `ClassLabel` among the objects' features, however deep their lists nest it."""
+    if not isinstance(feature, Mapping):
+        return None
+    if isinstance(feature.get("names"), list):
+        return [str(name) for name in feature["names"]]
+    wanted = (
+        key
+        for key in feature
+        if key == "feature" or meaning(_PLURALS.get(key, key)) in ("label", "category_id")
+    )
+    return next(filter(None, (_class_names(feature[key]) for key in wanted)), None)

@@ -1,0 +1,1 @@
+"""What annotation tools export: shapes that were drawn one by one."""

@@ -1,0 +1,62 @@
+"""Notes the files and names that should have found a partner, and didn't."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from polars_deteval.readers.base import Reading, some
+from polars_deteval.readers.joining.locate import stems
+
+_MANY = 0.2
+"""The share of the truth's images past which names left over on both sides are no accident."""
+
+
+def note_unpaired_files(
+    labels: Mapping[str, Path], pictures: Sequence[str], reading: Reading, *, are_backgrounds: bool
+) -> None:
+    """Label files and pictures, by id. Some pictures without labels are usual, but not most."""
+    pictured = set(pictures)
+    orphans = [file for image_id, file in labels.items() if image_id not in pictured]
+    bare = [image_id for image_id in pictures if image_id not in labels]
+    like = f", while pictures such as {bare[0]} have no label file" if bare else ""
+    details = [f"label file {file.name} has no picture{like}; give the two one name" for file in orphans]
+    reading.note("unjoined_images", details, "images", pl.Series(list(map(str, orphans))))
+    fate = "is taken to have no objects" if are_backgrounds else "is not among the images"
+    details = [f"picture {name} has no label file, so it {fate}; add one, empty if need be" for name in bare]
+    is_suspect = orphans or len(bare) * 2 > len(pictures)
+    reading.note("unjoined_images" if is_suspect else "unlabelled_pictures", details, "images")
+
+
+def _loosely(names: pl.Series) -> pl.Series:
+    """Without letter case, punctuation, leading zeros, a second suffix, or the hash that Roboflow adds."""
+    plain = stems(stems(names)).str.to_lowercase().str.replace(r"_[a-z]{3,4}\.rf\.[0-9a-f]{32}$", "")
+    return plain.str.replace_all(r"0*([0-9]+)", " ${1} ").str.replace_all(r"[\W_]+", " ").str.strip_chars()
+
+
+def note_unjoined_names(
+    unknown: pl.Series, unused: pl.DataFrame, reading: Reading, *, among: int | None
+) -> None:
+    """`unknown` names found no image, and nothing named the `unused` images.
+
+    Either alone is usual: a false positive on an empty image, an image with no detection. But a name may
+    nearly be an unused image's, or both may be many `among` the truth's images.
+    """
+    if not len(unknown) or not unused.height:
+        return
+    theirs = unused.get_column("file_name", default=unused["image_id"]).cast(pl.String)
+    theirs = theirs.fill_null(unused["image_id"].cast(pl.String))
+    own = pl.DataFrame({"name": unknown.cast(pl.String)})
+    if unknown.dtype == pl.String:
+        others = pl.DataFrame({"other": theirs, "key": _loosely(theirs)}).unique("key", keep="first")
+        near = own.with_columns(key=_loosely(unknown)).join(others, on="key", maintain_order="left")
+        detail = "image '{}' is not joined to the truth's '{}'; if they are one, spell them alike"
+        reading.note("unjoined_images", near.select(pl.format(detail, "name", "other")).to_series())
+        own = own.join(near, on="name", how="anti", maintain_order="left")
+        theirs = theirs.filter(~theirs.is_in(near["other"].implode()))
+    if among is not None and min(own.height, len(theirs)) >= max(_MANY * among, min(among, 2)):
+        rest = (
+            f"' is not in the truth, while {len(theirs):,} of its {among:,} images ({some(theirs, 3)}) "
+            "have no detection; spell the names alike, or list all the images with --images"
+        )
+        reading.note("unjoined_images", "image '" + own["name"] + rest)
