@@ -2,8 +2,7 @@
 
 create or replace macro average_precision(outcome, rank, interpolation := '101-point') as
 case
-    when coalesce(interpolation, '') not in ('101-point', '11-point', 'all-points', 'raw')
-        then error('unknown interpolation; use one of: 101-point, 11-point, all-points, raw')
+    when not _deteval_is_interpolation(interpolation) then null
     when count(*) filter (outcome in ('fn', 'ignored')) + count(rank) filter (outcome in ('tp', 'fp'))
         < count(*)
         then error('average_precision: each outcome must be fn, ignored, or a tp or fp that has a rank')
@@ -15,17 +14,24 @@ case
             || 'repeats rows; group by iou_threshold as well, or filter on one'
         )
     when count(*) filter (outcome in ('tp', 'fn')) > 0
-        then _deteval_area(
-            coalesce(list_where(
-                generate_series(1, count(*) filter (outcome in ('tp', 'fp'))),
-                list_select(
-                    list(outcome = 'tp') filter (outcome in ('tp', 'fp')),
-                    list_grade_up(list(rank) filter (outcome in ('tp', 'fp')))
-                )
-            ), []),
-            count(*) filter (outcome in ('tp', 'fn')),
-            interpolation
-        )
+        then (
+            _deteval_area(
+                coalesce(list_where(
+                    generate_series(1, count(*) filter (outcome in ('tp', 'fp'))),
+                    list_select(
+                        list(outcome = 'tp') filter (outcome in ('tp', 'fp')),
+                        list_grade_up(list(rank) filter (outcome in ('tp', 'fp')))
+                    )
+                ), []),
+                count(*) filter (outcome in ('tp', 'fn')),
+                interpolation
+            ) + _deteval_extension(
+                count(*) filter (outcome = 'tp'),
+                count(*) filter (outcome in ('tp', 'fp')),
+                count(*) filter (outcome in ('tp', 'fn')),
+                interpolation
+            )
+        ) / _deteval_sample_count(count(*) filter (outcome in ('tp', 'fn')), interpolation)
 end;
 
 -- One row is a counted detection on the curve of its class and threshold.

@@ -18,19 +18,26 @@ with ordered as (
 ),
 
 -- The usual cap needs only `place`. Any other is counted here, which costs another sort.
+capped_together as (
+    select
+        position,
+        score,
+        cap_drops_ties,
+        case when cap_per != 'class' then image_id end as image_id_or_all,
+        case when cap_per != 'image' then label end as label_or_all
+    from query_table(detections_table)
+    cross join query_table(settings_table)
+    where cap_per != 'image and class' or cap_drops_ties
+),
+
 other_cap as (
     select
         position,
         case when cap_drops_ties then count(*) over by_score else row_number() over by_row end as place
-    from query_table(detections_table)
-    cross join query_table(settings_table)
-    where cap_per != 'image and class' or cap_drops_ties
+    from capped_together
     window
-        by_score as (partition by image_id, case when cap_per != 'image' then label end order by score desc),
-        by_row as (
-            partition by image_id, case when cap_per != 'image' then label end
-            order by score desc, position asc
-        )
+        by_score as (partition by image_id_or_all, label_or_all order by score desc),
+        by_row as (partition by image_id_or_all, label_or_all order by score desc, position asc)
 )
 
 select
@@ -55,8 +62,28 @@ _de_annotation_rows as (
     union all by name
     select
         null::bigint as annotation_id, null as area, null as iscrowd, null as "ignore",
+        null as left_out, null as group_of, null as subset,
         null as x, null as y, null as w, null as h
     where false
+),
+
+_de_marked_annotations as (
+    select
+        given.*,
+        coalesce(given."ignore"::boolean, false) and not settings.count_ignored as _de_ignore,
+        not list_contains(settings.ignore_labels, given.label::varchar) and (
+            (settings.drops_ignored and (coalesce(given.iscrowd::boolean, false) or _de_ignore))
+            or (
+                settings.merges_identical and settings.geometry = 'box' and row_number() over (
+                    partition by
+                        given.image_id, given.label, given.x, given.y, given.w, given.h, given.iscrowd, _de_ignore
+                    order by given._de_row
+                ) > 1
+            )
+            or ((settings.marked or settings.merges_identical) and try_cast(given.left_out as boolean) is true)
+        ) as _de_left_out
+    from _de_annotation_rows as given
+    cross join query_table(settings_table) as settings
 ),
 
 -- Class 1 would never meet class 1.0 or 'cat', and ids as text would break ties in another order.
@@ -89,13 +116,22 @@ select
     coalesce(given.area::double, try_cast(given.w as double) * try_cast(given.h as double)) as area,
     coalesce(given.iscrowd::boolean, false) or list_contains(settings.ignore_labels, given.label::varchar)
         as iscrowd,
-    (coalesce(given."ignore"::boolean, false) and not settings.count_ignored) or not given._de_in_slice
-        as "ignore"
-from _de_annotation_rows as given
+    given._de_ignore or given._de_left_out or not given._de_in_slice as "ignore",
+    given._de_left_out as left_out,
+    settings.marked and coalesce(try_cast(given.group_of as boolean), false) as group_of,
+    case when settings.marked then given.subset::varchar end as subset
+from _de_marked_annotations as given
 cross join query_table(settings_table) as settings
 where (
     select
         case
+            when
+                (select marked from query_table(settings_table))
+                and (select count(group_of) < count(*) from _de_annotation_rows)
+                then error(
+                    (select name from query_table(settings_table)) || ' marks rows before it matches them, '
+                    || 'which SQL can''t do; give the tables of a run that was saved under it'
+                )
             when (select name from _de_clash) is null then ok
             else error(
                 'column_type: ' || (select name from _de_clash)
@@ -120,7 +156,7 @@ _de_detection_rows as (
     from _deteval_checked_detections('_de_numbered_detections')
     union all by name
     select
-        null::bigint as detection_id, null as area, null as left_out, null as forgiven,
+        null::bigint as detection_id, null as area, null as left_out, null as forgiven, null as subset,
         null as x, null as y, null as w, null as h
     where false
 ),
@@ -145,6 +181,7 @@ _de_unranked as (
             try_cast(given.w as double) * try_cast(given.h as double)
         ) as area,
         given.score::double as score,
+        case when settings.marked then given.subset::varchar end as subset,
         settings.marked and coalesce(try_cast(given.left_out as boolean), false) as left_out,
         (settings.marked and coalesce(try_cast(given.forgiven as boolean), false)) or not given._de_in_slice
             as forgiven

@@ -1,14 +1,20 @@
 -- Exact greedy matching: from pairs to assignments, and from those to matches.
 -- Each step takes the names of the tables that the earlier steps gave.
 
--- Whether an object belongs in the recall denominator of a size range. One of unknown area is in `all` only.
-create or replace macro _deteval_is_counted(iscrowd, ignored, area, size_range) as
-not iscrowd and not ignored
-and coalesce(area between (size_range).low and (size_range).high, (size_range).size = 'all');
+-- Whether a row is in a size range, which may stand for a subset of the classes or images.
+create or replace macro _deteval_is_in(area, subset, size_range, if_unknown) as
+coalesce(area between (size_range).low and (size_range).high, if_unknown)
+and (not (size_range).is_subset or subset is not distinct from (size_range).size);
+
+-- Whether an object belongs in the recall denominator of a size range. One of unknown area has no size.
+create or replace macro _deteval_is_counted(object, size_range) as
+not (object).iscrowd and not (object)."ignore" and _deteval_is_in(
+    (object).area, (object).subset, size_range, (size_range).size = 'all' or (size_range).is_subset
+);
 
 -- Whether a detection, left unmatched, is a false positive in a size range. One of unknown area is in all.
-create or replace macro _deteval_is_false_positive(takes_part, forgiven, area, size_range) as
-takes_part and not forgiven and coalesce(area between (size_range).low and (size_range).high, true);
+create or replace macro _deteval_is_false_positive(takes_part, forgiven, area, subset, size_range) as
+takes_part and not forgiven and _deteval_is_in(area, subset, size_range, true);
 
 -- One row is a detection and the object that it takes, for one size range and threshold.
 create or replace macro _deteval_assignments(objects_table, pairs_table, settings_table) as table
@@ -20,11 +26,13 @@ with thresholds as (
 roles as (
     select
         objects.object,
-        objects.iscrowd,
+        objects.iscrowd or objects.group_of as iscrowd,
+        objects.group_of,
         sizes.bounds.size,
         settings.matching = 'best-only' as best_only,
-        _deteval_is_counted(objects.iscrowd, objects."ignore", objects.area, sizes.bounds) as counted,
-        objects.iscrowd or (settings.reuse_ignored and objects."ignore") as reusable
+        settings.matching = 'best-free' and settings.later_wins_ties as later_wins,
+        _deteval_is_counted(objects, sizes.bounds) as counted,
+        objects.iscrowd or objects.group_of or (settings.reuse_ignored and objects."ignore") as reusable
     from query_table(objects_table) as objects
     cross join (select unnest(sizes) as bounds from query_table(settings_table)) as sizes
     cross join query_table(settings_table) as settings
@@ -86,15 +94,15 @@ pairs as (
 
 -- Where no rival has another candidate, a detection wins the thresholds that no earlier rival reaches.
 uncontested as (
-    select roles.size, thresholds.iou_threshold, pairs.rank, object, pairs.iou, roles.counted
+    select roles.size, iou_threshold, pairs.rank, object, pairs.iou, roles.counted, roles.group_of, score
     from pairs
     inner join thresholds on pairs.iou >= thresholds.cutoff and pairs.earlier_iou < thresholds.cutoff
     inner join roles using (object)
     where not pairs.contested
 ),
 
--- Under `best-free` any counted object comes before any ignored one, and on equal overlap the later wins.
--- Under `best-only` the one object comes before the crowds, and the earlier crowd wins.
+-- Under `best-free` any counted object comes before any ignored one.
+-- Under `best-only` the one object comes before the crowds.
 choices as (
     select
         pairs.image_id,
@@ -104,7 +112,7 @@ choices as (
         list_sort(list({
             'last_resort': case when roles.best_only then roles.iscrowd else not roles.counted end,
             'negated_iou': -pairs.iou,
-            'tie_break': case when roles.best_only then object else -object end,
+            'tie_break': case when roles.later_wins then -object else object end,
             'object': case when roles.reusable then -object else object end::integer
         })) as candidates
     from pairs
@@ -136,14 +144,26 @@ taken as (
         ))) as object
     from queues
     cross join thresholds
+),
+
+won as (
+    select * from uncontested
+    union all
+    select size, taken.iou_threshold, rank, object, pairs.iou, roles.counted, roles.group_of, score
+    from taken
+    inner join pairs using (rank, object)
+    inner join roles using (object, size)
 )
 
-select * from uncontested
+select * exclude (group_of, score) from won where not group_of
 union all
-select size, taken.iou_threshold, rank, object, pairs.iou, roles.counted
-from taken
-inner join pairs using (rank, object)
-inner join roles using (object, size)
+-- Of the matches with a group, only the best-ranked is a hit, and only if its score is above 0.
+select
+    * exclude (group_of, score) replace (
+        counted and score > 0 and rank = min(rank) over (partition by object, size, iou_threshold) as counted
+    )
+from won
+where group_of
 union all
 -- A detection that is no object's true positive is ignored once, whatever else it hits.
 select * exclude (wanted)
@@ -174,7 +194,8 @@ select
     case
         when assignments.counted then 'tp'
         when assignments.object is not null then 'ignored'
-        when _deteval_is_false_positive(found.takes_part, found.forgiven, found.area, steps.bounds) then 'fp'
+        when _deteval_is_false_positive(found.takes_part, found.forgiven, found.area, found.subset, steps.bounds)
+            then 'fp'
         else 'ignored'
     end as outcome
 from query_table(ranked_table) as found
@@ -192,4 +213,4 @@ anti join _de_assignments as assignments
     on
         objects.object = assignments.object
         and steps.iou_threshold is not distinct from assignments.iou_threshold
-where _deteval_is_counted(objects.iscrowd, objects."ignore", objects.area, steps.bounds);
+where _deteval_is_counted(objects, steps.bounds);

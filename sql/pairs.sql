@@ -44,13 +44,20 @@ from _de_listed as listed
 left join _de_found as found on listed.detection_id = found.detection_id
 left join _de_truth as truth on listed.annotation_id = truth.annotation_id;
 
--- An ignore region is a crowd for every class.
+-- An ignore region is a crowd for every class. A group is paired as a crowd is.
 create or replace macro _deteval_given_pairs(objects_table, ranked_table, pairs_table) as table
-select found.image_id, found.label, found.rank, objects.object, objects.iscrowd, given.iou::double as iou
+select
+    found.image_id,
+    found.label,
+    found.rank,
+    found.score,
+    objects.object,
+    objects.iscrowd or objects.group_of as iscrowd,
+    given.iou::double as iou
 from query_table(pairs_table) as given
 inner join query_table(ranked_table) as found on given.detection_id = found.detection_id
 inner join query_table(objects_table) as objects on given.annotation_id = objects.annotation_id
-where found.takes_part and (objects.region or objects.label = found.label);
+where found.takes_part and not objects.left_out and (objects.region or objects.label = found.label);
 
 -- The row of `_deteval_settings`, unless the protocol or the tables are not of boxes.
 create or replace macro _deteval_box_settings(annotations_table, detections_table, protocol, only_threshold)
@@ -71,7 +78,9 @@ where
 
 create or replace macro _deteval_box_pairs(objects_table, ranked_table, settings_table) as table
 with targets as (
-    select object, image_id, label, x, y, w, h, iscrowd from query_table(objects_table) where not region
+    select object, image_id, label, x, y, w, h, iscrowd or group_of as iscrowd
+    from query_table(objects_table)
+    where not region and not left_out
     union all
     select object, image_id, classes.label, x, y, w, h, iscrowd
     from query_table(objects_table) as regions
@@ -84,6 +93,7 @@ near as (
         found.image_id,
         found.label,
         found.rank,
+        found.score,
         targets.object,
         targets.iscrowd,
         _deteval_overlap(

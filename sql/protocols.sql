@@ -51,8 +51,7 @@ where
             then error('iou_thresholds must hold one or more fractions in (0, 1], such as [0.5]')
         when max_detections < 1 or max_detections != floor(max_detections)
             then error('max_detections must be a whole number from 1, or null for no cap')
-        when interpolation not in ('101-point', '11-point', 'all-points', 'raw')
-            then error('unknown interpolation; use one of: 101-point, 11-point, all-points, raw')
+        when not _deteval_is_interpolation(interpolation) then false
         when average not in ('macro', 'pooled') then error('unknown average; use one of: macro, pooled')
         else true
     end;
@@ -63,12 +62,15 @@ create or replace macro _deteval_settings(protocol, default_geometry, only_thres
 select
     * exclude (rules, preset_thresholds, iou_thresholds, unknown_setting),
     rules ->> 'matching' as matching,
+    (rules ->> 'later_wins_ties')::boolean as later_wins_ties,
+    (rules ->> 'drops_ignored')::boolean as drops_ignored,
+    (rules ->> 'merges_identical')::boolean as merges_identical,
     (rules ->> 'reuse_ignored')::boolean as reuse_ignored,
     (rules ->> 'inclusive_pixels')::boolean as inclusive_pixels,
     rules ->> 'cap_per' as cap_per,
     (rules ->> 'cap_drops_ties')::boolean as cap_drops_ties,
     (rules ->> 'mark')::boolean as marked,
-    (rules -> 'sizes')::struct(size varchar, low double, high double)[] as sizes,
+    (rules -> 'sizes')::struct(size varchar, low double, high double, is_subset boolean)[] as sizes,
     rules -> 'metrics' as metrics,
     -- A threshold reads as typed, and overlaps are compared with its cutoff.
     -- Where a pair is a hit or not, there is one threshold, null, which any overlap above 0 reaches.
@@ -81,6 +83,7 @@ select
                     when iou_thresholds = preset_thresholds
                         then ((rules ->> 'preset_cutoffs')::double[])[list_position(iou_thresholds, _t)]
                 end,
+                case when (rules ->> 'strictly_above')::boolean then nextafter(_t, 2e0) end,
                 least(coalesce(_t, 5e-324), (rules ->> 'highest_cutoff')::double)
             )
         }
@@ -89,6 +92,7 @@ from _deteval_protocol(protocol, default_geometry);
 
 -- One row is a metric that the thresholds and the cap allow. A null iou_threshold stands for the mean over
 -- all thresholds; `top` counts only so many detections per image and class.
+-- SQL computes AP and recall. Other metrics are left out, unless one is the headline.
 create or replace macro _deteval_metric_list(settings_table) as table
 with listed as (
     select
@@ -106,8 +110,9 @@ select place, replace(name, '{cap}', concat(max_detections::hugeint)) as name, k
 from listed
 where
     case
-        when kind not in ('precision', 'recall')
+        when kind not in ('precision', 'recall') and place = 1
             then error(name || ' needs more than these tables hold; use match_pairs, or evaluate in Python')
+        when kind not in ('precision', 'recall') then false
         else
             coalesce(top < max_detections, true)
             and (iou_threshold is null or iou_threshold in iou_thresholds)

@@ -22,7 +22,7 @@ curves as (
         count(*) as objects
     from query_table(objects_table) as objects
     inner join query_table(slices_table) as slices using (image_id)
-    inner join sizes on _deteval_is_counted(objects.iscrowd, objects."ignore", objects.area, sizes.bounds)
+    inner join sizes on _deteval_is_counted(objects, sizes.bounds)
     group by 2, 3, 4
 ),
 
@@ -35,6 +35,7 @@ members as materialized (
         found.place,
         found.forgiven,
         found.area,
+        found.subset,
         found.rank in (select rank from query_table(assignments_table)) as assigned
     from query_table(ranked_table) as found
     inner join query_table(slices_table) as slices using (image_id)
@@ -48,7 +49,8 @@ on_curve as (
         curves.size,
         members.rank,
         members.place,
-        _deteval_is_false_positive(true, members.forgiven, members.area, curves.bounds) as countable,
+        _deteval_is_false_positive(true, members.forgiven, members.area, members.subset, curves.bounds)
+            as countable,
         sum(countable::double) over (partition by curves.curve order by members.rank) as seen
     from members
     inner join curves on members.slice = curves.slice and members.label is not distinct from curves.label
@@ -88,12 +90,33 @@ sampled as (
     cross join query_table(settings_table) as settings
 ),
 
+-- One row is a curve at a threshold, with what `trapezoid-extended` adds after its last detection.
+extensions as (
+    select
+        curves.curve,
+        assignments.iou_threshold,
+        curves.size,
+        sum(assignments.counted::double) as tp,
+        any_value(lengths.seen) - sum(on_curve.countable::double) as fp,
+        _deteval_extension(tp, tp + fp, curves.objects, 'trapezoid-extended') as area
+    from on_curve
+    inner join query_table(assignments_table) as assignments using (rank, size)
+    inner join curves using (curve)
+    inner join (select curve, max(seen) as seen from on_curve group by curve) as lengths using (curve)
+    where (select interpolation = 'trapezoid-extended' from query_table(settings_table))
+    group by 1, 2, 3, curves.objects
+),
+
 totals as (
     select
         sampled.curve,
         metrics.name,
-        fsum(case when metrics.kind = 'precision' then sampled.area else 1 end) as total
-    from sampled
+        fsum(case when metrics.kind = 'precision' then sampled.area else sampled.found end) as total
+    from (
+        select *, 1 as found from sampled
+        union all by name
+        select * exclude (tp, fp), 0 as found from extensions
+    ) as sampled
     inner join query_table(metrics_table) as metrics using (size)
     where
         coalesce(sampled.iou_threshold = metrics.iou_threshold, true)
@@ -109,7 +132,7 @@ select
     case when curves.curve is null then null else coalesce(totals.total, 0) end / (
         case
             when metrics.kind = 'precision'
-                then _deteval_samples(curves.objects, curves.objects, settings.interpolation)
+                then _deteval_sample_count(curves.objects, settings.interpolation)
             else curves.objects
         end * case when metrics.iou_threshold is null then len(settings.thresholds) else 1 end
     ) as value

@@ -16,7 +16,7 @@ from polars_deteval.engines.base import Matcher
 from polars_deteval.engines.connection import connect, plain_errors, registered, to_frame
 from polars_deteval.engines.macros import install_macros, literal, quoted
 from polars_deteval.geometry import geometry_of
-from polars_deteval.matching.marks import is_forgiven, is_left_out, is_region
+from polars_deteval.matching.marks import detection_marks, is_region, object_marks
 from polars_deteval.protocols import Protocol, metrics_of
 from polars_deteval.tables import ASSIGNMENTS, BOX, RANKING, Tables, has_bounds
 
@@ -39,7 +39,7 @@ _ASSIGN = """
         from _deteval_assignments('given_objects', 'run_pairs', 'run_settings');
 """
 _RANKING = """
-    select detection_id, rank, _deteval_is_false_positive(takes_part, forgiven, area, sizes[1])
+    select detection_id, rank, _deteval_is_false_positive(takes_part, forgiven, area, subset, sizes[1])
     from slice_ranked, run_settings
     order by position
 """
@@ -68,6 +68,11 @@ def _run(connection: DuckDBPyConnection, sql: str, **given: pl.DataFrame) -> pl.
         return pl.DataFrame() if rows is None else to_frame(rows)
 
 
+def _with_subset(rows: pl.DataFrame) -> pl.DataFrame:
+    subset = pl.col("subset") if "subset" in rows.columns else pl.lit(None)
+    return rows.with_columns(subset=subset.cast(pl.String))
+
+
 class DuckDBMatcher(Matcher):
     """Pairs are found once, and shared with the matchers of object slices."""
 
@@ -93,21 +98,25 @@ class DuckDBMatcher(Matcher):
         objects = annotations.select(
             *("annotation_id", "image_id", "label", "iscrowd", "ignore"),
             *(BOX if has_bounds(annotations) else ()),
+            *object_marks(self.protocol),
             area=pl.col("area") if "area" in annotations.columns else pl.lit(None),
             region=is_region(self.protocol),
         )
-        objects = objects.with_columns(pl.col("area").cast(pl.Float64, strict=False))
+        objects = _with_subset(objects).with_columns(pl.col("area").cast(pl.Float64, strict=False))
         return objects.with_row_index("object", offset=1).cast({"object": pl.Int64})
 
     def _detections(self) -> pl.DataFrame:
         detections, protocol = self.tables.detections, self.protocol
-        return detections.select(
-            *("detection_id", "image_id", "label", "score"),
-            *(BOX if has_bounds(detections) else ()),
-            area=geometry_of(protocol).detection_area(protocol),
-            left_out=is_left_out(protocol),
-            forgiven=is_forgiven(protocol),
-        ).with_row_index("position")
+        return (
+            detections.select(
+                *("detection_id", "image_id", "label", "score"),
+                *(BOX if has_bounds(detections) else ()),
+                *detection_marks(protocol),
+                area=geometry_of(protocol).detection_area(protocol),
+            )
+            .pipe(_with_subset)
+            .with_row_index("position")
+        )
 
     @cached_property
     def _paired(self) -> DuckDBPyConnection:

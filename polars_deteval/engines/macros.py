@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from polars_deteval.geometry import GEOMETRIES
-from polars_deteval.protocols import PROTOCOLS, Protocol, rules_of
+from polars_deteval.protocols import PROTOCOLS, Protocol, rules_of, size_ranges
 from polars_deteval.support.resources import shipped
 from polars_deteval.validation.guard import GUARD_MACROS, guard_sql
 
@@ -17,17 +17,27 @@ if TYPE_CHECKING:
 
 _CALLED_BY_OTHERS = (
     "boxes",
+    "interpolation",
     "protocols",
     "inputs",
     "pairs",
     "greedy",
     "matching",
-    "interpolation",
     "summary",
 )
 """A macro must exist before one that calls it, so these files load first, in this order."""
 
-_PYTHON_ONLY = ("description", "reference", "by_geometry", "companions")
+_PYTHON_ONLY = (
+    "description",
+    "reference",
+    "by_geometry",
+    "companions",
+    "object_columns",
+    "needs",
+    "if_left_out",
+    "recognise",
+    "caveat",
+)
 _PRESETS = """
 -- One row is a protocol: its settings and rules for some geometries.
 create or replace macro _deteval_presets() as table
@@ -58,7 +68,8 @@ def _presets() -> Iterator[str]:
             data = {key: value for key, value in vars(rules).items() if key not in _PYTHON_ONLY} | {
                 "mark": rules.mark is not None,
                 "sizes": [
-                    {"size": size, "low": low, "high": high} for size, (low, high) in rules.sizes.items()
+                    {"size": size, "low": low, "high": high, "is_subset": size in rules.subsets}
+                    for size, (low, high) in size_ranges(preset).items()
                 ],
                 "metrics": [metric._asdict() for metric in rules.metrics],
             }

@@ -43,6 +43,9 @@ class PolarsMatcher(Matcher):
             lambda: [(lanes, counts.at_matches(rows)) for lanes, rows in matched],
             lambda: curves.counted(candidates.objects, protocol),
         )
+        if protocol.interpolation == "trapezoid-extended":
+            totals = counts.totals().select("curve", pl.exclude("curve").name.prefix("total_"))
+            objects = objects.join(totals, on="curve", how="left", maintain_order="left")
         return curve_metrics(on_curves, objects, protocol)
 
     def verdicts(self) -> pl.DataFrame:

@@ -22,8 +22,9 @@ _FEWEST_FOR_A_ROUND = 5_000
 
 def in_order_of_choice(pairs: pl.DataFrame, protocol: Protocol) -> pl.LazyFrame:
     """Those of each detection's (`row`'s) pairs that it may take, the one that it prefers first."""
-    if rules_of(protocol).matching != "best-only":
-        return pairs.lazy().sort("row", "iou", "object", descending=[False, True, True])
+    rules = rules_of(protocol)
+    if rules.matching != "best-only":
+        return pairs.lazy().sort("row", "iou", "object", descending=[False, True, rules.later_wins_ties])
     in_order = pairs.lazy().sort("row", "iscrowd", "iou", "object", descending=[False, False, True, False])
     return in_order.filter(pl.col("iscrowd") | pl.col("row").is_first_distinct())
 
@@ -34,13 +35,30 @@ def match_pairs(pairs: pl.DataFrame, objects: pl.DataFrame, lanes: Lanes, protoc
     The result has `rank`, `object`, `iou`, `hit` (the lanes where the detection takes a counted object) and
     `absorbed` (where it takes an ignored one).
     """
-    roles = objects.lazy().select("iscrowd", counted=lanes.where(partial(is_counted, protocol))).collect()
+    roles = objects.lazy().select("reusable", counted=lanes.where(partial(is_counted, protocol))).collect()
     pairs = pairs.hstack(roles[pairs["object"]])
     if rules_of(protocol).matching == "every-hit":
         return _every_hit(pairs.with_columns(open=lanes.reached(pl.col("iou"))))
     won, counted = pl.col("won"), pl.col("counted")
     matched = _settle(_choices(pairs.lazy(), lanes, protocol).collect(engine="in-memory"))
     return matched.select("rank", "object", "iou", hit=won & counted, absorbed=won & ~counted)
+
+
+def found_once(matched: pl.DataFrame, group_of: pl.Series, above_zero: int) -> pl.DataFrame:
+    """Of the matches with a group, only the best-ranked is a hit, and only if its score is above 0.
+
+    `group_of` has a flag for each object, and the ranks up to `above_zero` have such scores.
+    """
+    by_object = matched.sort("object", "rank")
+    surplus = (
+        pl.when(pl.col("rank") > above_zero)
+        .then("hit")
+        .otherwise(pl.lit(bits_before(by_object, "hit", "object")))
+    )
+    surplus = pl.col("hit") & pl.when(group_of.gather(by_object["object"])).then(surplus).otherwise(word(0))
+    return by_object.with_columns(hit=pl.col("hit") & ~surplus, absorbed=pl.col("absorbed") | surplus).sort(
+        "rank"
+    )
 
 
 def _every_hit(pairs: pl.DataFrame) -> pl.DataFrame:
@@ -58,14 +76,16 @@ def _every_hit(pairs: pl.DataFrame) -> pl.DataFrame:
 def _choices(pairs: pl.LazyFrame, lanes: Lanes, protocol: Protocol) -> pl.LazyFrame:
     """Each detection's choices in order, with the lanes in which each is `open`.
 
-    Any counted object is preferred to any ignored one, and that differs by lane. So a detection with several
-    candidates lists them twice: for the lanes where they count, then for the others.
+    Under `best-free` any counted object is preferred to any ignored one, and that differs by lane. So a
+    detection with several candidates lists them twice: for the lanes where they count, then for the others.
     """
+    rules = rules_of(protocol)
     rank, reached, counted = pl.col("rank"), pl.col("open"), pl.col("counted")
     pairs = pairs.with_columns(
         open=lanes.reached(pl.col("iou")),
-        reusable=pl.col("iscrowd") | ((counted == 0) & rules_of(protocol).reuse_ignored),
-        several=rank.eq_missing(rank.shift(1)) | rank.eq_missing(rank.shift(-1)),
+        reusable=pl.col("reusable") | ((counted == 0) & rules.reuse_ignored),
+        several=(rank.eq_missing(rank.shift(1)) | rank.eq_missing(rank.shift(-1)))
+        & (rules.matching == "best-free"),
     )
     first = pairs.with_columns(open=pl.when("several").then(reached & counted).otherwise(reached))
     second = pairs.filter("several").with_columns(open=reached & ~counted)

@@ -5,9 +5,12 @@ from math import inf
 
 import polars as pl
 
+from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of
 from polars_deteval.protocols import ANY_CLASS, Protocol, rules_of, size_ranges
 from polars_deteval.tables import Tables
+
+_OVERWRITTEN = ("iscrowd", "ignore", "area")
 
 
 def is_region(protocol: Protocol) -> pl.Expr:
@@ -19,9 +22,15 @@ def _is_sized(protocol: Protocol, size: str) -> bool:
     return size_ranges(protocol)[size] != (-inf, inf)
 
 
+def _is_in(subset: str) -> pl.Expr:
+    return pl.col("subset").eq_missing(subset)
+
+
 def is_counted(protocol: Protocol, size: str = "all") -> pl.Expr:
     """Whether an annotation belongs in the recall denominator. One of unknown area is only in `all`."""
     ordinary = ~pl.col("iscrowd") & ~pl.col("ignore")
+    if size in rules_of(protocol).subsets:
+        return is_counted(protocol) & _is_in(size)
     if not _is_sized(protocol, size):
         return ordinary
     return ordinary & pl.col("area").is_between(*size_ranges(protocol)[size]).fill_null(size == "all")
@@ -29,32 +38,71 @@ def is_counted(protocol: Protocol, size: str = "all") -> pl.Expr:
 
 def in_size(protocol: Protocol, size: str) -> pl.Expr:
     """Whether a detection is in a size range. One of unknown area is in them all."""
+    if size in rules_of(protocol).subsets:
+        return in_size(protocol, "all") & _is_in(size)
     area = geometry_of(protocol).detection_area(protocol)
     return area.is_between(*size_ranges(protocol)[size]).fill_null(True)
 
 
-def is_left_out(protocol: Protocol) -> pl.Expr:
-    """Whether `Rules.mark` took a detection out of the evaluation."""
-    return pl.col("left_out") if rules_of(protocol).mark else pl.lit(False)
+def object_marks(protocol: Protocol) -> list[pl.Expr]:
+    """The annotations' `left_out`, `group_of` and, where there are subsets, `subset`. See `Rules.mark`."""
+    return _marks(protocol, ("left_out", "group_of"), rules_of(protocol).marks_objects)
 
 
-def is_forgiven(protocol: Protocol) -> pl.Expr:
-    """Whether `Rules.mark` lets a detection go unmatched without being a false positive."""
-    return pl.col("forgiven") if rules_of(protocol).mark else pl.lit(False)
+def detection_marks(protocol: Protocol) -> list[pl.Expr]:
+    """The detections' `left_out`, `forgiven` and, where there are subsets, `subset`."""
+    return _marks(protocol, ("left_out", "forgiven"), rules_of(protocol).mark is not None)
 
 
-def annotations_under(annotations: pl.LazyFrame, protocol: Protocol) -> pl.LazyFrame:
-    """Annotations as the protocol sees them. A column that it overwrites is kept as `source_<name>`."""
-    if len(size_ranges(protocol)) > 1 and "area" not in annotations.collect_schema():
-        annotations = annotations.with_columns(area=pl.lit(None, pl.Float64))
-    if protocol.ignore_labels:
-        annotations = annotations.with_columns(iscrowd=pl.col("iscrowd") | is_region(protocol))
-    if protocol.count_ignored:
-        annotations = annotations.with_columns(source_ignore="ignore", ignore=False)
-    if protocol.class_agnostic:
-        label = pl.when(is_region(protocol)).then("label").otherwise(pl.lit(ANY_CLASS))
-        annotations = annotations.with_columns(source_label="label", label=label)
-    return annotations
+def _marks(protocol: Protocol, flags: tuple[str, ...], written: bool) -> list[pl.Expr]:
+    marks = [pl.col(name) if written else pl.lit(False).alias(name) for name in flags]
+    return [*marks, pl.col("subset")] if rules_of(protocol).subsets else marks
+
+
+def is_dropped(protocol: Protocol) -> pl.Expr:
+    """Whether an annotation is left out by `Rules.drops_ignored` or `Rules.merges_identical`."""
+    rules, shape, dropped = rules_of(protocol), geometry_of(protocol).columns, pl.lit(False)
+    if rules.drops_ignored:
+        dropped |= pl.col("iscrowd") if protocol.count_ignored else pl.col("iscrowd") | pl.col("ignore")
+    if rules.merges_identical and shape:
+        dropped |= ~pl.struct("image_id", "label", "iscrowd", "ignore", *shape).is_first_distinct()
+    return dropped
+
+
+def _marked(tables: Tables, protocol: Protocol) -> Tables:
+    """The tables after the steps of the benchmark's own rules."""
+    rules, given = rules_of(protocol), tables.annotations
+    for table, columns in rules.needs.items():
+        if absent := [name for name in columns if name not in getattr(tables, table).columns]:
+            raise InputError(
+                f"{protocol.name} needs the field {absent[0]} in the truth's {table}; "
+                "give the benchmark's own annotation file, or choose another protocol"
+            )
+    annotations = given.with_columns(**rules.object_columns)
+    if rules.marks_objects:
+        annotations = annotations.with_columns(left_out=is_dropped(protocol), group_of=False)
+    tables = replace(tables, annotations=annotations)
+    if rules.mark:
+        detections = tables.detections.with_columns(left_out=False, forgiven=False)
+        tables = rules.mark(replace(tables, detections=detections))
+    annotations = tables.annotations
+    if rules.marks_objects:
+        left_out = pl.col("left_out") & ~is_region(protocol)
+        annotations = annotations.with_columns(left_out, ignore=pl.col("ignore") | left_out)
+    return replace(tables, annotations=_with_sources(annotations, given))
+
+
+def _with_sources(annotations: pl.DataFrame, given: pl.DataFrame) -> pl.DataFrame:
+    """Keep the given values of each column that the rules changed."""
+    names = [name for name in _OVERWRITTEN if name in given.columns and f"source_{name}" not in given.columns]
+    if all(annotations[name].equals(given[name]) for name in names):
+        return annotations
+    ids = annotations.select("annotation_id")
+    before = ids.join(
+        given.select("annotation_id", *names), on="annotation_id", how="left", maintain_order="left"
+    )
+    changed = (before[name] for name in names if (before[name] != annotations[name]).any())
+    return annotations.with_columns(values.alias(f"source_{values.name}") for values in changed)
 
 
 def detections_under(detections: pl.LazyFrame, protocol: Protocol) -> pl.LazyFrame:
@@ -65,15 +113,39 @@ def detections_under(detections: pl.LazyFrame, protocol: Protocol) -> pl.LazyFra
 
 
 def apply_protocol(tables: Tables, protocol: Protocol) -> Tables:
-    """The tables that an evaluation holds."""
-    if mark := rules_of(protocol).mark:
-        tables = mark(
-            replace(tables, detections=tables.detections.with_columns(left_out=False, forgiven=False))
+    """The tables that an evaluation holds. A column that is overwritten is kept as `source_<name>`."""
+    annotations = tables.annotations
+    if len(size_ranges(protocol)) > 1 and "area" not in annotations.columns:
+        annotations = annotations.with_columns(area=pl.lit(None, pl.Float64))
+    if protocol.count_ignored:
+        annotations = annotations.with_columns(source_ignore="ignore", ignore=False)
+    tables = _marked(replace(tables, annotations=annotations), protocol)
+    annotations, classes = tables.annotations, tables.categories.filter(~is_region(protocol))
+    if protocol.ignore_labels:
+        annotations = annotations.with_columns(iscrowd=pl.col("iscrowd") | is_region(protocol))
+    if protocol.class_agnostic:
+        label = pl.when(is_region(protocol)).then("label").otherwise(pl.lit(ANY_CLASS))
+        annotations = annotations.with_columns(source_label="label", label=label)
+        classes = pl.DataFrame({"label": [ANY_CLASS]})
+    detections = detections_under(tables.detections.lazy(), protocol).collect()
+    return replace(tables, categories=classes, annotations=annotations, detections=detections)
+
+
+def as_given(tables: Tables, protocol: Protocol) -> Tables:
+    """The tables before `apply_protocol`, but for the columns of classes that it dropped."""
+    rules, annotations, detections = rules_of(protocol), tables.annotations, tables.detections
+    if rules.mark and "copy_of" in annotations.columns:
+        annotations = annotations.filter(pl.col("copy_of").is_null())
+    if protocol.ignore_labels:
+        annotations = annotations.with_columns(iscrowd=pl.col("iscrowd") & ~is_region(protocol))
+    kept = [name for name in _OVERWRITTEN if f"source_{name}" in annotations.columns]
+    annotations = annotations.drop(kept).rename({f"source_{name}": name for name in kept})
+    if protocol.class_agnostic:
+        annotations, detections = (
+            rows.drop("label").rename({"source_label": "label"}) for rows in (annotations, detections)
         )
-    classes = tables.categories.filter(~is_region(protocol))
-    return replace(
-        tables,
-        categories=pl.DataFrame({"label": [ANY_CLASS]}) if protocol.class_agnostic else classes,
-        annotations=annotations_under(tables.annotations.lazy(), protocol).collect(),
-        detections=detections_under(tables.detections.lazy(), protocol).collect(),
+    seen = pl.concat([annotations.select("label"), detections.select("label")]).unique().sort("label")
+    categories = pl.concat(
+        [tables.categories, seen.join(tables.categories, on="label", how="anti")], how="diagonal"
     )
+    return Tables(tables.images, categories, annotations, detections)

@@ -5,7 +5,7 @@ import polars as pl
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.numbering import number_images
-from polars_deteval.protocols import Protocol, iou_cutoffs
+from polars_deteval.protocols import Protocol, iou_cutoffs, rules_of
 from polars_deteval.support.expressions import require_columns
 from polars_deteval.tables import BOX, PAIRS, Tables
 
@@ -22,7 +22,10 @@ def shapes_of(rows: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
     """The columns of the annotations or the detections that their geometry may need."""
     geometry = geometry_of(protocol)
     names = dict.fromkeys([*geometry.columns, *geometry.truth_columns, *BOX, "area", "iscrowd"])
-    return pl.DataFrame([rows.get_column(name) for name in names if name in rows.columns])
+    shapes = pl.DataFrame([rows.get_column(name) for name in names if name in rows.columns])
+    if rules_of(protocol).mark and "annotation_id" in rows.columns:  # a group overlaps as a crowd does
+        return shapes.with_columns(pl.col("iscrowd") | rows["group_of"])
+    return shapes
 
 
 def all_pairs(tables: Tables, protocol: Protocol) -> pl.DataFrame:

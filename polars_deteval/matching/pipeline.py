@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from polars_deteval.geometry import geometry_of
-from polars_deteval.matching.greedy import in_order_of_choice, match_pairs
+from polars_deteval.matching.greedy import found_once, in_order_of_choice, match_pairs
 from polars_deteval.matching.lanes import Lanes, has_bit, lanes_of
-from polars_deteval.matching.marks import in_size, is_forgiven, is_left_out, is_region
+from polars_deteval.matching.marks import detection_marks, in_size, is_region, object_marks
 from polars_deteval.matching.numbering import number_classes, number_images
 from polars_deteval.matching.pairs import by_position, shapes_of
 from polars_deteval.matching.ranking import may_pass_cap, placed, ranked, under_cap
@@ -55,10 +55,14 @@ class Candidates:
         return replace(sliced, detections=self.detections.with_columns(pl.col("^in_.*$") & detections))
 
     def match(self) -> Matched:
-        return [
+        matched = [
             (lanes, match_pairs(self.pairs, self.objects, lanes, self.protocol))
             for lanes in lanes_of(self.protocol)
         ]
+        if not self.objects["group_of"].any():
+            return matched
+        above_zero = int((self.tables.detections["score"] > 0).sum())
+        return [(lanes, found_once(rows, self.objects["group_of"], above_zero)) for lanes, rows in matched]
 
     def ranking(self) -> pl.DataFrame:
         """`tables.RANKING`, in the order of the detections."""
@@ -99,13 +103,17 @@ def find_candidates(tables: Tables, protocol: Protocol, pairs: pl.DataFrame | No
         shapes_of(side, protocol).with_columns(image.alias("image"), label.alias("class"))
         for side, image, label in zip(sides, images, classes, strict=True)
     )
-    objects = objects.with_columns(*tables.annotations.select("label", "ignore"), cell=cell)
+    objects = objects.with_columns(
+        *tables.annotations.select("label", "ignore", *object_marks(protocol)), cell=cell
+    )
     objects = objects.with_row_index("object")
-    marks = tables.detections.select("score", left_out=is_left_out(protocol), forgiven=is_forgiven(protocol))
+    marks = tables.detections.select("score", *detection_marks(protocol))
     detections = detections.with_columns(*marks, cell=cell).with_row_index("row")
 
+    capped = may_pass_cap(detections, protocol)
+
     def rank() -> pl.DataFrame:
-        kept = under_cap(protocol) & ~pl.col("left_out")
+        kept = under_cap(protocol) & ~pl.col("left_out") if capped else ~pl.col("left_out")
         counted = pl.col("kept") & ~pl.col("forgiven")
         flags = {f"in_{size}": counted & in_size(protocol, size) for size in size_ranges(protocol)}
         in_order = placed(ranked(detections.lazy())).with_columns(kept=kept)
@@ -117,17 +125,17 @@ def find_candidates(tables: Tables, protocol: Protocol, pairs: pl.DataFrame | No
             found = _pairs_by_geometry(taking_part, objects, protocol)
         else:
             found = _pairs_from_table(by_position(pairs, tables), taking_part, objects, protocol)
-        return _run(
-            in_order_of_choice(found.with_columns(objects["iscrowd"].gather(found["object"])), protocol)
-        )
+        roles = objects.select("iscrowd", "left_out")[found["object"]]
+        return _run(in_order_of_choice(found.hstack(roles).remove("left_out"), protocol))
 
-    if may_pass_cap(detections["image"], protocol):
+    if capped:
         in_order = rank()
         choices = pair(in_order["kept"])
     else:
         # No detection is over the cap, so pairs can be found during the sort.
         in_order, choices = both(rank, lambda: pair(~detections["left_out"]))
     choices = choices.select(in_order["rank"].gather(choices["row"]), "object", "iou")
+    objects = objects.with_columns(tables.annotations["iscrowd"], reusable="iscrowd")
     return Candidates(tables, protocol, image_ids, labels, objects, in_order.drop("kept"), choices)
 
 

@@ -34,18 +34,18 @@ def _cap(protocol: Protocol) -> int:
     return min(protocol.max_detections or 2**32, 2**32 - 1)
 
 
-def may_pass_cap(images: pl.Series, protocol: Protocol) -> bool:
-    """Whether some image has more detections than the cap."""
-    counts = images.rle().struct.unnest().group_by("value").sum()["len"]
+def may_pass_cap(detections: pl.DataFrame, protocol: Protocol) -> bool:
+    """Whether some image has more detections than the cap; or some class, where the cap is by class."""
+    groups = detections["class" if rules_of(protocol).cap_per == "class" else "image"]
+    counts = groups.rle().struct.unnest().group_by("value").sum()["len"]
     return bool((counts > _cap(protocol)).any())
 
 
 def under_cap(protocol: Protocol) -> pl.Expr:
-    """Whether a placed detection is among those that the protocol looks at."""
+    """Whether a placed detection is among those that the protocol looks at. Ties go by input order."""
     rules = rules_of(protocol)
-    group = "image" if rules.cap_per == "image" else "cell"
-    if rules.cap_drops_ties:
-        return pl.col("score").rank("max", descending=True).over(group) <= _cap(protocol)
-    if group == "cell":
+    if rules.cap_per == "image and class" and not rules.cap_drops_ties:
         return pl.col("place") <= _cap(protocol)
-    return pl.col("rank").rank("ordinal").over(group) <= _cap(protocol)
+    group = "cell" if rules.cap_per == "image and class" else rules.cap_per
+    place = (-pl.col("score")).rank("max" if rules.cap_drops_ties else "ordinal")
+    return place.over(group) <= _cap(protocol)

@@ -13,7 +13,7 @@ import polars as pl
 
 from polars_deteval.matching.lanes import Lanes, has_bit, word
 from polars_deteval.matching.marks import is_counted
-from polars_deteval.metrics.curves import sample_count, samples_upto
+from polars_deteval.metrics.curves import extension, sample_count, samples_upto
 from polars_deteval.protocols import Interpolation, Metric, Protocol, metrics_of, size_ranges
 from polars_deteval.support.expressions import divide
 from polars_deteval.support.windows import count_in_run, place_in_run, run_starts
@@ -111,27 +111,33 @@ def precision_areas(
     """`AP` in one size range, for each `curve` and `iou_threshold` that has a true positive.
 
     `matched` is from `CumulativeCounts.at_matches`, `objects` from `Curves.counted`, and `steps` are rows of
-    `Lanes.table`.
+    `Lanes.table`. For `trapezoid-extended`, `objects` also has each curve's detections, as `total_<size>`.
     """
     in_range, count = pl.col(f"in_{size}"), pl.col(size)
+    is_extended = interpolation == "trapezoid-extended"
+    total = pl.col(f"total_{size}") if is_extended else pl.lit(0)
     # A match matters where it is a hit, or where it keeps a detection in range from being a false positive.
     relevant = (
         matched.with_columns(
             matters=(pl.col("hit") | pl.col("absorbed") * in_range) & word(sum(steps["bit"]))
         )
         .filter(pl.col("matters") != 0)
-        .join(objects.select("curve", size), on="curve", maintain_order="left")
+        .join(objects.select("curve", size, total=total), on="curve", maintain_order="left")
     )
     key, starts = pl.col("key"), pl.col("starts")
     # Precision rises along hits with no false positive between, so the envelope needs only the last of them.
     is_peak = key.ne_missing(key.shift(-1)) | pl.col("fp").ne_missing(pl.col("fp").shift(-1))
-    hits = (
+    in_order = (
         steps.lazy()
         .join(relevant, how="cross", maintain_order="left_right")
         .filter(has_bit("matters"))
         .with_columns(key=pl.col("step").cast(pl.Int64) * 2**56 + pl.col("curve"))
         .with_columns(fp=pl.col(f"seen_{size}") - count_in_run(in_range, run_starts(key)))
-        .filter(has_bit("hit"))
+    )
+    if is_extended:
+        in_order = in_order.with_columns(last_fp=pl.col("total") - in_range.sum().over("key"))
+    hits = (
+        in_order.filter(has_bit("hit"))
         .with_columns(tp=place_in_run(run_starts(key)))
         .filter(pl.lit(interpolation == "raw") | is_peak)
         .with_columns(starts=run_starts(key))
@@ -144,8 +150,12 @@ def precision_areas(
     if interpolation != "raw":
         precision = precision.cum_max(reverse=True).over("key")
     weight = pl.col("samples") - pl.col("samples").shift(1, fill_value=0) * ~starts
+    area = precision * weight
+    if is_extended:
+        tp, is_last = pl.col("tp"), key.ne_missing(key.shift(-1))
+        area += is_last * extension(tp, tp + pl.col("last_fp"), count)
     return (
-        hits.select(key.set_sorted(), "curve", "iou_threshold", size, area=precision * weight)
+        hits.select(key.set_sorted(), "curve", "iou_threshold", size, area=area)
         .group_by("key")
         .agg(pl.col("curve", "iou_threshold", size).first(), pl.col("area").sum())
         .sort("key")
@@ -168,7 +178,10 @@ def _totals(
         )
 
     def found(metric: Metric) -> pl.Expr:
-        hits = (pl.col("hit") & word(lanes.of_size(metric.size))).bitwise_count_ones().cast(pl.Float64)
+        wanted = lanes.table(metric.size)
+        if metric.iou_threshold is not None:
+            wanted = wanted.filter(iou_threshold=metric.iou_threshold)
+        hits = (pl.col("hit") & word(sum(wanted["bit"]))).bitwise_count_ones().cast(pl.Float64)
         return (hits * (metric.top is None or pl.col("place") <= metric.top)).sum().alias(metric.name)
 
     yield matched.group_by("curve").agg(found(m) for m in metrics if m.kind == "recall")

@@ -10,7 +10,8 @@ from polars_deteval.metrics.counts import rates
 from polars_deteval.protocols import Interpolation
 from polars_deteval.support.expressions import divide, refuse, require_columns
 
-_GRID_STEPS = {"101-point": 100, "11-point": 10}
+TRAPEZOIDS = ("trapezoid", "trapezoid-extended")
+_GRID_STEPS = {"101-point": 100, "11-point": 10, **dict.fromkeys(TRAPEZOIDS, 100)}
 _MIXED = (
     "a group holds the same rank twice, so it mixes IoU thresholds or repeats rows; "
     "group by iou_threshold as well, or filter on one"
@@ -30,19 +31,36 @@ def samples_upto(hits: pl.Expr, objects: pl.Expr, interpolation: Interpolation) 
     """How many samples of the curve are taken at the first `hits` true positives, for `hits` from 1.
 
     AP is the mean precision of all samples. Those beyond the last true positive are 0.
+
+    Trapezoids need no other method. Between two recalls the envelope is flat, so a sample has the precision of
+    the first true positive strictly beyond it. The sample at 0 counts half, and the one at 1 is always 0.
     """
     steps = _GRID_STEPS.get(interpolation)
     if steps is None:
         return hits.cast(pl.Float64)
     recall = divide(hits, objects)
     nearest = (recall * steps).round()
+    if interpolation in TRAPEZOIDS:
+        return nearest + (nearest * (1 / steps) < recall) - 0.5
     return nearest + (nearest * (1 / steps) <= recall)
 
 
 def sample_count(objects: pl.Expr, interpolation: Interpolation) -> pl.Expr:
     """How many samples a whole curve has."""
     steps = _GRID_STEPS.get(interpolation)
-    return objects if steps is None else pl.lit(steps + 1)
+    if steps is None:
+        return objects
+    return pl.lit(steps if interpolation in TRAPEZOIDS else steps + 1)
+
+
+def extension(hits: pl.Expr, counted: pl.Expr, objects: pl.Expr) -> pl.Expr:
+    """The sum of the samples on the line from a curve's last point to recall 1 and precision 0.
+
+    `trapezoid-extended` adds these. The curve has `counted` detections, of which `hits` are true positives.
+    """
+    left = 99.5 - samples_upto(hits, objects, "trapezoid")  # the samples from the last recall on, short of 1
+    slope = divide(divide(hits, counted), 1 - divide(hits, objects))
+    return pl.when(hits > 0, hits < objects).then(slope * left * (left + 1) / 200).otherwise(0.0)
 
 
 def average_precision(
@@ -52,8 +70,8 @@ def average_precision(
 
     `101-point` (COCO) and `11-point` (VOC 2007) average the precision envelope on a grid of recalls,
     `all-points` (VOC 2010 on) is the area under the envelope, and `raw` the mean precision at each true
-    positive, with 0 for each miss. The result is null for a group with no counted object. A group that mixes
-    thresholds raises.
+    positive, with 0 for each miss. `trapezoid` and `trapezoid-extended` are Ultralytics', from and before
+    8.4.37. The result is null for a group with no counted object. A group that mixes thresholds raises.
 
     Don't filter `matches` by score: that drops the misses, and AP comes out too high. Give `min_score`, which
     turns the hits below it into misses.
@@ -79,6 +97,8 @@ def average_precision(
     # An aggregate computes a term again wherever it is used, so the costly ones go into a list first.
     true_positives = pl.struct(seen=places, objects=objects).implode()
     area = true_positives.list.eval(precision * (samples - samples.shift(1, fill_value=0))).list.sum()
+    if interpolation == "trapezoid-extended":
+        area += extension((scored & (outcome == "tp")).sum(), scored.sum(), objects)
     distinct = refuse(rank.drop_nulls().n_unique() < rank.count(), _MIXED)
     return (
         pl.when(distinct & (objects > 0)).then(divide(area, sample_count(objects, interpolation))).alias("AP")

@@ -7,6 +7,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 
+def scored_rows(detections: pl.DataFrame, matched: pl.DataFrame) -> pl.DataFrame:
+    """The true and false positives of `weighted.OnCurves` at one threshold, by `curve` and `rank`."""
+    columns = "curve", "rank", "image", "score"
+    false_positives = detections.filter("counted").join(matched, on=["curve", "rank"], how="anti")
+    return pl.concat(
+        [matched.filter("tp").select(*columns, "tp"), false_positives.select(*columns, tp=pl.lit(False))]
+    ).sort("curve", "rank")
+
+
 def mean_sensitivity(
     detections: pl.DataFrame, matched: pl.DataFrame, curves: int, fp_rates: Sequence[float]
 ) -> Callable[[NDArray[np.int32], NDArray[np.float64], NDArray[np.float64]], NDArray[np.float64]]:
@@ -15,11 +24,7 @@ def mean_sensitivity(
     The frames are those of `weighted.OnCurves`, at one threshold. Sensitivity is interpolated linearly on a
     curve that starts at the origin and has a point for each distinct score. It is NaN without an object.
     """
-    columns = "curve", "rank", "image", "score"
-    false_positives = detections.filter("counted").join(matched, on=["curve", "rank"], how="anti")
-    rows = pl.concat(
-        [matched.filter("tp").select(*columns, "tp"), false_positives.select(*columns, tp=pl.lit(False))]
-    ).sort("curve", "rank")
+    rows = scored_rows(detections, matched)
     parts = {
         curve: (own["image"].to_numpy(), own["tp"].to_numpy(), own["score"].is_last_distinct().to_numpy())
         for (curve,), own in rows.group_by("curve")

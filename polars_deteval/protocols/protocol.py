@@ -11,9 +11,11 @@ from typing import Any, Literal, TypedDict, Unpack, get_args
 
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.protocols.registry import PROTOCOLS
-from polars_deteval.protocols.rules import Interpolation, Metric, Rules
+from polars_deteval.protocols.rules import MARKS, Interpolation, Metric, Rules
 
 Average = Literal["macro", "pooled"]
+
+_PRESET = ("iou_thresholds", "max_detections", "interpolation", "sigmas", "detection_area")
 
 ANY_CLASS = "object"
 """The one label of a class-agnostic run."""
@@ -30,6 +32,8 @@ class ProtocolOptions(TypedDict, total=False):
     ignore_labels: Iterable[str] | str
     count_ignored: bool
     geometry: str | None
+    sigmas: Iterable[float] | None
+    detection_area: Literal["box", "mask"] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +56,13 @@ class Protocol:
     count_ignored: bool = False
     geometry: str = ""
     """The shape that is scored. Left empty, it becomes the protocol's own."""
+    sigmas: tuple[float, ...] | None = None
+    """For OKS: how far each keypoint may stray, relative to the object's size. None for COCO's 17."""
+    detection_area: Literal["box", "mask"] | None = None
+    """What sizes a detection. None is as pycocotools: its box if the first one came with a box, else its shape."""
+
+    _given = frozenset({"geometry"})
+    """The options that were chosen, even at their usual value. It is no field, and is not saved."""
 
     @classmethod
     def named(cls, name: str, **options: Unpack[ProtocolOptions]) -> Protocol:
@@ -59,13 +70,16 @@ class Protocol:
         for option in options:
             require_choice("option", option, ProtocolOptions.__annotations__)
         rules = _rules(name, options.get("geometry"))
-        preset = {key: getattr(rules, key) for key in ("iou_thresholds", "max_detections", "interpolation")}
+        preset = {key: getattr(rules, key) for key in _PRESET}
         settings: dict[str, Any] = {**preset, **options}
-        return cls(name=name, **settings)
+        protocol = cls(name=name, **settings)
+        given = {key for key, value in options.items() if key != "geometry" or value}
+        object.__setattr__(protocol, "_given", frozenset(given))
+        return protocol
 
     def __post_init__(self) -> None:
-        rules = _rules(self.name, self.geometry)
-        object.__setattr__(self, "geometry", self.geometry or rules.geometry)
+        rules = rules_of(self)
+        object.__setattr__(self, "geometry", self.geometry or PROTOCOLS[self.name].geometry)
         require_choice("interpolation", self.interpolation, get_args(Interpolation))
         require_choice("average", self.average, get_args(Average))
         thresholds = _several(self.iou_thresholds)
@@ -79,6 +93,10 @@ class Protocol:
         cap = self.max_detections
         if cap is not None and not (isinstance(cap, Integral) and cap >= 1):
             raise InputError(f"max_detections is {cap!r}; give a whole number from 1, or none for no cap")
+        if self.sigmas is not None:
+            object.__setattr__(self, "sigmas", checked_sigmas(self.sigmas))
+        if self.detection_area is not None:
+            require_choice("detection_area", self.detection_area, ("box", "mask"))
         for switch in ("class_agnostic", "count_ignored"):
             if (value := getattr(self, switch)) not in (True, False):
                 raise InputError(f"{switch} is {value!r}; give True or False")
@@ -86,6 +104,9 @@ class Protocol:
         object.__setattr__(self, "max_detections", None if cap is None else int(cap))
         object.__setattr__(self, "iou_thresholds", tuple(sorted({float(t) for t in thresholds})))
         object.__setattr__(self, "ignore_labels", tuple(sorted(map(str, set(_several(self.ignore_labels))))))
+
+    def _own_rules(self) -> Rules:
+        return _rules(self.name, self.geometry)
 
     def __str__(self) -> str:
         changes = ", ".join(
@@ -97,8 +118,7 @@ class Protocol:
 def _rules(name: str, geometry: str | None) -> Rules:
     require_choice("protocol", name, PROTOCOLS)
     rules = PROTOCOLS[name]
-    if not geometry:
-        return rules
+    geometry = geometry or rules.geometry
     if not isinstance(geometry, str):
         raise InputError(f"geometry is {geometry!r}; give a name, such as 'box'")
     if rules.geometries is not None and geometry not in rules.geometries:
@@ -108,7 +128,19 @@ def _rules(name: str, geometry: str | None) -> Rules:
 
 def rules_of(protocol: Protocol) -> Rules:
     """The rules that a protocol doesn't vary."""
-    return _rules(protocol.name, protocol.geometry)
+    return protocol._own_rules()
+
+
+def checked_sigmas(sigmas: Iterable[float]) -> tuple[float, ...]:
+    values = _several(sigmas)
+    if not values or not all(isinstance(sigma, Real) and 1e-100 < float(sigma) < 1e100 for sigma in values):
+        raise InputError(f"sigmas is {sigmas!r:.80}; give a number above 0 for each keypoint, such as 0.05")
+    return tuple(map(float, values))
+
+
+def is_open(protocol: Protocol) -> bool:
+    """Whether the geometry is boxes only for want of a choice, so that detections with none may choose."""
+    return protocol.geometry == "box" and "geometry" not in protocol._given
 
 
 def _several(value: Any) -> list[Any]:
@@ -118,7 +150,8 @@ def _several(value: Any) -> list[Any]:
 def resolve(protocol: str | Protocol, **options: Unpack[ProtocolOptions]) -> Protocol:
     """A name or a `Protocol`, with options laid over it."""
     if isinstance(protocol, Protocol):
-        settings: dict[str, Any] = {**varied(protocol), **options}
+        given = {key: getattr(protocol, key) for key in protocol._given}
+        settings: dict[str, Any] = {**given, **varied(protocol), **options}
         return Protocol.named(protocol.name, **settings)
     return Protocol.named(protocol, **options)
 
@@ -148,12 +181,21 @@ def iou_cutoffs(protocol: Protocol) -> tuple[float, ...]:
         return (math.ulp(0.0),)
     if rules.preset_cutoffs and protocol.iou_thresholds == rules.iou_thresholds:
         return rules.preset_cutoffs
+    if rules.strictly_above:
+        return tuple(math.nextafter(threshold, 2) for threshold in protocol.iou_thresholds)
     return tuple(min(threshold, rules.highest_cutoff) for threshold in protocol.iou_thresholds)
 
 
 def size_ranges(protocol: Protocol) -> Mapping[str, tuple[float, float]]:
-    """Area ranges by name, both ends included. `all` comes first."""
-    return rules_of(protocol).sizes
+    """Area ranges by name, both ends included. `all` comes first, and each subset has its range."""
+    rules = rules_of(protocol)
+    return {**rules.sizes, **dict.fromkeys(rules.subsets, rules.sizes["all"])}
+
+
+def marks_of(protocol: Protocol) -> Mapping[str, str]:
+    """The meaning of each column that the protocol may have written, and that is then no metadata."""
+    rules = rules_of(protocol)
+    return MARKS if rules.marks_objects or rules.object_columns else {}
 
 
 def metrics_of(protocol: Protocol) -> list[Metric]:

@@ -1,8 +1,26 @@
 """The protocols, by name."""
 
-from polars_deteval.protocols.coco import COCO
-from polars_deteval.protocols.luna16 import LUNA16
+from polars_deteval.protocols.benchmarks.coco import COCO
+from polars_deteval.protocols.benchmarks.crowdpose import CROWDPOSE
+from polars_deteval.protocols.benchmarks.dota import DOTA
+from polars_deteval.protocols.benchmarks.luna16 import LUNA16
+from polars_deteval.protocols.benchmarks.lvis import LVIS, LVIS_FIXED
+from polars_deteval.protocols.benchmarks.open_images import OPEN_IMAGES
+from polars_deteval.protocols.benchmarks.ultralytics import ULTRALYTICS, ULTRALYTICS_8_3, ULTRALYTICS_8_4_37
+from polars_deteval.protocols.benchmarks.voc import VOC07, VOC12
 from polars_deteval.protocols.rules import Rules
-from polars_deteval.protocols.voc import VOC07, VOC12
 
-PROTOCOLS: dict[str, Rules] = {"coco": COCO, "voc07": VOC07, "voc12": VOC12, "luna16": LUNA16}
+PROTOCOLS: dict[str, Rules] = {
+    "coco": COCO,
+    "voc07": VOC07,
+    "voc12": VOC12,
+    "luna16": LUNA16,
+    "lvis": LVIS,
+    "lvis-fixed": LVIS_FIXED,
+    "open-images": OPEN_IMAGES,
+    "dota": DOTA,
+    "crowdpose": CROWDPOSE,
+    "ultralytics": ULTRALYTICS,
+    "ultralytics-8.4.37": ULTRALYTICS_8_4_37,
+    "ultralytics-8.3": ULTRALYTICS_8_3,
+}

@@ -7,17 +7,31 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Literal, NamedTuple
 
+import polars as pl
+
 from polars_deteval.tables import Tables
 
-Interpolation = Literal["101-point", "11-point", "all-points", "raw"]
+Interpolation = Literal["101-point", "11-point", "all-points", "raw", "trapezoid", "trapezoid-extended"]
+
+MARKS = {
+    "left_out": "Whether the protocol's rules take this row out of the evaluation.",
+    "forgiven": "Whether the detection, left unmatched, is ignored rather than a false positive.",
+    "group_of": "Whether this is a group, which counts once and absorbs any number of detections.",
+    "subset": "The set of classes or images, with metrics of its own, that this row is in.",
+    "copy_of": "For a copy that the protocol made, the id of its original.",
+    "source_iscrowd": "The crowd flag in the input, which the protocol set aside.",
+    "source_area": "The area in the input, which the protocol set aside.",
+}
+"""The columns that a benchmark's rules may add to the annotations or the detections, with their meanings."""
 
 
 class Metric(NamedTuple):
     """One column of a summary. `{cap}` in its name stands for the cap on detections."""
 
     name: str
-    kind: Literal["precision", "recall", "froc"]
+    kind: Literal["precision", "recall", "froc", "precision at best F1", "recall at best F1"]
     size: str = "all"
+    """One of the rules' `sizes` or `subsets`."""
     iou_threshold: float | None = None
     """None for the mean over all thresholds."""
     top: int | None = None
@@ -28,13 +42,15 @@ class Metric(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """One benchmark's rules. A `Protocol` may vary the first four."""
+    """One benchmark's rules. A `Protocol` may vary the first six."""
 
     iou_thresholds: tuple[float, ...]
     """Empty where a pair is a hit or not, with no degree of overlap."""
     max_detections: int | None
     interpolation: Interpolation
     geometry: str = "box"
+    sigmas: tuple[float, ...] | None = None
+    detection_area: Literal["box", "mask"] | None = None
 
     reference: str
     """The evaluator whose numbers these rules give."""
@@ -44,32 +60,65 @@ class Rules:
     """The headline metric comes first."""
     sizes: Mapping[str, tuple[float, float]] = field(default_factory=lambda: {"all": (-inf, inf)})
     """Area ranges by name, both ends included. `all` comes first."""
+    subsets: tuple[str, ...] = ()
+    """Sets of classes or images that have metrics of their own. Each is matched like a size range."""
 
     matching: Literal["best-free", "best-only", "every-hit"]
     """What a detection does, in its turn.
 
-    - `best-free`: takes the free object that it overlaps most, a counted one before an ignored one, and
-      the later one on a tie.
+    - `best-free`: takes the free object that it overlaps most, a counted one before an ignored one.
     - `best-only`: looks only at the object that it overlaps most, the earlier one on a tie, and is a false
       positive if that is taken. A crowd absorbs what is left over.
     - `every-hit`: takes every free counted object that it hits, and is ignored if it hits only others.
     """
+    later_wins_ties: bool = True
+    """Under `best-free`, whether the later of two objects that overlap a detection equally is taken."""
     reuse_ignored: bool = False
     """Whether an ignored object absorbs any number of detections, as a crowd always does."""
+    drops_ignored: bool = False
+    """Whether crowds and ignored objects are left out, so that a detection on one is a false positive."""
+    merges_identical: bool = False
+    """Whether an object that repeats an earlier one's image, class and shape is left out."""
     inclusive_pixels: bool = False
     """Whether a box's corners are pixels that it covers, so that every width and height gets +1."""
+    gaussian_overlap: bool = False
+    """Whether rotated boxes are compared as Gaussians (ProbIoU), and not by their shared area."""
+    equal_sigmas: bool = False
+    """Whether n keypoints, other than COCO's 17, have the sigma 1/n each unless sigmas are given."""
+    strictly_above: bool = False
+    """Whether an overlap that equals the threshold falls short."""
     preset_cutoffs: tuple[float, ...] | None = None
     """The floats that the reference compares overlaps with, where those are not `iou_thresholds` as typed."""
     highest_cutoff: float = 1.0
-    cap_per: Literal["image and class", "image"] = "image and class"
+    cap_per: Literal["image and class", "image", "class"] = "image and class"
     cap_drops_ties: bool = False
     """Whether detections that tie with the first one over the cap are left out with it."""
 
+    object_columns: Mapping[str, pl.Expr] = field(default_factory=dict)
+    """New values for the annotations' `ignore` or `area`, each worked out from its own row."""
     mark: Callable[[Tables], Tables] | None = None
-    """A step before matching. It may set the annotations' `ignore` (not counted) and `iscrowd` (reusable),
-    and the detections' `left_out` (takes no part) and `forgiven` (no false positive if left unmatched)."""
+    """A step before matching, which sees all the tables. It may set:
+
+    - the annotations' `ignore` (not counted), `iscrowd` (not counted, and reusable), `left_out` (takes no
+      part) and `group_of` (overlaps and absorbs like a crowd, but counts, and is found by its best detection);
+    - the detections' `left_out`, which still have their place under the cap, and `forgiven` (no false
+      positive if left unmatched);
+    - the `subset` of both, as one of `subsets`.
+
+    An annotation that it adds has the id of its original in `copy_of`.
+    """
+    needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For a table, the columns that `mark` reads."""
+    caveat: str | None = None
+    """Why the reference's number can't be reproduced exactly, if it can't."""
+    recognise: Callable[[Tables], bool] | None = None
+    """Whether some tables are this benchmark's, so that scoring them by other rules deserves a warning."""
+    takes_fractions: bool = False
+    """Whether boxes may stay fractions of images that have no size."""
     companions: tuple[str, ...] = ()
     """The options of `read` that name further files of this benchmark."""
+    if_left_out: Mapping[str, str] = field(default_factory=dict)
+    """For those of `companions` that the benchmark's number needs, what happens without each."""
     only_label: str | None = None
     """The one class of a benchmark whose files name none."""
     image_noun: str = "image"
@@ -78,3 +127,8 @@ class Rules:
     """The rules that take the place of these for another geometry."""
     geometries: tuple[str, ...] | None = None
     """The only geometries that these rules can score; None for any."""
+
+    @property
+    def marks_objects(self) -> bool:
+        """Whether the annotations get `left_out` and `group_of`."""
+        return self.mark is not None or self.drops_ignored or self.merges_identical

@@ -1,4 +1,4 @@
-"""Both engines and the macros give the same rows under every registered protocol, and other mixes of rules."""
+"""Both engines and the macros give the same rows under each registered protocol, and other mixes of rules."""
 
 import json
 from dataclasses import asdict, replace
@@ -22,6 +22,9 @@ def mark_some(tables):
 
 
 MIXES = {
+    "extended": replace(
+        PROTOCOLS["coco"], interpolation="trapezoid-extended", cap_per="class", max_detections=50
+    ),
     "capped-by-image": replace(PROTOCOLS["coco"], cap_per="image", max_detections=20, reuse_ignored=True),
     "capped-with-ties": replace(
         PROTOCOLS["coco"], cap_drops_ties=True, max_detections=12, matching="best-only"
@@ -51,7 +54,21 @@ def scene():
     detections = rows(130, "detection_id").with_columns(score=rng.integers(1, 30, 130) / 30)
     pairs = detections.join(annotations, on="image_id", maintain_order="left_right").sample(350, seed=0)
     overlaps = rng.choice([0.3, 0.5, 0.6, 0.75, 0.9, 1], 350)
-    return annotations, detections, pairs.select("detection_id", "annotation_id", iou=overlaps)
+    images = pl.DataFrame(
+        {
+            "id": [2, 4, 7, 30, 31],
+            "crowdIndex": [0.1, 0.2, 0.5, 0.8, 0],
+            "neg_category_ids": [[], [3], [], [], [1]],
+            "not_exhaustive_category_ids": [[1], [], [], [2], []],
+        }
+    )
+    classes = pl.DataFrame({"id": [1, 2, 3], "name": ["a", "b", "nodule"], "frequency": list("frc")})
+    truth = {
+        "images": images.to_dicts(),
+        "categories": classes.to_dicts(),
+        "annotations": annotations.to_dicts(),
+    }
+    return truth, detections, pairs.select("detection_id", "annotation_id", iou=overlaps)
 
 
 def in_order(matches):
@@ -62,18 +79,22 @@ def in_order(matches):
 def test_engines_and_macros_agree(monkeypatch, scene, name):
     if name in MIXES:
         monkeypatch.setitem(PROTOCOLS, name, MIXES[name])
-    annotations, detections, pairs = scene
+    truth, detections, pairs = scene
     polars, sql = (
-        de.evaluate(annotations, detections, pairs=pairs, protocol=name, engine=e)
-        for e in ("polars", "duckdb")
+        de.evaluate(truth, detections, pairs=pairs, protocol=name, engine=e) for e in ("polars", "duckdb")
     )
     assert set(polars.matches.collect()["outcome"]) >= {"tp", "fp"}
     assert_frame_equal(in_order(sql.matches), in_order(polars.matches), check_exact=True)
     assert sql.metrics == close(polars.metrics)
+    protocol = json.dumps(asdict(polars.protocol))
     with duckdb.connect() as connection:
         de.install_macros(connection)
         for table in ("annotations", "detections", "pairs"):
             connection.register(table, getattr(polars, table).collect().to_arrow())
         query = "from match_pairs('annotations', 'detections', 'pairs', ?)"
-        found = connection.sql(query, params=[json.dumps(asdict(polars.protocol))]).pl()
+        found = connection.sql(query, params=[protocol]).pl()
+        if polars.protocol.iou_thresholds:
+            query = "select metric, value from evaluate_pairs('annotations', 'detections', 'pairs', ?) where label is null"
+            metrics = dict(connection.execute(query, [protocol]).fetchall())
+            assert {"AP": None} | metrics == close({name: polars.metrics[name] for name in metrics})
     assert_frame_equal(in_order(found), in_order(polars.matches), check_exact=True)

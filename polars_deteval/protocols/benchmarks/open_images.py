@@ -1,0 +1,93 @@
+"""The Open Images challenge: verified labels, group-of boxes and a hierarchy of classes.
+
+Reading puts `image_labels` in the images' `positive_labels` and `negative_labels`, and `hierarchy` in the
+categories' `ancestors`.
+"""
+
+from dataclasses import replace
+
+import polars as pl
+
+from polars_deteval.protocols.marking import is_among
+from polars_deteval.protocols.rules import Rules
+from polars_deteval.tables import Tables, has_bounds
+
+
+def _exploded(rows: pl.DataFrame, key: str, lists: str, name: str) -> pl.DataFrame:
+    """A row per item of a list column that may be absent."""
+    items = pl.col(lists) if lists in rows.columns else pl.lit(None)
+    return rows.select(key, items.cast(pl.List(pl.String)).alias(name)).explode(name).drop_nulls()
+
+
+def _is_group(tables: Tables) -> pl.Series:
+    """`IsGroupOf` of a table in another form than Open Images' own, whose reader makes it `iscrowd`."""
+    for column in tables.annotations:
+        if column.name.lower().replace("_", "") == "isgroupof":
+            return column.cast(pl.String).str.to_lowercase().is_in(["1", "1.0", "true"]).fill_null(False)
+    return pl.repeat(False, tables.annotations.height, eager=True)
+
+
+def _recognise(tables: Tables) -> bool:
+    """By its class ids, or by a group-of box. Other data sets borrow only its columns."""
+    has_groups = (
+        tables._provenance.formats.get("truth") == "open-images" and tables.annotations["iscrowd"].any()
+    )
+    return has_groups or tables.categories["label"].str.starts_with("/m/").any()
+
+
+def _with_copies(annotations: pl.DataFrame, ancestors: pl.DataFrame) -> pl.DataFrame:
+    """After each box comes a copy for each ancestor of its class, whose `copy_of` is the box's id."""
+    numbered = annotations.with_row_index("_row")
+    last_id = pl.lit(annotations["annotation_id"].max(), pl.Int64)
+    copies = numbered.join(ancestors, on="label", maintain_order="left_right").with_columns(
+        label="_ancestor", copy_of="annotation_id", annotation_id=last_id + 1 + pl.int_range(pl.len())
+    )
+    return (
+        pl.concat([numbered, copies], how="diagonal")
+        .sort("_row", maintain_order=True)
+        .drop("_row", "_ancestor")
+    )
+
+
+def _mark(tables: Tables) -> Tables:
+    annotations = tables.annotations.with_columns(
+        group_of=pl.col("iscrowd") | _is_group(tables), iscrowd=False
+    )
+    ancestors = _exploded(tables.categories, "label", "ancestors", "_ancestor")
+    if ancestors.height:
+        annotations = _with_copies(annotations, ancestors)
+    positive, negative = (
+        _exploded(tables.images, "image_id", f"{sign}_labels", "label") for sign in ("positive", "negative")
+    )
+    # What is present is present as each of its ancestors, and what is absent is absent as each descendant.
+    above = positive.join(ancestors, on="label").select("image_id", label="_ancestor")
+    below = (
+        negative.rename({"label": "_ancestor"}).join(ancestors, on="_ancestor").select("image_id", "label")
+    )
+    verified = pl.concat([annotations.select("image_id", "label"), positive, negative, above, below])
+    [known] = is_among(tables.detections, verified)
+    is_flat = pl.min_horizontal("w", "h") <= 0 if has_bounds(tables.detections) else pl.lit(False)
+    detections = tables.detections.with_columns(left_out=is_flat | ~known)
+    return replace(tables, annotations=annotations, detections=detections)
+
+
+OPEN_IMAGES = Rules(
+    reference="the Open Images challenge's evaluator",
+    description=(
+        "In order of score, each detection looks only at the object that it overlaps most, {thresholds}. "
+        "It counts only where its class was verified. A group-of box is one object, found by the best "
+        "detection inside it, and the others there are ignored."
+    ),
+    iou_thresholds=(0.5,),
+    max_detections=10_000,
+    interpolation="all-points",
+    matching="best-only",
+    mark=_mark,
+    companions=("image_labels", "hierarchy"),
+    if_left_out={
+        "image_labels": "a class counts only in the images that have a box of it, which makes AP too high",
+        "hierarchy": "no box counts for its parent classes, which is right only if the truth is already expanded",
+    },
+    recognise=_recognise,
+    takes_fractions=True,
+)

@@ -1,0 +1,43 @@
+"""Steps that the benchmarks' `Rules.mark` functions share."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from polars_deteval.errors import InputError
+from polars_deteval.tables import Tables
+
+
+def listed_ids(tables: Tables, column: str) -> pl.DataFrame:
+    """A row per `image_id` and `label` whose class id is in a list column of the images."""
+    lists = tables.images[column]
+    try:
+        if not isinstance(lists.dtype, pl.List) and lists.dtype != pl.Null:
+            lists = lists.cast(pl.String).str.json_decode(pl.List(pl.Int64))  # as a CSV file has them
+        ids = tables.images.select("image_id", category_id=lists.cast(pl.List(pl.Int64)))
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"the images' {column} must hold lists of class ids, such as [3, 17]") from error
+    return ids.explode("category_id").join(tables.categories, on="category_id").select("image_id", "label")
+
+
+def is_among(rows: pl.DataFrame, *lists: pl.DataFrame) -> list[pl.Series]:
+    """For each list of `image_id` and `label`, whether each row is on it."""
+    listed = pl.concat(lists)
+    images, labels = listed["image_id"].unique(), pl.Enum(listed["label"].unique())
+    # One integer for both columns is looked up far quicker than the two are joined.
+    image = pl.col("image_id").replace_strict(images, pl.int_range(len(images), eager=True), default=None)
+    label = pl.col("label").cast(labels, strict=False).to_physical()
+    key = image.cast(pl.Int64) * len(labels.categories) + label
+    keys = rows.select(key).to_series()
+    return [keys.is_in(own.select(key).to_series().implode()).fill_null(False) for own in lists]
+
+
+def with_subsets(tables: Tables, subsets: pl.DataFrame) -> Tables:
+    """Give annotations and detections the `subset` of their class or image, from a table of key and subset."""
+    key, names = subsets.columns[0], pl.Enum(subsets["subset"].drop_nulls().unique().sort())
+    lookup = subsets.unique(key, keep="first").cast({"subset": names})
+    annotations, detections = (
+        rows.with_columns(rows.select(key).join(lookup, on=key, how="left", maintain_order="left")["subset"])
+        for rows in (tables.annotations, tables.detections)
+    )
+    return replace(tables, annotations=annotations, detections=detections)

@@ -1,0 +1,77 @@
+"""Where a run's number won't be the one that a benchmark's own evaluator gives."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from polars_deteval.geometry import geometry_of
+from polars_deteval.geometry.box import iou
+from polars_deteval.matching.marks import is_dropped, is_region
+from polars_deteval.protocols import PROTOCOLS, Protocol, iou_cutoffs, rules_of
+from polars_deteval.tables import BOX, NOTES, Tables, has_bounds
+from polars_deteval.validation.checks.base import Derived
+
+_KITTI = (
+    "these are KITTI's labels, and no protocol has its rules. Its evaluator scores easy, moderate and hard "
+    "apart, needs IoU 0.7 for cars and 0.5 for the rest, samples 40 recalls, and ignores DontCare regions, "
+    "vans among cars, sitting people among pedestrians, and objects that are too occluded, too truncated or "
+    "under 25 pixels high; for a number to publish, use KITTI's development kit"
+)
+
+
+def derive(tables: Tables, protocol: Protocol) -> Derived:
+    if not tables._provenance.has_detections:
+        return Derived()
+    notes = [("benchmark_rules", "annotations", None, text) for text in _unapplied_rules(tables, protocol)]
+    if rules_of(protocol).reference == "pycocotools":
+        notes += [(rule, table, None, detail) for rule, table, detail in _departures(tables, protocol)]
+    dropped = is_dropped(protocol) & ~is_region(protocol)
+    columns = {"annotations": {"_dropped": dropped}} if rules_of(protocol).drops_ignored else {}
+    return Derived(columns, [pl.DataFrame(notes, schema=NOTES, orient="row")])  # type: ignore[arg-type]
+
+
+def _unapplied_rules(tables: Tables, protocol: Protocol) -> Iterator[str]:
+    rules = rules_of(protocol)
+    if not (rules.recognise and rules.recognise(tables)):
+        owners = (name for name, other in PROTOCOLS.items() if other.recognise and other.recognise(tables))
+        if name := next(owners, None):
+            yield (
+                f"the truth is meant for {PROTOCOLS[name].reference}, whose rules differ from those of "
+                f"{protocol.name}; to get its numbers, pass --protocol {name}"
+            )
+    has_kitti_classes = tables.categories["label"].is_in(["Car", "Pedestrian", "Cyclist"]).any()
+    if has_kitti_classes and tables._provenance.formats.get("truth") == "kitti":
+        yield _KITTI
+    given = {source.role for source in tables._provenance.inputs}
+    for option, effect in rules.if_left_out.items():
+        if option not in given:
+            yield f"without --{option.replace('_', '-')}, {effect}"
+    if rules.caveat:
+        yield rules.caveat
+
+
+def _departures(tables: Tables, protocol: Protocol) -> Iterator[tuple[str, str, str]]:
+    """The rule, table and detail of each departure from pycocotools that no other rule reports."""
+    if tables._provenance.formats.get("truth") == "coco":
+        for image_id in _images_where_id_zero_is_found(tables, protocol):
+            yield "annotation_id_zero", "annotations", f"image {image_id}"
+    if protocol.max_detections != rules_of(protocol).max_detections:
+        yield "other_cap", "detections", str(rules_of(protocol).max_detections)
+    if protocol.class_agnostic:
+        labels = tables.detections.group_by("image_id", "score").agg(pl.col("label").n_unique())
+        if ties := (labels["label"] > 1).sum():
+            yield "tied_classes", "detections", f"{ties:,}"
+
+
+def _images_where_id_zero_is_found(tables: Tables, protocol: Protocol) -> pl.Series:
+    """Of shapes finer than boxes only the bounds are looked at, so any overlap of those counts."""
+    objects = tables.annotations.filter(pl.col("annotation_id") == 0, ~pl.col("iscrowd"), ~pl.col("ignore"))
+    if objects.is_empty() or not has_bounds(objects, tables.detections):
+        return pl.Series()
+    keys = ["image_id"] if protocol.class_agnostic else ["image_id", "label"]
+    pairs = tables.detections.select(*keys, *BOX).join(objects.select(*keys, *BOX), on=keys)
+    overlap = iou(BOX, [f"{side}_right" for side in BOX])
+    are_boxes = set(geometry_of(protocol).columns) == set(BOX)
+    return pairs.filter(overlap >= iou_cutoffs(protocol)[0] if are_boxes else overlap > 0)[
+        "image_id"
+    ].unique()
