@@ -39,6 +39,10 @@ read_options = together(
     ),
     click.option("--split", metavar="NAME", help="The split of a YOLO data.yaml.  [default: val]"),
     click.option("--excluded-findings", metavar="FILE", help="LUNA16's findings that count neither way."),
+    click.option(
+        "--image-labels", metavar="FILE", help="Open Images' labels, verified as present or absent."
+    ),
+    click.option("--hierarchy", metavar="FILE", help="Open Images' hierarchy of classes, as JSON."),
 )
 
 
