@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from polars_deteval.tasks.detection.collector import Collector
     from polars_deteval.tasks.detection.evaluation import Evaluation
     from polars_deteval.tasks.detection.match import match
+    from polars_deteval.tasks.panoptic.evaluation import PanopticEvaluation, evaluate_panoptic
     from polars_deteval.tasks.registry import load
     from polars_deteval.tasks.semantic.evaluation import SegmentationEvaluation, evaluate_segmentation
     from polars_deteval.validation import Validation
@@ -33,6 +34,7 @@ __all__ = [
     "DetevalError",
     "Evaluation",
     "InputError",
+    "PanopticEvaluation",
     "Protocol",
     "SegmentationEvaluation",
     "Tables",
@@ -42,6 +44,7 @@ __all__ = [
     "average_precision",
     "compare",
     "evaluate",
+    "evaluate_panoptic",
     "evaluate_segmentation",
     "heads",
     "install_macros",
@@ -62,6 +65,7 @@ _HOMES = {
     "engines.macros": ("install_macros",),
     "errors": ("DetevalError", "InputError", "ValidationError"),
     "tasks.detection.api": ("evaluate",),
+    "tasks.panoptic.evaluation": ("PanopticEvaluation", "evaluate_panoptic"),
     "tasks.registry": ("load",),
     "tasks.detection.collector": ("Collector",),
     "tasks.compare": ("compare",),

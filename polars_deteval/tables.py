@@ -112,6 +112,8 @@ class Provenance:
     label_offset: int | None = None
     """What was added to the detections' class ids; None where classes were not joined by id."""
     has_detections: bool = True
+    fixed_format: bool = False
+    """Whether the caller can't have mistaken what the numbers mean, as in a training loop."""
     geometry: str = "box"
     """The name of the geometry whose columns were read."""
     formats: dict[str, str] = field(default_factory=dict)

@@ -8,7 +8,7 @@ import click
 from polars_deteval.errors import DetevalError, ValidationError
 from polars_deteval.version import __version__
 
-_COMMANDS = ("evaluate", "validate", "segment", "sql", "report", "compare", "convert", "macros")
+_COMMANDS = ("evaluate", "validate", "segment", "panoptic", "sql", "report", "compare", "convert", "macros")
 
 
 class _LazyGroup(click.Group):

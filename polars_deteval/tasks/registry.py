@@ -5,10 +5,12 @@ from pkgutil import resolve_name
 from typing import Any
 
 from polars_deteval.errors import InputError
+from polars_deteval.support.forks import require_working_polars
 
 TASKS: dict[str, str] = {
     "detection": "polars_deteval.tasks.detection.evaluation:Evaluation",
     "segmentation": "polars_deteval.tasks.semantic.evaluation:SegmentationEvaluation",
+    "panoptic": "polars_deteval.tasks.panoptic.evaluation:PanopticEvaluation",
 }
 """Where each task's result class is. It is imported only when a file of that task is opened."""
 
@@ -17,6 +19,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """The evaluation that was saved at `path`, of whichever task. Nothing is matched again."""
     from polars_deteval import store
 
+    require_working_polars()
     run = store.load(path)
     remedy = "upgrade polars_deteval, or evaluate again"
     if run.task not in TASKS:

@@ -1,4 +1,8 @@
+import pickle
+import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -57,11 +61,129 @@ def test_a_model_that_predicts_nothing_yet_scores_zero():
     assert collector.evaluate().metrics["AP"] == 0
 
 
-def test_an_image_added_twice_is_refused():
+def collected(*images):
     collector = de.Collector()
-    collector.add([{**TARGET, "image_id": 5}] * 2, [PREDICTION] * 2)
-    with pytest.raises(de.ValidationError):
+    collector.add(*zip(*images, strict=True))
+    return collector
+
+
+def findings(ev):
+    return dict(ev.findings.select("rule", "severity").collect().iter_rows())
+
+
+def test_gathered_ranks_count_a_repeated_image_once():
+    hit, miss = ({**TARGET, "image_id": 1}, PREDICTION), ({**TARGET, "image_id": 2}, NOTHING)
+    ranks = [pickle.loads(pickle.dumps(rank)) for rank in (collected(hit, miss), collected(hit))]
+    merged = ranks[0].merge(*ranks[1:])
+    assert (len(merged), len(ranks[0]), len(ranks[1])) == (2, 2, 1)
+    ev = merged.evaluate()
+    assert ev.metrics["AP50"] == close(51 / 101)
+    assert findings(ev)["repeated_image"] == "info"
+    merged.reset()
+    assert (len(merged), len(ranks[0])) == (0, 2)
+
+
+def test_ranks_without_image_ids_share_no_image():
+    merged = collected((TARGET, PREDICTION)).merge(collected((TARGET, NOTHING)))
+    assert merged.evaluate().metrics["AP50"] == close(51 / 101)
+
+
+def test_one_id_with_two_targets_is_refused_and_if_allowed_the_first_counts():
+    other = {"boxes": [[50, 50, 70, 70]], "labels": [1], "image_id": 5}
+    collector = collected(({**TARGET, "image_id": 5}, PREDICTION), (other, NOTHING))
+    with pytest.raises(de.ValidationError, match="unique_image"):
         collector.evaluate()
+    assert collector.evaluate(allow=["unique_image"]).metrics["AP"] == 1
+
+
+def test_a_second_epoch_without_reset_is_noticed():
+    target = {**TARGET, "image_id": 5}
+    ev = collected((target, NOTHING), (target, PREDICTION)).evaluate()
+    assert findings(ev)["stale_predictions"] == "warning"
+
+
+def test_other_libraries_records_give_the_same_boxes():
+    hugging_face = {
+        "image_id": np.array([3]),
+        "class_labels": np.array([1]),
+        "boxes": np.array([[0.25, 0.5, 0.25, 0.5]]),
+        "area": np.array([4000.0]),
+        "orig_size": np.array([100, 200]),
+        "size": np.array([200, 400]),
+    }
+    box = np.array([[25.0, 25, 75, 75]])
+    supervision = SimpleNamespace(xyxy=box, class_id=np.array([1]), confidence=np.array([0.9]), data={})
+    empty = SimpleNamespace(xyxy=np.empty((0, 4)), class_id=None, confidence=None, data={})
+    ev = collected((hugging_face, supervision), ({"image_id": 4}, empty)).evaluate()
+    assert ev.annotations.select("x", "y", "w", "h", "area").collect().rows() == [(25, 25, 50, 50, 1000)]
+    assert ev.images.select("image_id", "width").collect().rows() == [(3, 200), (4, None)]
+    assert ev.metrics["AP"] == 1
+
+
+def test_swapped_arguments_are_named():
+    with pytest.raises(de.InputError, match="swapped"):
+        de.Collector().add([PREDICTION], [TARGET])
+
+
+def test_a_model_that_looks_misread_only_warns():
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(100, 400, (30, 4, 2))
+    boxes = np.dstack([corners, corners + rng.uniform(30, 90, corners.shape)])
+    images = [
+        ({"boxes": own, "labels": [1] * 4, "width": 500, "height": 500},
+         {"boxes": own / 500, "labels": [1] * 4, "scores": rng.random(4)})
+        for own in boxes
+    ]  # fmt: skip
+    ev = collected(*images).evaluate()
+    assert (ev.metrics["AP"], findings(ev)["box_format"]) == (0, "warning")
+
+
+def test_masks_are_kept_as_runs_and_scored():
+    masks = np.zeros((2, 1, 600, 600), bool)
+    masks[0, 0, :4, :4] = masks[1, 0, :4, 1:5] = True
+    collector = collected(({**TARGET, "masks": masks[0]}, {**PREDICTION, "masks": masks[1][:, None]}))
+    assert len(pickle.dumps(collector)) < 3000
+    assert collector.evaluate(geometry="mask").pairs.collect()["iou"].to_list() == [0.6]
+    soft = collected(({**TARGET, "masks": masks[0]}, {**PREDICTION, "masks": masks[1] * 0.7}))
+    assert soft.evaluate().metrics["AP"] == 1
+    with pytest.raises(de.InputError, match=r"masks > 0\.5"):
+        soft.evaluate(geometry="mask")
+
+
+def test_keypoints_are_scored():
+    points = np.array([[[1.0, 1, 2], [9, 9, 2]]])
+    collector = collected(({**TARGET, "keypoints": points}, {**PREDICTION, "keypoints": points[..., :2]}))
+    assert collector.evaluate(geometry="keypoints", sigmas=[0.1, 0.1]).metrics["AP"] == 1
+
+
+FORKING = """
+import multiprocessing, polars_deteval as de
+from polars_deteval.support import forks
+collector = de.Collector()
+collector.add([{"boxes": [[0, 0, 9, 9]], "labels": [1]}], [{"boxes": [[0, 0, 9, 9]], "labels": [1], "scores": [1]}])
+
+def in_worker():
+    try:
+        print(collector.evaluate().metrics["AP"], flush=True)
+    except de.DetevalError as error:
+        print(error, flush=True)
+
+for forks._PATIENCE in (60, 1):
+    worker = multiprocessing.get_context("fork").Process(target=in_worker)
+    worker.start()
+    worker.join()
+    collector.evaluate()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+def test_a_forked_worker_evaluates_or_says_why_it_cannot():
+    done = subprocess.run(
+        [sys.executable, "-c", FORKING], capture_output=True, text=True, timeout=120, check=True
+    )
+    before_use, after_use = done.stdout.splitlines()
+    assert before_use == "1.0"
+    assert "get_context('spawn')" in after_use
 
 
 @pytest.mark.parametrize(

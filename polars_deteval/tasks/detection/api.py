@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable
-from typing import Unpack
+from dataclasses import replace
+from typing import Any, Unpack, cast
 
 import polars as pl
 
@@ -15,7 +16,8 @@ from polars_deteval.protocols import Protocol, resolve
 from polars_deteval.readers import Source, read
 from polars_deteval.readers.base import Reading
 from polars_deteval.readers.parsing.tabular import read_table
-from polars_deteval.tables import Tables
+from polars_deteval.support.forks import require_working_polars
+from polars_deteval.tables import NOTES, Tables
 from polars_deteval.tasks.base import log_findings
 from polars_deteval.tasks.detection.evaluation import Evaluation
 from polars_deteval.tasks.registry import load as load
@@ -50,6 +52,7 @@ def evaluate(
     >>> evaluate(truth, truth.with_columns(x=2, score=0.9)).metrics["AP"]
     0.4
     """
+    require_working_polars()
     require_choice("engine", engine, ENGINES)
     reading, varying = split_options(options)
     if pairs is not None:
@@ -91,6 +94,25 @@ def evaluate(
         )
         inputs = (*inputs, source.input)
     return _scored(Evaluation(protocol, inputs, tables, engine))
+
+
+def evaluate_fixed_format(
+    truth: Source,
+    detections: Source,
+    notes: pl.DataFrame | None = None,
+    *,
+    protocol: str | Protocol = "coco",
+    **options: Any,
+) -> Evaluation:
+    """`evaluate` for a caller whose format is fixed, so that findings from evidence only warn."""
+    reading, varying = split_options(
+        cast(Options, {k: options.pop(k) for k in Options.__annotations__ if k in options})
+    )
+    protocol = resolve(protocol, **varying)
+    tables = read(truth, detections, protocol=protocol, **reading)
+    all_notes = pl.concat([tables._provenance.notes, NOTES.to_frame() if notes is None else notes])
+    provenance = replace(tables._provenance, notes=all_notes, fixed_format=True)
+    return evaluate(replace(tables, _provenance=provenance), protocol=protocol, **options)
 
 
 def _lazy(tables: Tables, findings: pl.DataFrame, *names: str) -> dict[str, pl.LazyFrame]:

@@ -1,26 +1,33 @@
 """Gathers the batches of a training loop."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
+import numpy as np
 import polars as pl
 
 from polars_deteval.errors import InputError
 from polars_deteval.protocols import Protocol
-from polars_deteval.tasks.detection.api import evaluate
+from polars_deteval.readers.base import Reading, gather_notes
+from polars_deteval.support.forks import require_working_polars
+from polars_deteval.tasks.detection.api import evaluate_fixed_format
+from polars_deteval.tasks.detection.batches import CORNERS, Objects, as_mapping, read_objects
 from polars_deteval.tasks.detection.evaluation import Evaluation
 from polars_deteval.validation.api import Options
 
-Record = Mapping[str, Any]
-_CORNERS = ("x1", "y1", "x2", "y2")
-_NAMES = {"labels": "category_id", "scores": "score"}
-_ALWAYS_PER_BOX = ("labels", "scores", "area", "iscrowd", "ignore")
-_NO_BOXES = dict.fromkeys(_CORNERS, pl.Float64()) | {"category_id": pl.Int64()}
+
+class _Image(NamedTuple):
+    targets: Objects
+    predictions: Objects
 
 
 class Collector:
-    """Takes torchvision-style batches, and evaluates them all at the end. It needs no torch.
+    """Takes batches of targets and predictions, and evaluates them all at the end. It needs no torch.
+
+    It can be pickled, so that the collectors of several processes can be gathered and merged.
 
     >>> collector = Collector()
     >>> collector.add(
@@ -32,45 +39,63 @@ class Collector:
     """
 
     def __init__(self) -> None:
-        self._images: list[dict[str, Any]] = []
-        self._annotations: list[pl.DataFrame] = []
-        self._detections: list[pl.DataFrame] = []
+        self._images: list[_Image] = []
 
-    def add(self, targets: Iterable[Record], predictions: Iterable[Record]) -> None:
-        """Add a batch: one dict per image on each side. The values are copied; a refused batch adds nothing.
+    def add(self, targets: Iterable[Any], predictions: Iterable[Any]) -> None:
+        """Add a batch: one record per image on each side. Values are copied; a refused batch adds nothing.
 
-        Both sides have `boxes` (N × 4 corners, in pixels) and `labels`, and predictions have `scores`. Any
-        other array of N values (`area`, `iscrowd`, ...) is a column of the boxes. A target's single values
-        are columns of its image; without an `image_id`, images are numbered from 0 as they come.
+        A record is a dict of `boxes` (N × 4 corners, in pixels), `labels` and, in predictions, `scores`; or
+        supervision's `Detections`, or a Hugging Face target. Boolean `masks` are kept as their runs, and
+        `keypoints` as they are. Any other array of N values (`area`, `iscrowd`, ...) is a column. A target's
+        single values are columns of its image; without an `image_id`, images are numbered from 0.
         """
-        if isinstance(targets, Mapping) or isinstance(predictions, Mapping):
+        if any(isinstance(batch, Mapping) or hasattr(batch, "xyxy") for batch in (targets, predictions)):
             raise InputError(
-                "a batch is a list with a dict for each image; wrap a single image's dict in a list"
+                "a batch is a list with a record for each image; wrap a single image's in a list"
             )
-        targets, predictions = list(targets), list(predictions)
+        targets = [as_mapping(record, f"targets[{n}]") for n, record in enumerate(targets)]
+        predictions = [as_mapping(record, f"predictions[{n}]") for n, record in enumerate(predictions)]
         if len(targets) != len(predictions):
             raise InputError(
                 f"{len(targets)} targets and {len(predictions)} predictions; give one of each per image"
             )
-        images: list[dict[str, Any]] = []
-        annotations: list[pl.DataFrame] = []
-        detections: list[pl.DataFrame] = []
-        for place, (target, prediction) in enumerate(zip(targets, predictions, strict=True)):
-            objects, facts = _split(target, f"targets[{place}]", ("boxes", "labels"))
-            found, said = _split(prediction, f"predictions[{place}]", ("boxes", "labels", "scores"))
-            if "image_id" in facts and str(said.get("image_id", facts["image_id"])) != str(facts["image_id"]):
+        if any("scores" in t and "scores" not in p for t, p in zip(targets, predictions, strict=True)):
+            raise InputError(
+                "the targets have scores and the predictions have none, so they look swapped; the order is "
+                "add(targets, predictions), the reverse of torchmetrics' update(preds, target)"
+            )
+        self._images += [
+            _read(n, *records) for n, records in enumerate(zip(targets, predictions, strict=True))
+        ]
+
+    def merge(self, *others: Collector) -> Collector:
+        """A new collector with the images of this one and of the others, none of which is changed."""
+        for other in others:
+            if not isinstance(other, Collector):
                 raise InputError(
-                    f"targets[{place}] is of image {facts['image_id']!r} and predictions[{place}] of "
-                    f"{said['image_id']!r}; give both in the same order"
+                    f"can't merge a {type(other).__name__}; give collectors, as in merge(*gathered)"
                 )
-            image = {"image_id": len(self._images) + place, **facts}
-            images.append(image)
-            for frames, columns in ((annotations, objects), (detections, found)):
-                if count := len(columns["x1"]):
-                    frames.append(pl.DataFrame({**columns, "image_id": [image["image_id"]] * count}))
-        self._images += images
-        self._annotations += annotations
-        self._detections += detections
+        merged = Collector()
+        merged._images = [image for collector in (self, *others) for image in collector._images]
+        return merged
+
+    def reset(self) -> None:
+        """Forget all that was added, as between epochs."""
+        self._images = []
+
+    def _by_id(self) -> dict[Any, list[_Image]]:
+        copies: dict[Any, list[_Image]] = {}
+        for place, image in enumerate(self._images):
+            copies.setdefault(image.targets.image.get("image_id", place), []).append(image)
+        return copies
+
+    def __len__(self) -> int:
+        """The number of images. One that was added twice counts once."""
+        return len(self._by_id())
+
+    def __bool__(self) -> bool:
+        """True even when empty, so that `if collector:` asks only whether there is one."""
+        return True
 
     def evaluate(
         self,
@@ -81,70 +106,86 @@ class Collector:
         suites: Iterable[str | os.PathLike[str]] = (),
         **options: Unpack[Options],
     ) -> Evaluation:
-        """Evaluate all that was added, with the options of `evaluate`. `label_map` names the classes."""
+        """Evaluate all that was added, with the options of `evaluate`. `label_map` names the classes.
+
+        Of an image that was added again with the same targets, as a distributed sampler does, the first
+        copy counts. Findings that rest on how the predictions agree with the truth only warn.
+        """
+        require_working_polars()
         if not self._images:
             raise InputError("nothing was collected; call add(targets, predictions) first")
-        images = pl.DataFrame(self._images, infer_schema_length=None)
-        empty = pl.DataFrame(schema={"image_id": images.schema["image_id"], **_NO_BOXES})
-        annotations = _stacked(self._annotations, empty)
-        detections = _stacked(self._detections, empty.with_columns(score=pl.lit(0.0)))
+        copies = self._by_id()
+        # An id with two different targets is listed twice, which the expectations refuse.
+        conflicts = {key: own for key, own in copies.items() if _differ([image.targets for image in own])}
+        rows = [{"image_id": key, **copies[key][0].targets.image} for key in (*copies, *conflicts)]
+        images = pl.DataFrame(rows, infer_schema_length=None)
+        wanted = options.get("geometry") or getattr(protocol, "geometry", None)
+        annotations = _table({key: own[0].targets for key, own in copies.items()}, images, wanted)
+        detections = _table({key: own[0].predictions for key, own in copies.items()}, images, wanted)
+        if detections.is_empty():
+            detections = detections.with_columns(score=pl.lit(0.0))
         options.setdefault("images", images)
-        return evaluate(
-            annotations, detections, protocol=protocol, engine=engine, allow=allow, suites=suites, **options
+        notes = _repeats({key: own for key, own in copies.items() if key not in conflicts})
+        return evaluate_fixed_format(
+            annotations,
+            detections,
+            notes,
+            protocol=protocol,
+            engine=engine,
+            allow=allow,
+            suites=suites,
+            **options,
         )
 
 
-def _stacked(frames: list[pl.DataFrame], empty: pl.DataFrame) -> pl.DataFrame:
-    rows = pl.concat(frames or [empty], how="diagonal_relaxed", rechunk=True)
-    return rows.rename({"category_id": "label"}) if rows.schema["category_id"] == pl.String else rows
-
-
-def _array(value: Any) -> Any:
-    """A NumPy copy of a list, an array, or a tensor on any device."""
-    import numpy as np
-
-    if hasattr(value, "detach"):
-        tensor = value.detach().cpu()
-        value = (tensor.double() if tensor.is_floating_point() else tensor).numpy()  # NumPy has no bfloat16
-    return np.array(os.fspath(value) if isinstance(value, os.PathLike) else value)
-
-
-def _split(record: Record, where: str, required: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """One image's columns of boxes, and its single values."""
-    if not hasattr(record, "items"):
+def _read(place: int, target: Mapping[str, Any], prediction: Mapping[str, Any]) -> _Image:
+    true = read_objects(target, f"targets[{place}]", ("boxes", "labels"))
+    found = read_objects(prediction, f"predictions[{place}]", ("boxes", "labels", "scores"))
+    ids = [side.image["image_id"] for side in (true, found) if "image_id" in side.image]
+    if len(set(map(str, ids))) > 1:
         raise InputError(
-            f"{where} is a {type(record).__name__}; give a dict of {', '.join(required)}, "
-            "with empty arrays for an image that has none"
+            f"targets[{place}] is of image {ids[0]!r} and predictions[{place}] of {ids[1]!r}; "
+            "give both in the same order"
         )
-    for key in required:
-        if key not in record:
-            raise InputError(f"{where} has no {key!r}; give {', '.join(required)}")
-    try:
-        boxes = _array(record["boxes"]).astype(float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{where}: boxes are not an N × 4 array of numbers ({error})") from None
-    if boxes.size and (boxes.ndim != 2 or boxes.shape[1] != 4):
-        raise InputError(f"{where}: boxes have shape {boxes.shape}; give N × 4 corners (x1, y1, x2, y2)")
-    columns = dict(zip(_CORNERS, boxes.reshape(-1, 4).T, strict=True))
-    count, facts = len(columns["x1"]), {}
-    for key, value in record.items():
-        # Masks and keypoints are neither single values nor columns, and are not worth copying.
-        if key == "boxes" or (getattr(value, "ndim", 1) > 1 and key not in _ALWAYS_PER_BOX):
+    return _Image(true, found)
+
+
+def _differ(copies: list[Objects]) -> bool:
+    return not all(map(copies[0].equals, copies[1:]))
+
+
+def _repeats(copies: dict[Any, list[_Image]]) -> pl.DataFrame:
+    """Notes on repeated images. A sampler repeats a few; new predictions for most of them are a new epoch."""
+    reading = Reading("truth", "Collector")
+    repeated = {key: own for key, own in copies.items() if len(own) > 1}
+    changed = sum(_differ([image.predictions for image in own]) for own in repeated.values())
+    rule = "stale_predictions" if 2 * changed > len(copies) else "repeated_image"
+    reading.note(rule, [str(key) for key in repeated], "images")
+    return gather_notes(reading)
+
+
+def _shape_column(geometry: str, values: Any) -> pl.Series:
+    if geometry == "keypoints":
+        return pl.Series("keypoints", values).arr.to_list()
+    counts = [np.frombuffer(mask["counts"], np.uint32).astype(np.int64) for mask in values]
+    return pl.DataFrame({"size": [list(mask["size"]) for mask in values], "counts": counts}).to_struct("mask")
+
+
+def _table(sides: dict[Any, Objects], images: pl.DataFrame, wanted: str | None) -> pl.DataFrame:
+    """One side's objects, with their shapes of the `wanted` geometry and, where they lack boxes, of any."""
+    frames = []
+    for image_id, objects in sides.items():
+        if not objects.count:
             continue
-        if key in ("masks", "keypoints", "segmentation", "size", "orig_size"):
-            continue
-        try:
-            array = _array(value)
-        except ValueError:  # lists of unequal lengths, such as polygons
-            if key not in _ALWAYS_PER_BOX:
-                continue
-            raise InputError(f"{where}: {key} are lists of unequal lengths; give one value per box") from None
-        if key in _ALWAYS_PER_BOX and array.shape != (count,):
-            raise InputError(
-                f"{where}: {key} have shape {array.shape} for {count} boxes; give one value per box"
-            )
-        if array.ndim == 0 or (key in ("image_id", "width", "height") and array.size == 1):
-            facts[key] = array.item()
-        elif array.shape == (count,):
-            columns[_NAMES.get(key, key)] = array
-    return columns, facts
+        frame = pl.DataFrame({**objects.columns, "image_id": [image_id] * objects.count})
+        for geometry, values in objects.shapes.items():
+            if geometry == wanted or "x1" not in objects.columns:
+                if isinstance(values, str):
+                    raise InputError(values)
+                frame = frame.with_columns(_shape_column(geometry, values))
+        frames.append(frame)
+    if not frames:
+        schema = {"image_id": images.schema["image_id"], **dict.fromkeys(CORNERS, pl.Float64())}
+        return pl.DataFrame(schema={**schema, "category_id": pl.Int64()})
+    rows = pl.concat(frames, how="diagonal_relaxed", rechunk=True)
+    return rows.rename({"category_id": "label"}) if rows.schema["category_id"] == pl.String else rows

@@ -14,6 +14,7 @@ from polars_deteval.analysis.scoring.scorer import Scorer
 from polars_deteval.readers.base import LabelMap, Reading, Source, gather_notes
 from polars_deteval.readers.joining.label_map import read_label_map
 from polars_deteval.readers.joining.metadata import with_metadata
+from polars_deteval.support.forks import require_working_polars
 from polars_deteval.tasks.base import Result, log_findings
 from polars_deteval.tasks.semantic import metrics
 from polars_deteval.tasks.semantic.lookups import PaletteSource, RemapSource, read_palette, read_remap
@@ -96,6 +97,7 @@ def evaluate_segmentation(
     from polars_deteval.tasks.semantic.scan import scan
     from polars_deteval.tasks.semantic.validating import validated
 
+    require_working_polars()
     sources = {"remap": remap, "label_map": label_map, "palette": palette, "metadata": metadata}
     readings = {role: Reading.of(role, source) for role, source in sources.items() if source is not None}
     remapping = {} if remap is None else read_remap(remap, readings["remap"])

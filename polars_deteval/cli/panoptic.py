@@ -1,0 +1,29 @@
+"""`deteval panoptic`."""
+
+from typing import Any
+
+import click
+
+from polars_deteval.cli.checking import check_options
+from polars_deteval.cli.results import present, result_options, take_request
+from polars_deteval.tasks.panoptic.evaluation import evaluate_panoptic
+from polars_deteval.tasks.panoptic.protocol import PanopticProtocol
+
+
+@click.command("panoptic", short_help="Score panoptic segmentation.")
+@click.argument("truth")
+@click.argument("predictions")
+@click.option("--truth-dir", metavar="DIR", help="The true PNGs.  [default: the folder named like TRUTH]")
+@click.option("--prediction-dir", metavar="DIR", help="The same for the predictions.")
+@click.option("--metadata", metavar="FILE", help="A table of image metadata, keyed by id or file name.")
+@result_options
+@check_options
+def command(truth: str, predictions: str, **flags: Any) -> int:
+    """Score PREDICTIONS against TRUTH, two JSON files in COCO's panoptic format: PQ, SQ and RQ."""
+    flags["min_score"] = None
+    request = take_request(flags)
+    return present(lambda: evaluate_panoptic(truth, predictions, **flags), PanopticProtocol(), request)
+
+
+# Segments have no scores to cut off.
+command.params = [option for option in command.params if option.name != "min_score"]

@@ -1,0 +1,1 @@
+"""Panoptic segmentation: segments are matched by the pixels that they share, and scored by PQ."""

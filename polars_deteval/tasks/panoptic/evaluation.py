@@ -1,0 +1,117 @@
+"""A panoptic run, and the function that makes one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from polars_deteval.analysis.scoring.scorer import Scorer
+from polars_deteval.errors import InputError
+from polars_deteval.readers.base import Reading, Source, gather_notes
+from polars_deteval.readers.joining.metadata import with_metadata
+from polars_deteval.support.forks import require_working_polars
+from polars_deteval.tasks.base import Result, log_findings
+from polars_deteval.tasks.panoptic.documents import images_of, read_document, with_like_ids
+from polars_deteval.tasks.panoptic.protocol import QUALITIES, PanopticProtocol
+from polars_deteval.tasks.panoptic.scorer import COUNTS, PanopticScorer, count_matches
+from polars_deteval.tasks.panoptic.validating import validated
+
+if TYPE_CHECKING:
+    from polars_deteval.report.page import Layout
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PanopticEvaluation(Result[PanopticProtocol]):
+    """An immutable panoptic run, from `evaluate_panoptic` or `load`. Its tables are LazyFrames."""
+
+    _task = "panoptic"
+    _protocol_type = PanopticProtocol
+    _table_names = ("images", "categories", "annotations", "detections", "matches", "summary", "findings")
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return PanopticScorer(*pl.collect_all([self.images, self.categories, self.matches]))
+
+    def _layout(self) -> Layout:
+        from polars_deteval.report.panoptic import layout
+
+        return layout(self)
+
+    @property
+    def annotations(self) -> pl.LazyFrame:
+        """A row per true segment."""
+        return self._table("annotations")
+
+    @property
+    def detections(self) -> pl.LazyFrame:
+        """A row per predicted segment."""
+        return self._table("detections")
+
+    @property
+    def matches(self) -> pl.LazyFrame:
+        """A row per predicted segment, and per missed one, with its `outcome`."""
+        return self._table("matches")
+
+    def class_metrics(self) -> pl.DataFrame:
+        """A row per class: `isthing`, `tp`, `fp`, `fn`, `iou_sum`, and `PQ`, `SQ` and `RQ` where defined."""
+        return (
+            self.summary("label")
+            .join(
+                self.categories.select("label", "category_id", "isthing").collect(),
+                on="label",
+                maintain_order="left",
+            )
+            .join(
+                count_matches(self.matches.collect(), "label"), on="label", how="left", maintain_order="left"
+            )
+            .select("label", "category_id", "isthing", pl.col(COUNTS).fill_null(0), *QUALITIES)
+        )
+
+
+def evaluate_panoptic(
+    truth: PathLike,
+    predictions: PathLike,
+    *,
+    truth_dir: PathLike | None = None,
+    prediction_dir: PathLike | None = None,
+    metadata: Source | None = None,
+    allow: Iterable[str] = (),
+    suites: Iterable[PathLike] = (),
+) -> PanopticEvaluation:
+    """Match the segments of two JSON files in COCO's panoptic format, run the expectations, and score.
+
+    Each file's PNGs are in the folder named like it, or else in `truth_dir` or `prediction_dir`.
+    A critical finding raises `ValidationError`, unless `allow` names its rule. `suites` adds a team's own.
+    """
+    require_working_polars()
+    readings, documents = [], []
+    for role, path, folder in (("truth", truth, truth_dir), ("prediction", predictions, prediction_dir)):
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"the {role} is a {type(path).__name__}; give the path of a JSON file")
+        file = Path(path).expanduser()
+        maps = file.with_suffix("") if folder is None else Path(folder).expanduser()
+        readings += [Reading.of(role, file), Reading.of(f"{role} maps", maps)]
+        documents.append(read_document(*readings[-2:]))
+    true, predicted = with_like_ids(*documents)
+    if true.maps.is_empty() or true.categories.is_empty():
+        raise readings[0].error(
+            "has no annotations or no categories; give the truth first, then the predictions"
+        )
+    images = images_of(true, predicted)
+    if metadata is not None:
+        readings.append(Reading.of("metadata", metadata))
+        images = with_metadata(images, metadata, readings[-1])
+    tables = validated(true, predicted, images, gather_notes(*readings), allow=allow, suites=suites)
+    log_findings(tables["findings"])
+    inputs = tuple(reading.input for reading in readings)
+    return PanopticEvaluation(
+        PanopticProtocol(), inputs, {name: rows.lazy() for name, rows in tables.items()}
+    )

@@ -1,0 +1,110 @@
+"""Turns two panoptic documents and their PNGs into a run's tables, under the expectations."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from polars_deteval.support.resources import shipped
+from polars_deteval.tasks.panoptic.counting import count_pixels
+from polars_deteval.tasks.panoptic.documents import Document
+from polars_deteval.tasks.panoptic.matching import VOID, match_segments, overlaps_enough, segment_pairs
+from polars_deteval.validation.running.runner import require_passed, run_suites, scorable
+from polars_deteval.validation.running.suites import SuitePath, shipped_suite
+
+_FEWEST_TO_JUDGE_CLASSES = 10
+
+
+def _maps(truth: Document, predictions: Document) -> pl.DataFrame:
+    """A row per image of either side, with each side's path, and whether a side lists it twice."""
+    true, predicted = (
+        side.maps.group_by("image_id", maintain_order=True).agg(pl.first("path").alias(name), pl.len())
+        for name, side in (("truth", truth), ("predicted", predictions))
+    )
+    maps = true.join(predicted, on="image_id", how="full", coalesce=True, maintain_order="left_right")
+    return maps.select("image_id", "truth", "predicted", _listings=pl.max_horizontal("len", "len_right"))
+
+
+def _segments(listed: pl.DataFrame, cells: pl.DataFrame, side: str, categories: pl.DataFrame) -> pl.DataFrame:
+    """The segments of the counted images, whether the JSON has them, the PNG or both."""
+    drawn = cells.group_by("image_id", segment_id=side).agg(_pixels=pl.col("pixels").sum())
+    drawn = drawn.filter(pl.col("segment_id") != VOID).sort("image_id", "segment_id")
+    return (
+        listed.join(cells, on="image_id", how="semi", maintain_order="left")
+        .join(drawn, on=["image_id", "segment_id"], how="full", coalesce=True, maintain_order="left_right")
+        .join(
+            categories.select("category_id", "label", _isthing="isthing"),
+            on="category_id",
+            how="left",
+            maintain_order="left",
+        )
+        .with_columns(
+            _undeclared=pl.when(pl.col("label").is_null()).then("category_id"),
+            _stuff_segments=pl.when(~pl.col("_isthing")).then(pl.len().over("image_id", "category_id")),
+        )
+    )
+
+
+def _numbered(segments: pl.DataFrame, key: str, area: pl.Expr) -> pl.DataFrame:
+    return segments.with_columns(pl.int_range(1, pl.len() + 1).alias(key), area=area.cast(pl.Float64))
+
+
+def _renamed(truth: Document, predictions: Document) -> pl.DataFrame:
+    """The truth's classes, each with the id that the predictions give its name, if that is another."""
+    theirs = predictions.categories.select("label", _predicted_id="category_id")
+    classes = truth.categories.join(theirs, on="label", how="left", maintain_order="left")
+    return classes.with_columns(
+        pl.when(pl.col("_predicted_id") != pl.col("category_id")).then("_predicted_id")
+    )
+
+
+def _class_agreement(pairs: pl.DataFrame) -> float | None:
+    """The share of the same class among segments that overlap enough to match, if there are enough."""
+    close = pairs.filter(overlaps_enough())
+    if close.height < _FEWEST_TO_JUDGE_CLASSES:
+        return None
+    return (close["label"] == close["true_label"]).sum() / close.height
+
+
+def validated(
+    truth: Document,
+    predictions: Document,
+    images: pl.DataFrame,
+    notes: pl.DataFrame,
+    *,
+    allow: Iterable[str],
+    suites: Iterable[SuitePath],
+) -> dict[str, pl.DataFrame]:
+    """The run's tables, but for its summary. A critical finding raises `ValidationError`."""
+    maps = _maps(truth, predictions)
+    unequal, cells = count_pixels(maps)
+    true = _segments(truth.segments, cells, "truth", truth.categories)
+    true = true.with_columns(_area_over_pixels=pl.col("area") / pl.col("_pixels"))
+    true = _numbered(true, "annotation_id", pl.coalesce("area", "_pixels", 0))
+    predicted = _segments(predictions.segments, cells, "predicted", truth.categories)
+    predicted = _numbered(predicted, "detection_id", pl.coalesce("_pixels", 0))
+    agreement = _class_agreement(segment_pairs(true, predicted, cells))
+    frames = {
+        "notes": notes,
+        "label_maps": maps.with_columns(_unequal_shapes=unequal),
+        "categories": _renamed(truth, predictions),
+        "annotations": true,
+        "detections": predicted.with_columns(_class_agreement=pl.lit(agreement, pl.Float64)),
+    }
+    own = [shipped_suite(path) for path in sorted((shipped("expectations") / "panoptic").glob("*.json"))]
+    validation = run_suites([shipped_suite("notes"), *own], frames, allow=allow, suites=suites)
+    findings = require_passed(validation)
+
+    kept = scorable(validation, "label_maps", maps).select("image_id")
+    images = images.join(kept, on="image_id", how="semi", maintain_order="left")
+    annotations, detections = (
+        scorable(validation, table, frames[table])
+        .join(kept, on="image_id", how="semi", maintain_order="left")
+        .select(key, "image_id", "label", "segment_id", "area", *more)
+        for table, key, more in (
+            ("annotations", "annotation_id", ["iscrowd"]),
+            ("detections", "detection_id", []),
+        )
+    )
+    matches = match_segments(annotations, detections, segment_pairs(annotations, detections, cells))
+    tables = {"images": images, "annotations": annotations, "detections": detections, "matches": matches}
+    return tables | {"categories": truth.categories, "findings": findings}
