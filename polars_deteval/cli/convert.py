@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from polars_deteval.cli.options import json_option
+from polars_deteval.cli.options import geometry_option, json_option
 from polars_deteval.cli.output import plain, print_json
 from polars_deteval.cli.reading import read_options, take_read_options
-from polars_deteval.protocols import PROTOCOLS
+from polars_deteval.protocols import PROTOCOLS, Protocol
 from polars_deteval.readers.convert import convert
 
 
@@ -24,14 +24,25 @@ from polars_deteval.readers.convert import convert
 @click.option(
     "--protocol", type=click.Choice(list(PROTOCOLS)), default="coco", help="Decides which shape is read."
 )
+@geometry_option
 @read_options
 @json_option
-def command(source: str, out_dir: Path, role: str | None, protocol: str, as_json: bool, **flags: Any) -> None:
+def command(
+    source: str,
+    out_dir: Path,
+    role: str | None,
+    protocol: str,
+    geometry: str | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
     """Write any readable input as Parquet tables, so that it is parsed once.
 
     OUT_DIR is then a valid TRUTH or DETECTIONS. Faults are kept as they are, for validation to find.
     """
-    rows = convert(source, out_dir, role, protocol, take_read_options(flags))
+    rows = convert(
+        source, out_dir, role, Protocol.named(protocol, geometry=geometry), take_read_options(flags)
+    )
     if as_json:
         print_json({"tables": {str(path): count for path, count in rows.items()}})
         return

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from polars_deteval.protocols import Protocol
+from polars_deteval.tables import Tables
 
 Position = tuple[float, float]
 
@@ -38,7 +39,9 @@ class Geometry(ABC):
     has_area = True
     """Whether the annotations have an `area`."""
     suites: tuple[Path, ...] = ()
-    """Files of expectations on those columns, and on `derived_columns`."""
+    """Files of expectations on those columns, and on `derived_columns`. The table `shapes` is both tables."""
+    waived_rules: tuple[str, ...] = ()
+    """The rules for boxes that say nothing true of this shape's bounds."""
 
     @property
     def plural(self) -> str:
@@ -48,6 +51,10 @@ class Geometry(ABC):
     def option(self) -> str:
         """How to choose this geometry on the command line."""
         return f"--geometry {self.name}"
+
+    def parameters(self, tables: Tables) -> dict[str, Any]:
+        """What `suites` need to know of the whole run."""
+        return {}
 
     def derived_columns(self, rows: pl.DataFrame, images: pl.DataFrame) -> dict[str, pl.Expr | pl.Series]:
         """What `suites` need to know of each annotation or detection, under names that start with `_`."""

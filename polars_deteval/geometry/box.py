@@ -15,7 +15,7 @@ Box = str | pl.Expr | Sequence[str | pl.Expr]
 """Four columns (left, top, width, height), or one list column that holds those four."""
 
 
-def _sides(box: Box) -> list[pl.Expr]:
+def sides_of(box: Box) -> list[pl.Expr]:
     if isinstance(box, str | pl.Expr):
         listed = (pl.col(box) if isinstance(box, str) else box).cast(pl.Array(pl.Float64, 4))
         return [listed.arr.get(i) for i in range(4)]
@@ -35,7 +35,7 @@ def iou(a: Box, b: Box, *, crowd: bool | str | pl.Expr = False, inclusive: bool 
     >>> pairs.select(iou("a", "b")).item()
     0.6666666666666666
     """
-    first, second = _sides(a), _sides(b)
+    first, second = sides_of(a), sides_of(b)
     finite = pl.all_horizontal(side.is_finite() for side in first + second)
     is_crowd = (
         pl.col(crowd) if isinstance(crowd, str) else crowd if isinstance(crowd, pl.Expr) else pl.lit(crowd)
@@ -55,6 +55,11 @@ class Boxes(Geometry):
     }
 
     def detection_area(self, protocol: Protocol) -> pl.Expr:
+        if protocol.detection_area == "mask":  # The boxes were made from masks.
+            return pl.col("mask_area").fill_null(0).cast(pl.Float64)
+        return self.object_area(protocol)
+
+    def object_area(self, protocol: Protocol) -> pl.Expr:
         return pl.col("w") * pl.col("h")
 
     def find_pairs(

@@ -11,6 +11,8 @@ from polars_deteval.readers.assemble import Assembly
 from polars_deteval.readers.base import ReadOptions, Side, Source, gather_notes
 from polars_deteval.readers.formats.converted import MANIFEST, with_sources, write_converted
 from polars_deteval.readers.joining.labels import categories_of
+from polars_deteval.readers.joining.shapes.completing import measured
+from polars_deteval.readers.joining.shapes.masks import POLYGONS
 from polars_deteval.readers.parsing.cells import as_whole, spells_integers
 
 _OF_TRUTH = ("truth_format", "truth_box_format", "split", "images", "metadata", "excluded_findings")
@@ -32,11 +34,13 @@ def convert(
                 "leave it out here, or change --as"
             )
     assembly = Assembly(protocol, options)
-    side, reading = assembly.side(role, source)
+    side, reading = assembly.side(role, source, may_settle=True)
     if role == "detections":
         side = _with_class_options(side, assembly)
+        if not side.relative and POLYGONS not in side.objects.columns:  # Those wait for the images' sizes.
+            side = replace(side, objects=measured(side.objects, reading))
         assembly.refuse_unused_renames()
-        return write_converted(folder, side, "detections", gather_notes(reading), declared=True)
+        return write_converted(folder, side, reading, gather_notes(reading), declared=True)
     tables = assembly.join(replace(side, detections=None), reading, None)
     provenance = tables._provenance
     written = replace(
@@ -48,7 +52,7 @@ def convert(
         relative=False,
     )
     declared = side.categories is not None or "label_map" in options
-    return write_converted(folder, written, "annotations", provenance.notes, declared=declared)
+    return write_converted(folder, written, reading, provenance.notes, declared=declared)
 
 
 def _guess_role(source: Source, protocol: str | Protocol, options: ReadOptions) -> str:

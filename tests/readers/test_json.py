@@ -167,7 +167,11 @@ RECORDS = st.lists(
             "image_id": st.integers(-(10**17), 10**17),
             "bbox": st.lists(NUMBERS, min_size=4, max_size=4),
             "x1": st.booleans(),
-            "segmentation": st.just([]),
+            "unread": st.just([]),
+            "segmentation": st.text("0O[]\\:oe", max_size=4).map(
+                lambda text: {"size": [4, 5], "counts": text}
+            ),
+            "obb": st.lists(st.floats(-9, 9), min_size=2, max_size=2),
             "x2": st.sampled_from(["a.jpg", "null", "1e5", "true", "010"]),
             "score": NUMBERS,
         }
@@ -180,28 +184,31 @@ RECORDS = st.lists(
 def fast(text):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(uniform, "CHUNK_BYTES", 100)
-        patch.setattr(uniform, "_MAX_RECORD_BYTES", 330)
-        frame = uniform.read_uniform(io.BytesIO(text.encode()), len(text), ["segmentation"])
+        patch.setattr(uniform, "_MAX_RECORD_BYTES", 900)
+        first = uniform.first_record(file := io.BytesIO(text.encode()))
+        frame = first and uniform.read_uniform(file, len(text), first, ["unread"])
+    if first == {}:
+        return None
     if frame is None or "bbox" not in frame.columns:
         return frame if frame is None else frame.to_dicts()
     return frame.with_columns(bbox=pl.concat_list(pl.col("bbox").struct.unnest())).to_dicts()
 
 
 def slow(text):
-    return [{k: v for k, v in record.items() if k != "segmentation"} for record in json.loads(text)]
+    return [{k: v for k, v in record.items() if k != "unread"} for record in json.loads(text)]
 
 
 @given(RECORDS, st.sampled_from([None, 1]), st.booleans())
 def test_the_fast_path_takes_uniform_records_exactly(records, indent, with_text):
     records = [{key: record[key] for key in records[0] if with_text or key != "x2"} for record in records]
-    text = json.dumps(records, indent=indent)
+    text = json.dumps(records, indent=indent, sort_keys=not with_text)
     assert fast(text) == slow(text)
 
 
 @settings(max_examples=250)
 @given(RECORDS, st.data())
 def test_the_fast_path_never_misreads_a_damaged_file(records, data):
-    text = json.dumps(records)
+    text = json.dumps(records, sort_keys=data.draw(st.booleans()) or len(records) > 1)
     at = data.draw(st.integers(0, len(text) - 1))
     insert = data.draw(
         st.sampled_from(
@@ -226,4 +233,5 @@ def test_the_fast_path_declines_another_shape(second):
 
 
 def test_the_fast_path_declines_invalid_bytes():
-    assert uniform.read_uniform(io.BytesIO(b'[{"a": "b"}, {"a": "\xff"}]'), 24) is None
+    file = io.BytesIO(b'[{"a": "b"}, {"a": "\xff"}]')
+    assert uniform.read_uniform(file, 24, uniform.first_record(file), []) is None

@@ -39,22 +39,26 @@ def document_side(document: Mapping[str, Any], reading: Reading) -> Side:
     if objects.height and "segments_info" in objects.columns:
         raise reading.error("is a panoptic file; give the instances file, which has a bbox for each object")
     if "rotation" in objects.columns and "bbox" in objects.columns:
-        objects = _enclose_rotated(objects, reading)
+        objects = _turned_by_cvat(objects, reading)
     if reading.role == "detections" and images is not None and not images.height:
         images = None
     return Side(objects, images, categories)
 
 
-def _enclose_rotated(objects: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def _turned_by_cvat(objects: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     """CVAT writes a rotated box as it was before turning about its centre, with the angle as an attribute."""
     from_cvat = "occluded" in objects.columns and objects["rotation"].dtype.is_numeric()
     boxes = objects["bbox"]
     if not from_cvat or boxes.dtype not in (pl.List(pl.Float64), pl.List(pl.Int64)):
         return objects
     turned = ((objects["rotation"] % 180 != 0) & (boxes.list.len() == 4)).fill_null(False)
+    x, y, w, h = (pl.col("bbox").list.get(item, null_on_oob=True) for item in range(4))
+    if reading.geometry.name == "rotated":
+        angle = (pl.col("rotation").fill_null(0) % 360).radians()
+        return objects.with_columns(obb=pl.concat_list(x + w / 2, y + h / 2, w, h, angle))
     if not turned.any():
         return objects
-    x, y, w, h = (pl.col("bbox").list.get(item, null_on_oob=True) for item in range(4))
+    reading.pass_over("rotated", made_boxes=True)
     cos, sin = pl.col("rotation").radians().cos().abs(), pl.col("rotation").radians().sin().abs()
     across, down = w * cos + h * sin, w * sin + h * cos
     enclosing = pl.concat_list(x + (w - across) / 2, y + (h - down) / 2, across, down)

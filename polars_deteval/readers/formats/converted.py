@@ -28,6 +28,7 @@ class _Manifest(msgspec.Struct):
     box_format: str | None
     fixed: bool
     relative: bool
+    geometry: str | None = None
 
 
 def with_sources(objects: pl.DataFrame, sources: pl.DataFrame | None, table: str) -> pl.DataFrame:
@@ -45,9 +46,9 @@ def tables_side(tables: Tables, reading: Reading) -> Side:
 
     def side(table: str, box_format: str | None) -> Side:
         objects = with_sources(getattr(tables, table), provenance.source_files.get(table), table)
-        require_geometry(objects, replace(reading, role=table))
         return Side(objects, listed=False, box_format=box_format, fixed=box_format is None, shaped=True)
 
+    require_geometry(getattr(tables, reading.table), provenance.geometry, reading)
     about_detections = provenance.notes["table_name"] == "detections"
     detections = side("detections", provenance.box_format)
     if reading.role == "detections":
@@ -64,9 +65,10 @@ def tables_side(tables: Tables, reading: Reading) -> Side:
 
 
 def write_converted(
-    folder: Path, side: Side, table: str, notes: pl.DataFrame, *, declared: bool
+    folder: Path, side: Side, reading: Reading, notes: pl.DataFrame, *, declared: bool
 ) -> dict[Path, int]:
     """Write a shaped side, in place of any that the folder held. The manifest goes last."""
+    table, geometry = reading.table, reading.geometry.name
     has_sources = SOURCE in side.objects.columns
     tables = {
         "images": side.images,
@@ -84,8 +86,18 @@ def write_converted(
         if (frame := tables.get(name)) is not None:
             frame.write_parquet(path, compression="lz4")  # reads twice as fast as zstd
             written[path] = frame.height
+    # A reader of version 1 would take a finer shape's bounds for boxes.
+    version = 1 if geometry in ("box", "point") else 2
     manifest = _Manifest(
-        1, table, side.listed, side.named, declared, side.box_format, side.fixed, side.relative
+        version,
+        table,
+        side.listed,
+        side.named,
+        declared,
+        side.box_format,
+        side.fixed,
+        side.relative,
+        geometry,
     )
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
     return written
@@ -97,7 +109,7 @@ def read_converted(folder: Path, reading: Reading, head: pl.DataFrame | None = N
         manifest = msgspec.json.decode(read_bytes(folder / MANIFEST, reading), type=_Manifest)
     except msgspec.DecodeError:
         raise reading.error("is incomplete or damaged; run deteval convert again") from None
-    if manifest.format_version != 1:
+    if manifest.format_version not in (1, 2):
         raise reading.error("was converted by a newer version; upgrade, or run deteval convert again")
     if manifest.table != reading.table:
         raise reading.error(
@@ -110,7 +122,7 @@ def read_converted(folder: Path, reading: Reading, head: pl.DataFrame | None = N
         if path.exists() or name == reading.table
     }
     objects = tables[reading.table]
-    require_geometry(objects, reading)
+    require_geometry(objects, manifest.geometry, reading)
     if "notes" in tables:
         reading.notes.append(tables["notes"].cast(NOTES))
     categories = tables.get("categories")

@@ -1,29 +1,33 @@
-"""The fast path for a JSON array of flat records that all have the first one's shape.
+"""The fast path for a JSON array of records that all have the first one's shape.
 
-Such an array is CSV in disguise: drop the brackets and quotes, and end a line at each `}`. That is right
+Records of numbers, plain text, lists of numbers and an RLE, once its text is cut out, are CSV in disguise: drop the brackets and quotes, and end a line at each `}`. That is right
 because a regular expression first proves that every byte is JSON of exactly that shape, with the same keys
 in the same order. Anything else gives None, and is left to the general path, which
 `records.parse_records` alone chooses between. On 500,000 detections this takes a third of the general path's
 processor time (0.5 s for 1.5 s) and half its memory.
 """
 
+import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
-import msgspec
 import polars as pl
 
 from polars_deteval.support.progress import progress
 
 CHUNK_BYTES = 3 << 20
-_MAX_RECORD_BYTES = 2000
-_MEASURES = ("bbox", "score", "area")
+_MAX_RECORD_BYTES = 1 << 18
+_MAX_NUMBERS = 500
+_MEASURES = ("bbox", "score", "area", "keypoints")
 """Keys that are Float64 even where the first record happens to hold integers."""
 
 _SPACE = r"[ \t\r\n]*"
+_COMMA = f"{_SPACE},{_SPACE}"
+_COUNTS = r'"(?:[0-\[\]-o]|\\\\)*"'
+_AFTER_RECORD = re.compile(rb"[ \t\r\n]*(?:,[ \t\r\n]*\{|\])")
 _PATTERNS = {
     pl.Int64(): r"-?(?:0|[1-9][0-9]{0,17})",
     pl.Float64(): r"-?(?:0|[1-9][0-9]{0,14}|(?:0|[1-9][0-9]*)\.[0-9]+)(?:[eE][-+]?[0-9]+)?",
@@ -33,57 +37,104 @@ _PATTERNS = {
 _DTYPES = {int: pl.Int64(), float: pl.Float64(), bool: pl.Boolean(), str: pl.String()}
 _TO_CSV = bytes.maketrans(b":}", b",\n")
 _PUNCTUATION = b'"[]{ \t\r\n'
+_ONLY_IN_KEYS = b"_bcdghijkmnopqvwxyz"
 
 
-class _Shape(NamedTuple):
-    pattern: str
-    """Matches a run of records, each after its comma."""
-    schema: dict[str, pl.DataType]
-    """Every field of a CSV line, keys too, under its position."""
-    fields: dict[str, list[str]]
-    """The positions of each key's values."""
-    dropped: bytes
-    """Bytes that occur in no value."""
+class _Shape:
+    """The keys of a record, in order, with the type of each value."""
+
+    def __init__(self) -> None:
+        self.dtypes: list[pl.DataType] = [pl.String()]
+        """Of every field of a CSV line, keys too."""
+        self.fields: dict[str, list[str]] = {}
+        """The positions of the values of each key that is read."""
+        self.lists: set[str] = set()
+        self.has_rle = False
+        self.has_text = False
+        self.pattern = ""
+        """Matches a run of records, each after its comma."""
+
+    def member(self, key: str, value: Any, *, is_read: bool) -> str | None:
+        """Add a key, and give the pattern of it and its value; None if this path can't read such values."""
+        if not re.fullmatch(r"\w+", key, re.ASCII):
+            return None
+        self.dtypes.append(pl.String())
+        if isinstance(value, dict):
+            pattern = self._rle(key, value, is_read)
+        elif isinstance(value, list):
+            pattern = self._numbers(key, value, is_read)
+        elif is_read and key != "bbox" and type(value) in _DTYPES:
+            dtype = pl.Float64() if key in _MEASURES else _DTYPES[type(value)]
+            pattern = self._values(key, dtype, 1, is_read)
+            self.has_text |= isinstance(value, str)
+        else:
+            return None
+        return pattern and f'"{key}"{_SPACE}:{_SPACE}{pattern}'
+
+    def _values(self, key: str, dtype: pl.DataType, count: int, is_read: bool) -> str:
+        if is_read:
+            self.fields[key] = [str(len(self.dtypes) + item) for item in range(count)]
+        self.dtypes += [dtype] * count
+        return _COMMA.join([_PATTERNS[dtype]] * count)
+
+    def _numbers(self, key: str, value: list[Any], is_read: bool) -> str | None:
+        if not value and not is_read:
+            self.dtypes.append(pl.String())
+            return rf"\[{_SPACE}\]"
+        kinds = set(map(type, value))
+        if (
+            not kinds
+            or not kinds <= {int, float}
+            or len(value) > _MAX_NUMBERS
+            or (key == "bbox" and len(value) != 4)
+        ):
+            return None
+        dtype = pl.Float64() if float in kinds or key in _MEASURES else pl.Int64()
+        self.lists.add(key)
+        return rf"\[{_SPACE}{self._values(key, dtype, len(value), is_read)}{_SPACE}\]"
+
+    def _rle(self, key: str, value: dict[str, Any], is_read: bool) -> str | None:
+        if (
+            key != "segmentation"
+            or value.keys() != {"size", "counts"}
+            or not isinstance(value["counts"], str)
+        ):
+            return None
+        members = []
+        for name in value:
+            self.dtypes.append(pl.String())
+            if name == "size":
+                pattern = rf"\[{_SPACE}{self._values(key, pl.Int64(), 2, is_read)}{_SPACE}\]"
+            else:
+                pattern = _COUNTS
+                self.dtypes.append(pl.String())
+            members.append(f'"{name}"{_SPACE}:{_SPACE}{pattern}')
+        self.has_rle = True
+        return rf"\{{{_SPACE}{_COMMA.join(members)}{_SPACE}\}}"
 
 
 def _shape_of(record: dict[str, Any], skipped: Collection[str]) -> _Shape | None:
-    members, fields = [], {}
-    dtypes: list[pl.DataType] = [pl.String()]
+    shape, members = _Shape(), []
     for key, value in record.items():
-        dtype = _DTYPES.get(type(value))
-        if not re.fullmatch(r"\w+", key, re.ASCII):
+        if (member := shape.member(key, value, is_read=key not in skipped)) is None:
             return None
-        if key in skipped and value == []:
-            members.append(rf'"{key}"{_SPACE}:{_SPACE}\[{_SPACE}\]')
-            dtypes += [pl.String(), pl.String()]
-            continue
-        if key == "bbox":
-            dtype, count = pl.Float64(), 4
-            pattern = rf"\[{_SPACE}{f'{_SPACE},{_SPACE}'.join([_PATTERNS[dtype]] * 4)}{_SPACE}\]"
-        elif dtype is None or key in skipped:
-            return None
-        else:
-            dtype, count = pl.Float64() if key in _MEASURES else dtype, 1
-            pattern = _PATTERNS[dtype]
-        members.append(f'"{key}"{_SPACE}:{_SPACE}{pattern}')
-        fields[key] = [str(len(dtypes) + 1 + item) for item in range(count)]
-        dtypes += [pl.String(), *[dtype] * count]
-    if not fields:
-        return None
-    has_text = any(isinstance(value, str) for value in record.values())
-    body = f"{_SPACE},{_SPACE}".join(members)
-    return _Shape(
-        rf"\A(?:{_SPACE},{_SPACE}\{{{_SPACE}{body}{_SPACE}\}})+\z",
-        {str(position): dtype for position, dtype in enumerate(dtypes)},
-        fields,
-        _PUNCTUATION if has_text else _PUNCTUATION + b"_bcdghijkmnopqvwxyz",
-    )
+        members.append(member)
+    shape.pattern = rf"\A(?:{_COMMA}\{{{_SPACE}{_COMMA.join(members)}{_SPACE}\}})+\z"
+    return shape if shape.fields else None
+
+
+def _end_of_records(block: bytes) -> int:
+    """Where the last whole record ends. A brace that is followed by a key or another brace closes an RLE."""
+    end = len(block)
+    while (end := block.rfind(b"}", 0, end)) >= 0 and not _AFTER_RECORD.match(block, end + 1):
+        pass
+    return end + 1
 
 
 def _chunks(file: BinaryIO, block: bytes) -> Iterator[bytes]:
     """Runs of whole records, from `block` on. Whatever follows them, unless it is `]`, comes last."""
     while True:
-        end = block.rfind(b"}") + 1
+        end = _end_of_records(block)
         if end:
             yield block[:end]
         more = file.read(CHUNK_BYTES) if len(block) - end <= _MAX_RECORD_BYTES else None
@@ -94,12 +145,42 @@ def _chunks(file: BinaryIO, block: bytes) -> Iterator[bytes]:
         block = block[end:] + more
 
 
+def _without_counts(text: pl.Series) -> tuple[bytes, pl.Series]:
+    """Flat records, and the RLEs' text that was cut out of them. Only a backslash is escaped in it."""
+    pieces = text.str.split('"counts"').explode()
+    parts = pieces[1:].str.splitn('"', 3).struct.unnest()
+    before, counts, after = map(pl.col, parts.columns)
+    flat = pl.concat_str(before, after.str.replace("}", "", literal=True)).str.join("").cast(pl.Binary)
+    unescaped = counts.str.replace_all("\\\\", "\\", literal=True).alias("counts")
+    return pieces[0].encode() + parts.select(flat).item(), parts.select(unescaped).to_series()
+
+
 def _parse(chunk: bytes, shape: _Shape) -> pl.DataFrame | None:
-    if not chunk.isascii() or not pl.Series([chunk]).cast(pl.String).str.contains(shape.pattern).item():
+    if (
+        not chunk.isascii()
+        or not (text := pl.Series([chunk]).cast(pl.String)).str.contains(shape.pattern).item()
+    ):
         return None
+    if shape.has_rle:
+        records = chunk.count(b"}") // 2
+        chunk, counts = _without_counts(text)
+        if len(counts) != records:  # Something else is spelled `counts`.
+            return None
+    lines = chunk.translate(_TO_CSV, _PUNCTUATION if shape.has_text else _PUNCTUATION + _ONLY_IN_KEYS)
+    schema = {str(position): dtype for position, dtype in enumerate(shape.dtypes)}
     wanted = [int(position) for positions in shape.fields.values() for position in positions]
-    lines = chunk.translate(_TO_CSV, shape.dropped)
-    return pl.read_csv(lines, has_header=False, schema=shape.schema, columns=wanted, quote_char=None)
+    table = pl.read_csv(lines, has_header=False, schema=schema, columns=wanted, quote_char=None)
+    columns = []
+    for key, positions in shape.fields.items():
+        if key == "bbox":
+            columns.extend(table[positions])
+        elif len(positions) == 1 and key not in shape.lists:
+            columns.append(table[positions[0]].alias(f"={key}"))
+        else:
+            columns.append(table.select(pl.concat_arr(positions)).to_series().arr.to_list().alias(f"={key}"))
+    if shape.has_rle and "segmentation" in shape.fields:
+        columns.append(counts)
+    return pl.DataFrame(columns)
 
 
 def _parsed(chunks: Iterator[bytes], shape: _Shape, size: int) -> Iterator[pl.DataFrame | None]:
@@ -115,34 +196,44 @@ def _parsed(chunks: Iterator[bytes], shape: _Shape, size: int) -> Iterator[pl.Da
         yield from (future.result() for future in waiting)
 
 
-def _first_record(head: bytes) -> tuple[int, dict[str, Any]] | None:
-    """Where an array's records start, and the first one if it is flat."""
-    opening = re.match(rb"[ \t\r\n]*\[", head)
-    if opening is None:
-        return None
-    try:
-        first = head[opening.end() : head.find(b"}") + 1]
-        return opening.end(), msgspec.json.decode(first, type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return None
-
-
-def read_uniform(file: BinaryIO, size: int, skipped: Collection[str] = ()) -> pl.DataFrame | None:
-    """The records' frame, with `bbox` as a struct of four; None unless all records share one flat shape."""
+def first_record(file: BinaryIO) -> dict[str, Any] | None:
+    """The first record of an array, unless it is very long. The file is left at its start."""
+    start = file.tell()
     head = file.read(_MAX_RECORD_BYTES)
-    first = _first_record(head)
-    shape = first and _shape_of(first[1], skipped)
-    if not first or not shape:
+    if (opening := re.match(rb"[ \t\r\n]*\[[ \t\r\n]*(?=\{)", head)) is None:
+        return None
+    file.seek(start + opening.end())
+    try:
+        record: dict[str, Any] = json.JSONDecoder().raw_decode(
+            head[opening.end() :].decode(errors="replace")
+        )[0]
+    except (ValueError, RecursionError):
+        return None
+    return record
+
+
+def read_uniform(
+    file: BinaryIO, size: int, first: dict[str, Any], skipped: Collection[str]
+) -> pl.DataFrame | None:
+    """The records from the `first` on, with `bbox` as a struct of four; None unless all have its shape."""
+    if (shape := _shape_of(first, skipped)) is None:
         return None
     pieces: defaultdict[str, list[pl.Series]] = defaultdict(list)
-    for part in _parsed(_chunks(file, b"," + head[first[0] :]), shape, size):
+    for part in _parsed(_chunks(file, b","), shape, size):
         if part is None:
             return None
         for piece in part:
             pieces[piece.name].append(piece)
-    # Each column's pieces are freed as it is joined.
-    frame = pl.DataFrame([pl.concat(pieces.pop(name), rechunk=True) for name in list(pieces)])
-    return pl.DataFrame(
-        frame[positions].to_struct(key) if key == "bbox" else frame[positions[0]].alias(key)
-        for key, positions in shape.fields.items()
-    )
+
+    def joined(name: str) -> pl.Series:
+        """A column's pieces are freed as it is joined."""
+        return pl.concat(pieces.pop(name), rechunk=True)
+
+    def column(key: str) -> pl.Series:
+        if key == "bbox":
+            return pl.DataFrame([joined(position) for position in shape.fields[key]]).to_struct(key)
+        if key == "segmentation" and shape.has_rle:
+            return pl.DataFrame({"size": joined(f"={key}"), "counts": joined("counts")}).to_struct(key)
+        return joined(f"={key}").alias(key)
+
+    return pl.DataFrame([column(key) for key in shape.fields])

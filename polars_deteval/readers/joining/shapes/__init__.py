@@ -2,6 +2,15 @@
 
 from polars_deteval.readers.joining.shapes.boxes import reinterpreted
 from polars_deteval.readers.joining.shapes.completing import in_pixels, with_areas
+from polars_deteval.readers.joining.shapes.masks import with_sizes_of_masks
 from polars_deteval.readers.joining.shapes.taking import require_geometry, shape_columns, take_shape
 
-__all__ = ["in_pixels", "reinterpreted", "require_geometry", "shape_columns", "take_shape", "with_areas"]
+__all__ = [
+    "in_pixels",
+    "reinterpreted",
+    "require_geometry",
+    "shape_columns",
+    "take_shape",
+    "with_areas",
+    "with_sizes_of_masks",
+]

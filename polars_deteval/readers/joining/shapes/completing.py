@@ -2,15 +2,41 @@
 
 import polars as pl
 
+from polars_deteval.geometry import Geometry
+from polars_deteval.geometry.bounded import Bounded
 from polars_deteval.readers.base import Reading, Side, some
+from polars_deteval.readers.joining.shapes.lists import scaled_points
+from polars_deteval.readers.joining.shapes.masks import POLYGONS, filled
 from polars_deteval.readers.parsing.cells import as_number
 from polars_deteval.tables import BOX, has_bounds
 
 
 def in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-    """Scale boxes that are fractions of their image. Those on unknown images stay, for validation to find."""
-    if not side.relative or not objects.height:
+    """Scale fractions of the image, fill polygons, and measure what is finer than a box."""
+    if side.relative and objects.height:
+        cause = f"its {reading.geometry.plural} are fractions of the image"
+        # Rows on unknown images stay as they are, for validation to find.
+        sizes = _sizes(objects, images, reading, cause).fill_null(1)
+        objects = _scaled(objects, sizes["width"], sizes["height"], reading.geometry)
+    if POLYGONS in objects.columns:
+        cause = "its polygons become masks of the image's size"
+        objects = filled(objects, _sizes(objects, images, reading, cause), reading, relative=side.relative)
+    return measured(objects, reading)
+
+
+def measured(objects: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    """The objects with the bounds and areas that their shapes have, which must be in pixels."""
+    geometry = reading.geometry
+    if not isinstance(geometry, Bounded):
         return objects
+    objects = geometry.completed(objects, reading.table)
+    if reading.table == "detections":
+        return objects.with_columns(area=geometry.detection_area(reading.protocol))
+    return objects
+
+
+def _sizes(objects: pl.DataFrame, images: pl.DataFrame, reading: Reading, cause: str) -> pl.DataFrame:
+    """The `width` and `height` of each object's image; null where the image is unknown."""
     sizes = images.select(
         "image_id",
         *(pl.col(n) if n in images.columns else pl.lit(None, pl.Int64).alias(n) for n in ("width", "height")),
@@ -19,17 +45,24 @@ def in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading: 
     unsized = needed.filter(~((pl.col("width") > 0) & (pl.col("height") > 0)).fill_null(False))
     if unsized.height:
         raise reading.error(
-            f"its boxes are fractions of the image, but {unsized.height:,} images have no size "
+            f"{cause}, but {unsized.height:,} images have no size "
             f"({some(unsized['image_id'], 3)}); give --images with the pictures' folder, "
             "or with a table of file_name, width and height"
         )
-    scales = (
-        objects.select("image_id").join(needed, on="image_id", how="left", maintain_order="left").fill_null(1)
+    return (
+        objects.select("image_id")
+        .join(needed, on="image_id", how="left", maintain_order="left")
+        .drop("image_id")
     )
-    across, down = scales["width"], scales["height"]
-    return objects.with_columns(
-        x=objects["x"] * across, y=objects["y"] * down, w=objects["w"] * across, h=objects["h"] * down
-    )
+
+
+def _scaled(objects: pl.DataFrame, across: pl.Series, down: pl.Series, geometry: Geometry) -> pl.DataFrame:
+    scaled = {side: objects[side] * scale for side, scale in zip(BOX, (across, down) * 2, strict=True)}
+    if "corners" in geometry.columns:
+        scaled["corners"] = scaled_points(objects["corners"], across, down, 2)
+    if "keypoints" in geometry.columns:
+        scaled["keypoints"] = scaled_points(objects["keypoints"], across, down, 3)
+    return objects.with_columns(**scaled)
 
 
 def with_areas(

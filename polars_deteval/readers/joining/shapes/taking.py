@@ -8,9 +8,17 @@ from polars_deteval.errors import InputError
 from polars_deteval.geometry import GEOMETRIES, Geometry
 from polars_deteval.readers.base import Reading, Side
 from polars_deteval.readers.joining.shapes.boxes import has_box, has_flat_box, take_box
+from polars_deteval.readers.joining.shapes.finer import (
+    FINER,
+    boxes_from_shapes,
+    has_own_box,
+    held_shapes,
+    note_unused,
+    take_finer,
+)
 from polars_deteval.readers.parsing.cells import as_flag, as_number, as_text, as_whole
 from polars_deteval.readers.parsing.columns import Columns
-from polars_deteval.tables import POINT
+from polars_deteval.tables import POINT, has_bounds
 
 Taken = tuple[dict[str, pl.Series], str | None]
 """A shape's columns, and the format in which any box was written."""
@@ -25,8 +33,15 @@ def shape_columns(geometry: Geometry, table: str) -> dict[str, pl.DataType]:
 
 
 def take_shape(columns: Columns, side: Side) -> Taken:
-    """The columns of the geometry that is being read."""
-    return _TAKERS.get(columns.reading.geometry.name, _take_by_name)(columns, side)
+    """The columns of the geometry that is being read, which a table with no boxes may settle."""
+    reading = columns.reading
+    if reading.geometry.name == "box":
+        held = held_shapes(columns)
+        if held and not has_own_box(columns) and not reading.settle_on(held[0]):
+            return boxes_from_shapes(columns, side, held[0])
+        for name in held:
+            reading.pass_over(name)
+    return _TAKERS.get(reading.geometry.name, _take_by_name)(columns, side)
 
 
 def _take_by_name(columns: Columns, side: Side) -> Taken:
@@ -42,6 +57,7 @@ def _take_by_name(columns: Columns, side: Side) -> Taken:
 def _take_box(columns: Columns, side: Side) -> Taken:
     if not has_box(columns) and columns.has(*POINT):
         raise other_geometry(GEOMETRIES["point"], columns.reading)
+    note_unused(columns.reading, columns.height)
     return take_box(columns, side)
 
 
@@ -63,6 +79,7 @@ _TAKERS: dict[str, Callable[[Columns, Side], Taken]] = {
     "box": _take_box,
     "point": _take_point,
     "pairs": _take_any_box,
+    **dict.fromkeys(FINER, take_finer),
 }
 """For the geometries that can be spelled in several ways. Any other is read by its columns' names."""
 
@@ -71,17 +88,23 @@ def other_geometry(held: Geometry, reading: Reading) -> InputError:
     wanted = reading.geometry
     return reading.error(
         f"holds {held.plural}, not {wanted.plural}; "
-        f"evaluate it with {held.option} in place of {wanted.option}"
+        f"evaluate it with {held.option} in place of {wanted.option}, or give a source that has {wanted.plural}"
     )
 
 
-def require_geometry(objects: pl.DataFrame, reading: Reading) -> None:
-    """Refuse tables that were read before as another geometry."""
-    for geometry in (reading.geometry, *reversed(GEOMETRIES.values())):
-        needed = shape_columns(geometry, reading.table).items()
-        if all(objects.schema.get(name) == dtype for name, dtype in needed):
-            if geometry is reading.geometry:
-                return
-            if needed:
-                raise other_geometry(geometry, reading)
-    raise reading.error(f"holds no {reading.geometry.plural}; read the original again")
+def require_geometry(objects: pl.DataFrame, held: str | None, reading: Reading) -> None:
+    """Refuse tables that were read before as the geometry `held`, unless they serve for the one wanted."""
+    if held in (None, "box"):  # Before geometries had names, there were two.
+        held = "box" if has_bounds(objects) else "point"
+    if held not in GEOMETRIES:
+        raise reading.error(f"holds the unknown geometry {held!r}; upgrade, or read the original again")
+    if held in FINER:
+        reading.settle_on(held)
+    wanted = reading.geometry
+    if wanted.name == held or not wanted.columns:
+        return
+    if wanted.name != "box" or not has_bounds(objects) or (held in FINER and objects["x"].has_nulls()):
+        raise other_geometry(GEOMETRIES[held], reading)
+    if held in FINER:
+        reading.pass_over(held)
+        note_unused(reading, objects.height)

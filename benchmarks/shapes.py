@@ -1,0 +1,81 @@
+"""Times the whole command on masks, keypoints and rotated boxes beside hotcoco, and checks that they agree.
+
+    python -m benchmarks.shapes [ROW ...] [--repeats 5] [--data DIR]
+
+The method is that of `benchmarks.speed`. It fails where a row is over its limit of time or memory.
+"""
+
+import argparse
+import compileall
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.speed import measure, python
+
+_PEER = """
+import json, sys
+from hotcoco import COCO, COCOeval
+truth = COCO(sys.argv[1])
+run = COCOeval(truth, truth.loadRes(sys.argv[2]), sys.argv[3])
+run.evaluate(), run.accumulate(), run.summarize()
+print(json.dumps({"numbers": [float(number) for number in run.stats]}))
+"""
+
+
+class Row(NamedTuple):
+    geometry: str
+    peer_mode: str
+    most_ratio: float
+    most_megabytes: int
+
+
+ROWS = {
+    "masks": Row("mask", "segm", 1.5, 800),
+    "keypoints": Row("keypoints", "keypoints", 2.0, 500),
+    "rotated": Row("rotated", "obb", 0.75, 1000),
+}
+
+
+def report(name: str, data: Path, repeats: int) -> bool:
+    """Print the row, and say whether it is within its limits."""
+    row, folder = ROWS[name], data / name
+    files = [str(folder / "gt.json"), str(folder / "dt.json")]
+    if not Path(files[1]).exists():
+        subprocess.run(python("benchmarks.shaped_workload", name, folder), check=True, capture_output=True)
+    commands = (
+        python("polars_deteval", "evaluate", *files, "--geometry", row.geometry, "--json"),
+        [sys.executable, "-c", _PEER, *files, row.peer_mode],
+    )
+    rounds = [[measure(command) for command in commands] for _ in range(repeats + 1)][1:]
+    gap = max(abs(a - b) for ours, peer in rounds for a, b in zip(ours.numbers, peer.numbers, strict=True))
+    if gap > 1e-12:
+        sys.exit(f"{name}: the answers differ by {gap:.3g}\n{rounds[0]}")
+    ours, peer = (statistics.median(run.seconds for run in runs) for runs in zip(*rounds, strict=True))
+    our_peak, peer_peak = (max(run.megabytes for run in runs) for runs in zip(*rounds, strict=True))
+    print(
+        f"| {name} | {ours:.2f} s, {our_peak:.0f} MB | {peer:.2f} s, {peer_peak:.0f} MB | {ours / peer:.2f} "
+        f"| {row.most_ratio}, {row.most_megabytes} MB | {gap:.0e} |",
+        flush=True,
+    )
+    return ours / peer <= row.most_ratio and our_peak <= row.most_megabytes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; default: all")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--data", type=Path, default=Path("benchmarks/data"), help="where workloads are kept")
+    args = parser.parse_args()
+    if unknown := set(args.rows) - set(ROWS):
+        parser.error(f"no such row: {', '.join(unknown)}")
+    compileall.compile_dir(Path(__file__).parents[1] / "polars_deteval", quiet=1)
+    print("| row | deteval | hotcoco | ratio | limit | largest difference |\n|---|---|---|---|---|---|")
+    if over := [name for name in args.rows or ROWS if not report(name, args.data, args.repeats)]:
+        sys.exit(f"over the limit: {', '.join(over)}")
+
+
+if __name__ == "__main__":
+    main()

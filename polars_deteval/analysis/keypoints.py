@@ -1,0 +1,94 @@
+"""How far each named keypoint is from where it belongs."""
+
+import numpy as np
+import polars as pl
+
+from polars_deteval.errors import InputError
+from polars_deteval.geometry import geometry_of
+from polars_deteval.geometry.kernels.arrays import Flags, Floats
+from polars_deteval.geometry.kernels.poses import points_of, variances
+from polars_deteval.geometry.keypoints import COCO_SIGMAS, point_count, sigmas_for
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import Tables
+
+_CLOSE = 0.5
+"""The similarity from which a point counts as being at a true one."""
+
+
+def keypoint_errors(tables: Tables, matches: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
+    """A row per class and keypoint, from the `matches` at one threshold. See `Evaluation.keypoint_errors`."""
+    if "keypoints" not in geometry_of(protocol).columns:
+        raise InputError(
+            f"this run scored {geometry_of(protocol).plural}; evaluate with geometry='keypoints'"
+        )
+    sigmas = sigmas_for(protocol, point_count(tables.annotations))
+    objects = (
+        matches.filter(pl.col("outcome").is_in(["tp", "fn"]))
+        .select("annotation_id", "detection_id")
+        .join(
+            tables.annotations.select("annotation_id", "label", "area", truth="keypoints"), on="annotation_id"
+        )
+        .join(tables.detections.select("detection_id", found="keypoints"), on="detection_id", how="left")
+        .sort("annotation_id")
+    )
+    truth, found = (points_of(objects[name], len(sigmas)) for name in ("truth", "found"))
+    area, labelled = objects["area"].to_numpy(), truth[..., 2] > 0
+    squared = ((found - truth)[..., :2] ** 2).sum(axis=2)  # NaN where the object was missed
+    similarity = np.exp(-squared / variances(area, sigmas))
+    swapped = (similarity < _CLOSE) & _is_at_a_true_point(found, truth, variances(area, sigmas))
+
+    rows, points = np.nonzero(labelled)
+    each = pl.DataFrame(
+        {
+            "label": objects["label"].gather(rows),
+            "point": points,
+            "area": area[rows],
+            "distance": np.sqrt(squared[labelled]),
+            "similarity": similarity[labelled],
+            "swapped": swapped[labelled],
+        },
+        nan_to_null=True,
+    )
+    distance = pl.col("distance")
+    errors = each.group_by("label", "point").agg(
+        labelled=pl.len().cast(pl.Int64),
+        matched=distance.count().cast(pl.Int64),
+        mean_distance=distance.mean(),
+        median_distance=distance.median(),
+        relative_distance=(distance / pl.col("area").sqrt()).filter(pl.col("area") > 0).mean(),
+        similarity=pl.mean("similarity"),
+        swapped=pl.col("swapped").filter(distance.is_not_null()).mean(),
+    )
+    names = _names(tables.categories, each["label"].unique(), protocol, len(sigmas))
+    return (
+        names.join(errors, on=["label", "point"], how="left")
+        .with_columns(pl.col("labelled", "matched").fill_null(0))
+        .sort("label", "point")
+        .drop("point")
+    )
+
+
+def _is_at_a_true_point(found: Floats, truth: Floats, variance: Floats) -> Flags:
+    """Whether each detected point is close to any of its object's labelled points."""
+    close = np.zeros(variance.shape, bool)
+    for point in range(truth.shape[1]):
+        x, y, visibility = truth[:, point].T[..., None]
+        squared = (found[..., 0] - x) ** 2 + (found[..., 1] - y) ** 2
+        close |= (visibility > 0) & (squared <= -np.log(_CLOSE) * variance[:, point, None])
+    return close
+
+
+def _names(categories: pl.DataFrame, labels: pl.Series, protocol: Protocol, count: int) -> pl.DataFrame:
+    """The `keypoint` at each `point` of each class: as the class names it, else as COCO does, else by number."""
+    usual = [f"point_{number}" for number in range(count)] if protocol.sigmas else list(COCO_SIGMAS)
+    given = {}
+    if categories.schema.get("keypoints") == pl.List(pl.String):
+        given = {
+            label: own
+            for label, own in categories.select("label", "keypoints").rows()
+            if len(own or ()) == count
+        }
+    rows = [(label, point, name) for label in labels for point, name in enumerate(given.get(label, usual))]
+    return pl.DataFrame(
+        rows, schema={"label": pl.String, "point": pl.Int64, "keypoint": pl.String}, orient="row"
+    )

@@ -1,0 +1,98 @@
+"""What the geometry `mask` computes, a block of masks at a time."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_deteval.errors import InputError
+from polars_deteval.geometry.kernels.arrays import Floats, blocks, in_threads
+from polars_deteval.geometry.kernels.pairing import (
+    Block,
+    Bounds,
+    Found,
+    Regions,
+    iou_of,
+    overlapping_regions,
+    pairs_by_block,
+)
+from polars_deteval.geometry.kernels.rle import Encoded, as_masks, encode
+
+_BYTES_AT_ONCE = 1 << 19
+
+
+def measure(masks: pl.Series, *, with_bounds: bool) -> pl.DataFrame:
+    """Each mask's `area`, which is null if it is missing or corrupt, and perhaps its `x`, `y`, `w` and `h`."""
+    encoded, area, bounds = Encoded(masks), np.empty(len(masks)), np.zeros((4, len(masks)))
+
+    def measure_block(block: slice) -> None:
+        runs = encoded.decode(block)
+        area[block] = np.where(runs.valid, runs.area, np.nan)
+        if with_bounds:
+            bounds[:, block] = runs.bounds()
+
+    in_threads(measure_block, blocks(encoded.lengths, _BYTES_AT_ONCE))
+    areas = pl.Series("area", area, nan_to_null=True)
+    return Bounds(*bounds).to_frame().with_columns(areas) if with_bounds else areas.to_frame()
+
+
+def find_pairs(detections: pl.DataFrame, objects: pl.DataFrame, min_iou: float) -> pl.DataFrame:
+    found, truth, crowd = Encoded(detections["mask"]), Encoded(objects["mask"]), objects["iscrowd"].to_numpy()
+
+    def find(mine: Block, theirs: Block) -> Iterator[Found]:
+        a, b = found.decode(mine.rows), truth.decode(theirs.rows)
+        return overlapping_regions(
+            Regions(mine.cell, a.bounds(), a.area),
+            Regions(theirs.cell, b.bounds(), b.area),
+            crowd[theirs.rows],
+            partial(a.intersect, b),
+            min_iou,
+        )
+
+    return pairs_by_block(detections, objects, find, (found.lengths, truth.lengths), _BYTES_AT_ONCE)
+
+
+def iou_by_row(rows: pl.DataFrame) -> pl.Series:
+    """The IoU of the masks `a` and `b`, given `crowd`; null if either is corrupt or their sizes differ."""
+    first, second, crowd = Encoded(rows["a"]), Encoded(rows["b"]), rows["crowd"].to_numpy()
+
+    def of_block(block: slice) -> Floats:
+        a, b = first.decode(block), second.decode(block)
+        each = np.arange(len(a.valid))
+        shared = a.intersect(b, each, each)
+        iou = iou_of(shared, a.area, b.area, crowd[block])
+        return np.where(a.valid & b.valid & ~np.isnan(shared), iou, np.nan)
+
+    parts = in_threads(of_block, blocks(first.lengths + second.lengths, _BYTES_AT_ONCE))
+    return pl.Series(np.concatenate(parts), nan_to_null=True)
+
+
+def from_patches(patches: Iterable[tuple[Any, int, int, int, int]]) -> pl.Series:
+    """A mask for each array of flags, given with its left and top and its image's height and width."""
+    edges, sizes = [np.empty(0, np.int64)], []
+    for patch, left, top, height, width in patches:
+        inside = patch[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
+        columns, rows = np.nonzero(np.diff(inside.T, axis=1, prepend=False, append=False))
+        flips, counts = np.unique((columns + max(left, 0)) * height + rows + max(top, 0), return_counts=True)
+        edges.append(flips[counts == 1])  # A run goes on from the foot of one column to the head of the next.
+        sizes.append((height, width))
+    mask_of = np.repeat(np.arange(len(sizes)), [len(flips) // 2 for flips in edges[1:]])
+    every = np.concatenate(edges)
+    heights, widths = np.array(sizes, np.int64).reshape(-1, 2).T
+    return as_masks(encode(mask_of, every[0::2], every[1::2], heights * widths), heights, widths)
+
+
+def as_flags(mask: Any) -> Any:
+    """One mask as a two-dimensional boolean array. Probabilities and label maps are refused."""
+    array = np.asarray(mask.detach().cpu() if hasattr(mask, "detach") else mask)
+    if array.ndim == 3 and len(array) == 1:
+        array = array[0]
+    if array.ndim != 2 or not array.size:
+        raise InputError(f"a mask has the shape {array.shape}; give masks as (objects, height, width)")
+    if array.dtype == bool:
+        return array
+    if array.dtype.kind not in "iuf" or not any(((array == 0) | (array == on)).all() for on in (1, 255)):
+        raise InputError("a mask holds more than 0 and 1; give booleans, such as masks > 0.5")
+    return array != 0

@@ -1,0 +1,149 @@
+"""Finds the pairs of shapes that are worth measuring, from their bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from polars_deteval.geometry.kernels.arrays import Flags, Floats, Ints, blocks, in_threads, ranges
+
+_PAIRS_AT_ONCE = 1 << 16
+
+Found = tuple[Ints, Ints, Floats]
+"""The positions of some detections, those of their objects, and each pair's IoU."""
+
+
+class Block(NamedTuple):
+    """Some of the detections, or of the objects."""
+
+    rows: Ints
+    cell: Ints
+
+
+class Bounds(NamedTuple):
+    """The upright box around each shape."""
+
+    left: Floats
+    top: Floats
+    right: Floats
+    bottom: Floats
+
+    @classmethod
+    def around(cls, x: Floats, y: Floats) -> Bounds:
+        """From a column of points for each shape."""
+        return cls(x.min(axis=0), y.min(axis=0), x.max(axis=0), y.max(axis=0))
+
+    def to_frame(self) -> pl.DataFrame:
+        return pl.DataFrame(
+            {"x": self.left, "y": self.top, "w": self.right - self.left, "h": self.bottom - self.top}
+        )
+
+
+def pairs_by_block(
+    detections: pl.DataFrame,
+    objects: pl.DataFrame,
+    find: Callable[[Block, Block], Iterator[Found]],
+    costs: tuple[Ints | int, Ints | int],
+    budget: int,
+) -> pl.DataFrame:
+    """What `find` gives for each block of whole cells, as `row`, `object` and `iou`.
+
+    `costs` are those of each detection and each object. A block costs about `budget`, which bounds the memory
+    in use and keeps it in the processor's cache.
+    """
+    cells = [rows["cell"].to_numpy() for rows in (detections, objects)]
+    shared = np.intersect1d(*(rows["cell"].unique() for rows in (detections, objects)), assume_unique=True)
+    orders, firsts, totals = [], [], np.zeros(len(shared), np.int64)
+    for cell, cost in zip(cells, costs, strict=True):
+        order = np.flatnonzero(np.isin(cell, shared))
+        order = order[np.argsort(cell[order], kind="stable")]
+        first = np.searchsorted(cell[order], shared)
+        totals += np.add.reduceat(np.broadcast_to(cost, len(cell))[order], first)
+        orders.append(order)
+        firsts.append(np.append(first, len(order)))
+
+    def in_block(block: slice) -> list[Found]:
+        a, b = (
+            order[first[block.start] : first[block.stop]] for order, first in zip(orders, firsts, strict=True)
+        )
+        return [(a[i], b[j], iou) for i, j, iou in find(Block(a, cells[0][a]), Block(b, cells[1][b]))]
+
+    parts = chain.from_iterable(in_threads(in_block, blocks(totals, budget)))
+    i, j, iou = map(np.concatenate, zip(*parts, strict=True))
+    return pl.DataFrame(
+        {"row": detections["row"].gather(i), "object": objects["object"].gather(j), "iou": iou}
+    )
+
+
+def touching(cell_a: Ints, a: Bounds, cell_b: Ints, b: Bounds) -> Iterator[tuple[Ints, Ints]]:
+    """The positions of each two shapes of one cell whose bounds meet, a part at a time.
+
+    Two ranges of x meet if one starts within the other, so each side is searched for the other's starts.
+    """
+    cells = np.unique(np.concatenate([cell_a, cell_b]), return_inverse=True)[1] << 32
+    spans_a, spans_b = (
+        (cell + _in_order(bounds.left), cell + _in_order(bounds.right))
+        for cell, bounds in ((cells[: len(cell_a)], a), (cells[len(cell_a) :], b))
+    )
+    for i, j in _starting_within(*spans_a, spans_b[0]):
+        meet = (a.top[i] <= b.bottom[j]) & (b.top[j] <= a.bottom[i])
+        yield i[meet], j[meet]
+    for j, i in _starting_within(spans_b[0] + 1, spans_b[1], spans_a[0]):
+        meet = (a.top[i] <= b.bottom[j]) & (b.top[j] <= a.bottom[i])
+        yield i[meet], j[meet]
+
+
+def _in_order(x: Floats) -> Ints:
+    """Integers of 32 bits that never fall as `x` rises: the bits of a positive float32 sort as it does."""
+    size = np.abs(x).clip(max=1e38).astype(np.float32).view(np.int32).astype(np.int64)
+    return np.where(x < 0, -size, size)
+
+
+def _starting_within(lows: Ints, highs: Ints, starts: Ints) -> Iterator[tuple[Ints, Ints]]:
+    order = np.argsort(starts)
+    ordered = starts[order]
+    first = np.searchsorted(ordered, lows)
+    counts = (np.searchsorted(ordered, highs, "right") - first).clip(min=0)
+    for part in blocks(counts, _PAIRS_AT_ONCE):
+        yield (
+            np.repeat(np.arange(part.start, part.stop), counts[part]),
+            order[ranges(first[part], counts[part])],
+        )
+
+
+def iou_of(shared: Floats, area_a: Floats, area_b: Floats, crowd: Flags) -> Floats:
+    """Intersection over union, or over `area_a` alone where the other is a crowd. 0 where nothing is shared."""
+    union = np.where(crowd, area_a, area_a + area_b - shared)
+    return np.divide(shared, union, out=np.zeros(len(shared)), where=(shared > 0) & (union > 0))
+
+
+class Regions(NamedTuple):
+    """Shapes that cover an area."""
+
+    cell: Ints
+    bounds: Bounds
+    area: Floats
+
+
+def overlapping_regions(
+    a: Regions, b: Regions, crowd: Flags, intersect: Callable[[Ints, Ints], Floats], min_iou: float
+) -> Iterator[Found]:
+    """The pairs that reach `min_iou`. `intersect` gives the area that the shapes at two positions share."""
+    for i, j in touching(a.cell, a.bounds, b.cell, b.bounds):
+        across = np.minimum(a.bounds.right[i], b.bounds.right[j]) - np.maximum(
+            a.bounds.left[i], b.bounds.left[j]
+        )
+        down = np.minimum(a.bounds.bottom[i], b.bounds.bottom[j]) - np.maximum(
+            a.bounds.top[i], b.bounds.top[j]
+        )
+        # Two shapes share no more than their bounds do, nor than the smaller has. The factor covers rounding.
+        most = np.minimum(across * down, np.minimum(a.area[i], b.area[j]))
+        possible = iou_of(most, a.area[i], b.area[j], crowd[j]) >= min_iou * 0.999
+        i, j = i[possible], j[possible]
+        iou = iou_of(intersect(i, j), a.area[i], b.area[j], crowd[j])
+        reached = iou >= min_iou
+        yield i[reached], j[reached], iou[reached]

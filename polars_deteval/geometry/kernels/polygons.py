@@ -1,0 +1,101 @@
+"""Fills polygons with the pixels that pycocotools gives them.
+
+It draws each edge on a grid five times finer than the pixels, and flips between off and on wherever the line
+crosses the middle of a column of pixels. Here only those crossings are computed, and not the whole line.
+"""
+
+import numpy as np
+import polars as pl
+
+from polars_deteval.geometry.kernels.arrays import (
+    Floats,
+    Ints,
+    blocks,
+    in_threads,
+    items_of,
+    lengths_of,
+    offsets_of,
+    ranges,
+)
+from polars_deteval.geometry.kernels.rle import as_masks, encode
+
+_FINE = 5
+_MIDDLE = 2
+"""The middle of pixel k lies between the fine positions 5k + 2 and 5k + 3."""
+_PLACE_BITS = 33
+_CROSSINGS_AT_ONCE = 1 << 16
+MAX_CROSSINGS = 1 << 23
+"""For one object."""
+
+
+def fill(objects: pl.Series, height: Ints, width: Ints) -> pl.Series:
+    """The mask of each list of polygons, which have three or more finite points each.
+
+    It is null for an object that crosses columns more than `MAX_CROSSINGS` times.
+    """
+    polygons = items_of(objects)
+    object_of = np.repeat(np.arange(len(objects)), lengths_of(objects))
+    points = offsets_of(lengths_of(polygons) // 2)
+    polygon_of = np.repeat(np.arange(len(polygons)), np.diff(points))
+    x, y = np.trunc(items_of(polygons).to_numpy().reshape(-1, 2) * _FINE + 0.5).T
+    following = np.arange(1, len(x) + 1)
+    following[points[1:] - 1] = points[:-1]
+
+    # Each point starts an edge, which crosses the columns from `first` on.
+    owner = object_of[polygon_of]
+    column = np.ceil((x - _MIDDLE) / _FINE).clip(0, width[owner]).astype(np.int64)
+    first, counts = np.minimum(column, column[following]), np.abs(column - column[following])
+    totals = np.bincount(owner, counts, len(objects)).astype(np.int64)
+    too_long = totals > MAX_CROSSINGS
+    counts[too_long[owner]] = 0
+
+    def masks(block: slice) -> pl.Series:
+        edges = slice(*np.searchsorted(owner, [block.start, block.stop]))
+        ends, crossings = following[edges], counts[edges]
+        columns = ranges(first[edges], crossings)
+        rows = _rows_crossed(x[edges], y[edges], x[ends], y[ends], crossings, columns)
+        tall = np.repeat(height[owner[edges]], crossings)
+        flips = np.repeat(polygon_of[edges] << _PLACE_BITS, crossings) + columns * tall + rows.clip(0, tall)
+        flips.sort(kind="stable")  # which gains from each edge's flips being in order
+        return encode(*_united(flips, object_of - block.start), height[block] * width[block])
+
+    filled = as_masks(pl.concat(in_threads(masks, blocks(totals + 1, _CROSSINGS_AT_ONCE))), height, width)
+    return pl.select(pl.when(pl.Series(~too_long)).then(filled)).to_series()
+
+
+def _rows_crossed(x0: Floats, y0: Floats, x1: Floats, y1: Floats, counts: Ints, columns: Ints) -> Ints:
+    """The row at which an edge flips each of its `counts` columns, rounded at each step as pycocotools does."""
+    steep = np.abs(y1 - y0) > np.abs(x1 - x0)
+    # A line is drawn a step at a time along its longer axis, from the end that is lower on that axis.
+    backwards = np.where(steep, y0 > y1, x0 > x1)
+    rise = np.where(steep, x1 - x0, y1 - y0) * np.where(backwards, -1, 1)
+    slope = np.repeat(rise / np.where(steep, np.abs(y1 - y0), np.abs(x1 - x0)).clip(min=1), counts)
+    x, y = np.repeat(np.where(backwards, x1, x0), counts), np.repeat(np.where(backwards, y1, y0), counts)
+    middle = columns * _FINE + _MIDDLE
+
+    # A flat line's upper point is the step before the middle if it falls, and the step after if it rises.
+    fine_row = np.trunc(y + slope * (middle - x + (slope < 0)) + 0.5)
+    at = np.flatnonzero(np.repeat(steep, counts))
+    x, slope, middle = x[at], slope[at], middle[at]
+
+    def is_before(step: Floats) -> Floats:
+        return ((x + slope * step + 0.5 >= middle + 1) == (slope < 0)).astype(np.float64)
+
+    # A steep line flips at its last step before the middle. Rounding may put this estimate one step off.
+    step = np.floor((middle + 0.5 - x) / slope)
+    fine_row[at] = y[at] + step - 1 + is_before(step) + is_before(step + 1)
+    return np.ceil((fine_row - _MIDDLE) / _FINE).astype(np.int64)
+
+
+def _united(flips: Ints, object_of: Ints) -> tuple[Ints, Ints, Ints]:
+    """The object, start and end of each on run. Flips come in twos, since a polygon leaves each column again."""
+    place = (1 << _PLACE_BITS) - 1
+    starts, ends = flips[0::2], flips[1::2]
+    filled = ends > starts
+    starts, ends = starts[filled], ends[filled]
+    owners = object_of[starts >> _PLACE_BITS] << _PLACE_BITS
+    starts, ends = (np.sort(owners + (edges & place), kind="stable") for edges in (starts, ends))
+    # With both sorted, there is a gap wherever a start comes after the end before it.
+    opens, closes = np.ones((2, len(starts)), bool)
+    opens[1:] = closes[:-1] = starts[1:] > ends[:-1]
+    return starts[opens] >> _PLACE_BITS, starts[opens] & place, ends[closes] & place

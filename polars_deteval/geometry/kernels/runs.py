@@ -1,0 +1,127 @@
+"""Areas, bounds and overlaps of masks, computed on their runs. No picture is ever made."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from polars_deteval.geometry.base import Position
+from polars_deteval.geometry.kernels.arrays import Flags, Floats, Ints, blocks, offsets_of, ranges
+from polars_deteval.geometry.kernels.pairing import Bounds
+
+_RUNS_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Several masks, laid end to end. Each has at least one off run, with an on run after each."""
+
+    off: Ints
+    on: Ints
+    offsets: Ints
+    """Where each mask's runs start, and where the last one's end."""
+    height: Ints
+    width: Ints
+    valid: Flags
+
+    @cached_property
+    def area(self) -> Floats:
+        return np.add.reduceat(self.on, self.offsets[:-1]).astype(np.float64)
+
+    @cached_property
+    def _ends(self) -> Ints:
+        """Where each on run ends, counting the pixels of all earlier masks."""
+        return np.cumsum(self.off + self.on)
+
+    @cached_property
+    def _origins(self) -> Ints:
+        """The pixels before each mask."""
+        first = self.offsets[:-1]
+        return self._ends[first] - self.on[first] - self.off[first]
+
+    @cached_property
+    def _running_area(self) -> tuple[Floats, Floats]:
+        """Both ends of each on run, and how many pixels are on before each."""
+        edges, before = np.empty((2, 2 * len(self.on)))
+        edges[0::2], edges[1::2] = self._ends - self.on, self._ends
+        before[1::2] = totals = np.cumsum(self.on)
+        before[0::2] = totals - self.on
+        return edges, before
+
+    def bounds(self) -> Bounds:
+        """The tight box around each mask, in whole pixels. An empty mask's is all 0."""
+        first, lengths = self.offsets[:-1], np.diff(self.offsets)
+        height = np.repeat(self.height, lengths)
+        column, top = np.divmod(self._ends - self.on - np.repeat(self._origins, lengths), height)
+        bottom = top + self.on
+        last_column = column.copy()
+        wraps = np.flatnonzero(bottom > height)
+        last_column[wraps] += (bottom[wraps] - 1) // height[wraps]
+        top[wraps], bottom[wraps] = 0, height[wraps]
+        empty = np.flatnonzero(self.on == 0)
+        column[empty] = top[empty] = np.iinfo(np.int64).max
+        last_column[empty] = bottom[empty] = 0
+        sides = (
+            np.minimum.reduceat(column, first),
+            np.minimum.reduceat(top, first),
+            np.maximum.reduceat(last_column, first) + 1,
+            np.maximum.reduceat(bottom, first),
+        )
+        return Bounds(*(np.where(self.area > 0, side, 0.0) for side in sides))
+
+    def intersect(self, other: Runs, mine: Ints, theirs: Ints) -> Floats:
+        """The pixels that each two masks share, or NaN if they differ in size.
+
+        Within one of my runs, that is how much the other mask's running area grows.
+        """
+        shared = np.empty(len(mine))
+        lengths = np.diff(self.offsets)[mine]
+        for part in blocks(lengths, _RUNS_AT_ONCE) if len(mine) else ():
+            runs = ranges(self.offsets[mine[part]], lengths[part])
+            shifts = other._origins[theirs[part]] - self._origins[mine[part]]
+            edges = np.empty(2 * len(runs))
+            edges[1::2] = ends = self._ends[runs] + np.repeat(shifts, lengths[part])
+            edges[0::2] = ends - self.on[runs]
+            before = np.interp(edges, *other._running_area)
+            shared[part] = np.add.reduceat(before[1::2] - before[0::2], offsets_of(lengths[part])[:-1])
+        alike = (self.height[mine] == other.height[theirs]) & (self.width[mine] == other.width[theirs])
+        return np.where(alike, shared, np.nan)
+
+    def rings(self) -> list[list[Position]]:
+        """The edges of a single mask's pixels, as closed lines. Holes have rings of their own."""
+        height = int(self.height[0])
+        # A corner is a place where an odd number of the four pixels around it are on.
+        corners: set[tuple[int, int]] = set()
+        for end, length in zip(self._ends.tolist(), self.on.tolist(), strict=True):
+            if not length:
+                continue
+            (left, top), (right, last) = divmod(end - length, height), divmod(end - 1, height)
+            pieces = [(left, left + 1, top, last + 1)]
+            if right > left:
+                pieces = [(left, left + 1, top, height), (right, right + 1, 0, last + 1)]
+                pieces.append((left + 1, right, 0, height))
+            for x0, x1, y0, y1 in pieces:
+                for corner in ((x0, y0), (x1, y0), (x0, y1), (x1, y1)):
+                    corners ^= {corner}
+        return _joined(corners)
+
+
+def _joined(corners: set[tuple[int, int]]) -> list[list[Position]]:
+    """Along each row and each column, an edge joins the first corner to the second, the third to the fourth."""
+    partners: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
+    for ordered in (sorted(corners), sorted(corners, key=lambda corner: corner[::-1])):
+        for one, other in zip(ordered[0::2], ordered[1::2], strict=True):
+            partners[one].append(other)
+            partners[other].append(one)
+    rings = []
+    for corner in sorted(corners):
+        ring: list[Position] = []
+        while corner in partners:
+            ring.append(corner)
+            corner = partners.pop(corner)[len(ring) % 2]
+        if ring:
+            rings.append(ring)
+    return rings

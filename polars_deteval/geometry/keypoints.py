@@ -1,0 +1,166 @@
+"""Keypoints, compared by object keypoint similarity (OKS)."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.errors import InputError
+from polars_deteval.geometry.base import Outline
+from polars_deteval.geometry.bounded import (
+    BOUNDS,
+    BOUNDS_COMMENTS,
+    BOX_AREA,
+    Bounded,
+    Column,
+    as_expression,
+    lacks_box,
+    with_bounds,
+)
+from polars_deteval.geometry.box import Box, sides_of
+from polars_deteval.protocols import Protocol
+from polars_deteval.protocols.protocol import checked_sigmas
+from polars_deteval.support.resources import shipped
+from polars_deteval.tables import BOX, Tables
+
+KEYPOINTS = pl.List(pl.Float64())
+
+# pycocotools divides each of these by 10, which decides the last bit.
+_COCO_PARTS = {
+    "eye": 0.25,
+    "ear": 0.35,
+    "shoulder": 0.79,
+    "elbow": 0.72,
+    "wrist": 0.62,
+    "hip": 1.07,
+    "knee": 0.87,
+    "ankle": 0.89,
+}
+COCO_SIGMAS = {"nose": 0.26 / 10} | {
+    f"{side}_{part}": sigma / 10 for part, sigma in _COCO_PARTS.items() for side in ("left", "right")
+}
+_SHARE_OF_BOX = 0.53
+"""About how much of its box a person covers, which CrowdPose and Ultralytics take for the area."""
+
+
+def oks(
+    detection: Column,
+    truth: Column,
+    area: Column | float,
+    *,
+    sigmas: Iterable[float] | None = None,
+    box: Box | None = None,
+) -> pl.Expr:
+    """Object keypoint similarity: the mean, over the labelled points, of exp(-d² / (2 * area * (2 * sigma)²)).
+
+    Keypoints are lists of x, y and visibility, and a true point is labelled if its visibility is above 0.
+    `sigmas` has a number for each point, by default COCO's 17. For an object with no labelled point, d is the
+    distance to its `box`, tripled about its centre. That is null without a `box`, as is the OKS of a list
+    that is missing, not finite or of another length than the sigmas call for.
+
+    >>> rows = pl.DataFrame({"found": [[3, 4, 1]], "truth": [[0, 0, 2]], "area": [10_000]})
+    >>> round(rows.select(oks("found", "truth", "area", sigmas=[0.026])).item(), 6)
+    0.629847
+    """
+    from polars_deteval.geometry.kernels.poses import oks_by_row
+
+    spreads = tuple(COCO_SIGMAS.values()) if sigmas is None else checked_sigmas(sigmas)
+    sides = [pl.lit(None, pl.Float64)] * 4 if box is None else sides_of(box)
+    rows = pl.struct(
+        a=as_expression(detection).cast(KEYPOINTS),
+        b=as_expression(truth).cast(KEYPOINTS),
+        area=as_expression(area).cast(pl.Float64),
+        **dict(zip(BOX, sides, strict=True)),
+    )
+    return rows.map_batches(
+        lambda part: oks_by_row(part.struct.unnest(), spreads), pl.Float64, is_elementwise=True
+    ).alias("oks")
+
+
+def point_count(*tables: pl.DataFrame) -> int | None:
+    """How many points most rows have, in the first of the tables that has any."""
+    for rows in tables:
+        lengths = rows["keypoints"].list.len()
+        if len(whole := lengths.filter((lengths > 0) & (lengths % 3 == 0))):
+            return int(whole.mode().sort()[-1]) // 3
+    return None
+
+
+def sigmas_for(protocol: Protocol, count: int | None) -> Sequence[float]:
+    """The sigmas of a run whose objects have `count` points."""
+    sigmas = protocol.sigmas or tuple(COCO_SIGMAS.values())
+    if count not in (None, len(sigmas)):
+        known = (
+            f"there are {len(sigmas)} sigmas" if protocol.sigmas else "the default sigmas are for COCO's 17"
+        )
+        raise InputError(
+            f"the objects have {count} keypoints, but {known}; give one for each point with --sigmas "
+            "(sigmas= in Python). COCO's range from 0.025 for an eye to 0.107 for a hip"
+        )
+    return sigmas
+
+
+class Keypoints(Bounded):
+    """The bounds are the box that came with the points, or else their extent."""
+
+    name = "keypoints"
+    noun = "pose"
+    plural = "keypoints"
+    measure = "OKS"
+    columns = pl.Schema({**BOUNDS, "keypoints": KEYPOINTS})
+    truth_columns = pl.Schema({"num_keypoints": pl.Int64()})
+    comments = BOUNDS_COMMENTS | {
+        "keypoints": "x, y and visibility of each point. A true point is labelled if its visibility is above 0.",
+        "num_keypoints": "As given, or else how many points are labelled.",
+    }
+    suites = (shipped("expectations") / "geometry" / "keypoints.json",)
+    waived_rules = ("zero_size", "inside_image", "area_plausible")
+
+    def completed(self, rows: pl.DataFrame, table: str) -> pl.DataFrame:
+        is_truth = table == "annotations"
+        if lacks_box(rows).any() or (is_truth and rows["num_keypoints"].has_nulls()):
+            from polars_deteval.geometry.kernels.poses import measure
+
+            measures = measure(rows["keypoints"], point_count(rows) or 1, only_labelled=is_truth)
+            rows = with_bounds(rows, measures)
+            if is_truth:
+                rows = rows.with_columns(pl.col("num_keypoints").fill_null(measures["labelled"]))
+        return rows.with_columns(pl.col("area").fill_null(BOX_AREA * _SHARE_OF_BOX if is_truth else BOX_AREA))
+
+    def parameters(self, tables: Tables) -> dict[str, Any]:
+        return {"keypoint_count": point_count(tables.annotations, tables.detections) or len(COCO_SIGMAS)}
+
+    def derived_columns(self, rows: pl.DataFrame, images: pl.DataFrame) -> dict[str, pl.Expr | pl.Series]:
+        from polars_deteval.geometry.kernels.poses import are_finite
+
+        numbers = pl.col("keypoints").list.len()
+        columns: dict[str, pl.Expr | pl.Series] = {
+            "_has_shape": numbers.is_not_null(),
+            "_shape": pl.col("keypoints").list.sum(),
+            "_points": (numbers / 3).round(2),
+            "_finite": are_finite(rows["keypoints"]),
+        }
+        if "annotation_id" in rows.columns:
+            columns["_scaled"] = (pl.col("area") != 0) | (pl.col("num_keypoints") == 0)
+        return columns
+
+    def find_pairs(
+        self, detections: pl.DataFrame, objects: pl.DataFrame, min_iou: float, protocol: Protocol
+    ) -> pl.DataFrame:
+        from polars_deteval.geometry.kernels.poses import find_pairs
+
+        return find_pairs(
+            detections.select("row", "cell", "keypoints"),
+            objects.select("object", "cell", "keypoints", "area", *BOX),
+            min_iou,
+            sigmas_for(protocol, point_count(objects, detections)),
+        )
+
+    def outline(self, row: Mapping[str, Any]) -> Outline:
+        """A true object shows its labelled points. Lines join those that its class's `skeleton` pairs, from 1."""
+        numbers, is_truth = row["keypoints"], "annotation_id" in row
+        triples = zip(numbers[0::3], numbers[1::3], numbers[2::3], strict=True)
+        shown = {n: (x, y) for n, (x, y, seen) in enumerate(triples, 1) if seen > 0 or not is_truth}
+        limbs = [limb for limb in row.get("skeleton") or () if isinstance(limb, list)]
+        lines = [[shown[end] for end in limb] for limb in limbs if all(end in shown for end in limb)]
+        return Outline(lines=lines, points=list(shown.values()))

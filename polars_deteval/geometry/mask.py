@@ -1,0 +1,146 @@
+"""Instance masks, kept as COCO's compressed run-length encoding (RLE)."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.geometry.base import Outline
+from polars_deteval.geometry.bounded import (
+    BOUNDS,
+    BOUNDS_COMMENTS,
+    BOX_AREA,
+    Bounded,
+    Column,
+    as_expression,
+    lacks_box,
+    with_bounds,
+)
+from polars_deteval.protocols import Protocol
+from polars_deteval.support.resources import shipped
+
+MASK = pl.Struct({"size": pl.List(pl.Int64()), "counts": pl.String()})
+"""`size` is the image's height and width."""
+MAX_SIDE = 1 << 20
+MAX_PIXELS = (1 << 32) - 1
+
+_HEIGHT, _WIDTH = (pl.col("mask").struct.field("size").list.get(axis, null_on_oob=True) for axis in (0, 1))
+
+
+def mask_iou(a: Column, b: Column, *, crowd: bool | Column = False) -> pl.Expr:
+    """Intersection over union of two masks, each a struct of `size` and `counts` in COCO's compressed RLE.
+
+    Where `crowd` is true, `b` is a crowd and the intersection is divided by the pixels of `a` alone.
+    Masks that share no pixel give 0. A missing or corrupt mask, or two of different sizes, give null.
+
+    >>> a, b = {"size": [6, 6], "counts": "724000;"}, {"size": [6, 6], "counts": "033O1Oc0"}
+    >>> pl.DataFrame({"a": [a], "b": [b]}).select(mask_iou("a", "b")).item()
+    0.09090909090909091
+    """
+    from polars_deteval.geometry.kernels.masks import iou_by_row
+
+    def as_mask(column: Column) -> pl.Expr:
+        fields = as_expression(column).struct
+        return pl.struct(fields.field(name).cast(dtype) for name, dtype in MASK.to_schema().items())
+
+    rows = pl.struct(a=as_mask(a), b=as_mask(b), crowd=as_expression(crowd).cast(pl.Boolean).fill_null(False))
+    return rows.map_batches(
+        lambda part: iou_by_row(part.struct.unnest()), pl.Float64, is_elementwise=True
+    ).alias("iou")
+
+
+def encode_masks(masks: Iterable[Any]) -> pl.Series:
+    """A `mask` column from boolean arrays or tensors of an image's height and width. Only their runs are kept.
+
+    >>> encode_masks([[[False, True], [False, True]]]).to_list()
+    [{'size': [2, 2], 'counts': '22'}]
+    """
+    from polars_deteval.geometry.kernels.masks import as_flags, from_patches
+
+    return from_patches((flags, 0, 0, *flags.shape) for flags in map(as_flags, masks))
+
+
+def encode_patch(patch: Any, left: int, top: int, height: int, width: int) -> dict[str, Any]:
+    """The mask of a boolean array that lies at `left` and `top` in an image of `height` and `width`."""
+    from polars_deteval.geometry.kernels.masks import as_flags, from_patches
+
+    mask: dict[str, Any] = from_patches([(as_flags(patch), left, top, height, width)]).item()
+    return mask
+
+
+def sizes_of_masks(rows: pl.DataFrame) -> pl.DataFrame:
+    """The `image_id`, `height` and `width` that each image's first mask states."""
+    sizes = rows.select("image_id", height=_HEIGHT, width=_WIDTH).drop_nulls()
+    return sizes.unique("image_id", keep="first", maintain_order=True)
+
+
+class Masks(Bounded):
+    """The bounds are the box that came with a mask, or else the tight one in whole pixels."""
+
+    name = noun = "mask"
+    measure = "mask IoU"
+    columns = pl.Schema({**BOUNDS, "mask": MASK, "mask_area": pl.Int64()})
+    comments = BOUNDS_COMMENTS | {
+        "mask": "The pixels as COCO's compressed RLE: `size` (height and width) and `counts`.",
+        "mask_area": "How many pixels the mask has.",
+    }
+    suites = (shipped("expectations") / "geometry" / "mask.json",)
+    waived_rules = ("zero_size",)
+
+    def completed(self, rows: pl.DataFrame, table: str) -> pl.DataFrame:
+        if table == "detections":
+            rows = rows.with_columns(pl.col("area").fill_null(BOX_AREA))
+        needs_bounds = lacks_box(rows).any()
+        if needs_bounds or rows["mask_area"].has_nulls():
+            from polars_deteval.geometry.kernels.masks import measure
+
+            measures = measure(rows["mask"], with_bounds=needs_bounds)
+            rows = with_bounds(rows, measures) if needs_bounds else rows
+            rows = rows.with_columns(mask_area=measures["area"].cast(pl.Int64))
+        return rows.with_columns(pl.col("area").fill_null(pl.col("mask_area").fill_null(0)))
+
+    def derived_columns(self, rows: pl.DataFrame, images: pl.DataFrame) -> dict[str, pl.Expr | pl.Series]:
+        given, readable = pl.col("mask").is_not_null(), pl.col("mask_area").is_not_null()
+        columns: dict[str, pl.Expr | pl.Series] = {
+            "_has_shape": given,
+            "_readable": readable | ~given,
+            "_shape": pl.col("mask").struct.field("counts").hash(),
+        }
+        if {"height", "width"} <= set(images.columns):
+            sizes = images.select("image_id", "height", "width").unique("image_id", keep="first")
+            sizes = rows.select("image_id").join(sizes, on="image_id", how="left", maintain_order="left")
+            height, width = pl.lit(sizes["height"]), pl.lit(sizes["width"])
+            differs = readable & (height > 0) & (width > 0) & ((height != _HEIGHT) | (width != _WIDTH))
+            if rows.select(differs.any()).item():
+                words = pl.format("{} x {} for {} x {}", _WIDTH, _HEIGHT, width, height)
+                columns["_other_size"] = pl.when(differs).then(words)
+        return columns
+
+    def detection_area(self, protocol: Protocol) -> pl.Expr:
+        if protocol.detection_area == "mask":
+            return pl.col("mask_area").fill_null(0).cast(pl.Float64)
+        return super().detection_area(protocol)
+
+    def find_pairs(
+        self, detections: pl.DataFrame, objects: pl.DataFrame, min_iou: float, protocol: Protocol
+    ) -> pl.DataFrame:
+        from polars_deteval.geometry.kernels.masks import find_pairs
+
+        # IoU is at most the ratio of the areas, which spares decoding many detections.
+        pixels, least = pl.col("mask_area"), min_iou * 0.999
+        limits = objects.group_by("cell").agg(
+            smallest=pl.when(pl.col("iscrowd").any()).then(0).otherwise(pixels.min() * least),
+            largest=pixels.max() / least,
+        )
+        limits = detections.select("cell").join(limits, on="cell", how="left", maintain_order="left")
+        possible = detections["mask_area"].is_between(limits["smallest"], limits["largest"])
+        return find_pairs(
+            detections.select("row", "cell", "mask").filter(possible),
+            objects.select("object", "cell", "iscrowd", "mask"),
+            min_iou,
+        )
+
+    def outline(self, row: Mapping[str, Any]) -> Outline:
+        from polars_deteval.geometry.kernels.rle import Encoded
+
+        return Outline(rings=Encoded(pl.Series([row["mask"]], dtype=MASK)).decode().rings())

@@ -1,0 +1,101 @@
+"""Rotated boxes, kept as their four corners. They need not be rectangles."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.geometry.base import Outline
+from polars_deteval.geometry.bounded import (
+    BOUNDS,
+    BOUNDS_COMMENTS,
+    Bounded,
+    Column,
+    as_expression,
+    with_bounds,
+)
+from polars_deteval.protocols import Protocol
+from polars_deteval.support.resources import shipped
+
+CORNERS = pl.List(pl.Float64())
+
+
+def corners_of(obb: pl.Expr) -> pl.Expr:
+    """The corners of a list of centre x and y, width, height and radians, clockwise on screen."""
+    cx, cy, w, h, angle = (obb.list.get(item, null_on_oob=True) for item in range(5))
+    cos, sin = angle.cos() * 0.5, angle.sin() * 0.5
+    numbers = []
+    for across, down in ((-w, -h), (w, -h), (w, h), (-w, h)):
+        numbers += [cx + across * cos - down * sin, cy + across * sin + down * cos]
+    return pl.when(obb.is_not_null()).then(pl.concat_arr(numbers).arr.to_list())
+
+
+def rotated_iou(a: Column, b: Column, *, crowd: bool | Column = False) -> pl.Expr:
+    """Intersection over union of two rotated boxes, computed exactly.
+
+    Each is a list of eight numbers (x and y of the corners, in order around the shape) or of five (centre x
+    and y, width, height, and radians clockwise on screen). Where `crowd` is true, `b` is a crowd and the
+    intersection is divided by the area of `a` alone. A missing, non-finite or self-crossed shape gives null.
+
+    >>> square, diamond = [0, 0, 2, 0, 2, 2, 0, 2], [1, 0, 2, 1, 1, 2, 0, 1]
+    >>> pl.DataFrame({"a": [square], "b": [diamond]}).select(rotated_iou("a", "b")).item()
+    0.5
+    """
+    from polars_deteval.geometry.kernels.quadrilaterals import iou_by_row
+
+    def as_corners(column: Column) -> pl.Expr:
+        numbers = as_expression(column).cast(CORNERS)
+        return pl.when(numbers.list.len() == 5).then(corners_of(numbers)).otherwise(numbers)
+
+    is_crowd = as_expression(crowd).cast(pl.Boolean).fill_null(False)
+    rows = pl.struct(a=as_corners(a), b=as_corners(b), crowd=is_crowd)
+    return rows.map_batches(
+        lambda part: iou_by_row(part.struct.unnest()), pl.Float64, is_elementwise=True
+    ).alias("iou")
+
+
+class RotatedBoxes(Bounded):
+    name = "rotated"
+    noun = "rotated box"
+    measure = "rotated IoU"
+    columns = pl.Schema({**BOUNDS, "corners": CORNERS})
+    comments = BOUNDS_COMMENTS | {
+        "corners": "x and y of the four corners, in order around the shape, in pixels."
+    }
+    suites = (shipped("expectations") / "geometry" / "rotated.json",)
+    waived_rules = ("zero_size",)
+
+    def completed(self, rows: pl.DataFrame, table: str) -> pl.DataFrame:
+        if not rows["x"].has_nulls():
+            return rows
+        from polars_deteval.geometry.kernels.quadrilaterals import measure
+
+        measures = measure(rows["corners"])
+        return with_bounds(rows, measures).with_columns(pl.col("area").fill_null(measures["area"]))
+
+    def derived_columns(self, rows: pl.DataFrame, images: pl.DataFrame) -> dict[str, pl.Expr | pl.Series]:
+        from polars_deteval.geometry.kernels.quadrilaterals import faults
+
+        found, given = faults(rows["corners"]), rows["corners"].is_not_null()
+        return {
+            "_has_shape": given,
+            "_finite": found["finite"] | ~given,
+            "_shape": pl.col("corners").hash(),
+            "_crossed": found["crossed"],
+            "_flat": found["flat"],
+        }
+
+    def find_pairs(
+        self, detections: pl.DataFrame, objects: pl.DataFrame, min_iou: float, protocol: Protocol
+    ) -> pl.DataFrame:
+        from polars_deteval.geometry.kernels.quadrilaterals import find_pairs
+
+        return find_pairs(
+            detections.select("row", "cell", "corners"),
+            objects.select("object", "cell", "iscrowd", "corners"),
+            min_iou,
+        )
+
+    def outline(self, row: Mapping[str, Any]) -> Outline:
+        corners = row["corners"]
+        return Outline(rings=[list(zip(corners[0::2], corners[1::2], strict=True))])

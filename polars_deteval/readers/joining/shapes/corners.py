@@ -1,0 +1,58 @@
+"""Takes rotated boxes from corners, or from a centre, a size and an angle."""
+
+import polars as pl
+
+from polars_deteval.geometry.rotated import CORNERS, corners_of
+from polars_deteval.readers.joining.shapes.lists import flattened, nulls, only_where, take_numbers
+from polars_deteval.readers.joining.shapes.masks import POLYGONS, take_mask
+from polars_deteval.readers.parsing.cells import as_number
+from polars_deteval.readers.parsing.columns import Columns
+from polars_deteval.tables import BOX
+
+NAMES = ("corners", "poly", "obb", "rbox")
+"""Corners come first: Ultralytics writes both `poly` and `rbox`, and rounds the angle."""
+EIGHT_COLUMNS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
+_MOST_RADIANS = 20
+_ANGLES = ("angle", "rotation", "theta")
+
+
+def take_corners(columns: Columns) -> dict[str, pl.Series]:
+    """`corners`, which is null in the rows that have none."""
+    found = [_as_corners(take_numbers(columns, name), columns, name) for name in NAMES if columns.has(name)]
+    if columns.has(*EIGHT_COLUMNS):
+        numbers = [columns.require(name, as_number) for name in EIGHT_COLUMNS]
+        found.append(pl.select(pl.concat_arr(numbers).arr.to_list()).to_series())
+    if not found and (polygons := take_mask(columns).get(POLYGONS)) is not None:
+        found.append(only_where(polygons.list.len() > 0, flattened(polygons)))
+    if not found and (angle := next(filter(columns.has, _ANGLES), None)):
+        raise columns.reading.error(
+            f"has a column {angle!r}, whose unit and sign differ between tools; give `corners`, or an `obb` "
+            "list of centre x and y, width, height and radians, clockwise on screen"
+        )
+    return {"corners": pl.select(pl.coalesce(found)).to_series() if found else nulls(CORNERS, columns.height)}
+
+
+def _as_corners(numbers: pl.Series, columns: Columns, name: str) -> pl.Series:
+    has_angle = (numbers.list.len() == 5).fill_null(False)
+    if not has_angle.any():
+        return numbers
+    reading, obb = columns.reading, only_where(has_angle, numbers)
+    if (reading.box_format or "").startswith("rel-"):
+        raise reading.error(f"its {name!r} has an angle, so it can't be in fractions; give pixels or corners")
+    angle = obb.list.get(4)
+    in_degrees = (angle.abs() > _MOST_RADIANS) & angle.is_finite()
+    negative = (obb.list.get(2) < 0) | (obb.list.get(3) < 0)
+    columns.cells.reject(obb, in_degrees, name, "in radians: its angle is over three full turns")
+    columns.cells.reject(obb, negative, name, "a centre, a size from 0 and an angle")
+    corners = obb.to_frame("obb").select(corners_of(pl.col("obb"))).to_series()
+    corners = corners if has_angle.all() else corners.zip_with(has_angle, numbers)
+    return only_where(~(in_degrees | negative).fill_null(False), corners)
+
+
+def or_rectangles(corners: pl.Series, box: dict[str, pl.Series]) -> pl.Series:
+    """The corners, or in a row that has none, those of its upright box."""
+    if not box or not corners.has_nulls():
+        return corners
+    x, y, w, h = (pl.lit(box[side]) for side in BOX)
+    rectangles = pl.concat_arr(x, y, x + w, y, x + w, y + h, x, y + h).arr.to_list()
+    return pl.select(pl.coalesce(pl.lit(corners), pl.when(w >= 0, h >= 0).then(rectangles))).to_series()
