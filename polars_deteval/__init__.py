@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from polars_deteval.engines.macros import install_macros
     from polars_deteval.errors import DetevalError, InputError, ValidationError
     from polars_deteval.geometry.box import iou
+    from polars_deteval.geometry.keypoints import oks
+    from polars_deteval.geometry.mask import mask_iou
+    from polars_deteval.geometry.rotated import rotated_iou
     from polars_deteval.heads.nms import nms
     from polars_deteval.metrics.curves import average_precision, pr_curve
     from polars_deteval.protocols import Protocol
@@ -50,15 +53,21 @@ __all__ = [
     "install_macros",
     "iou",
     "load",
+    "mask_iou",
     "match",
     "nms",
+    "oks",
     "pr_curve",
     "read",
+    "rotated_iou",
     "validate",
 ]
 
 _HOMES = {
     "geometry.box": ("iou",),
+    "geometry.keypoints": ("oks",),
+    "geometry.mask": ("mask_iou",),
+    "geometry.rotated": ("rotated_iou",),
     "metrics.curves": ("average_precision", "pr_curve"),
     "heads.nms": ("nms",),
     "tasks.detection.match": ("match",),

@@ -47,8 +47,33 @@ memory_option = click.option(
     "--memory-limit", metavar="SIZE", help="Such as 4GB. Detections that need more are taken in shards."
 )
 
+
+def _numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    return [click.FLOAT(part, option, context) for part in text.strip("[]() ").replace(",", " ").split()]
+
+
+geometry_option = click.option(
+    "--geometry",
+    type=click.Choice(["box", "mask", "keypoints", "rotated"]),
+    help="The shape to score.  [default: the protocol's; else boxes if the detections have them; else theirs]",
+)
+
 protocol_options = together(
     click.option("--protocol", type=click.Choice(list(PROTOCOLS)), default="coco", show_default=True),
+    geometry_option,
+    click.option(
+        "--sigmas",
+        metavar="S,S,...",
+        callback=_numbers,
+        help="OKS's sigma for each keypoint.  [default: COCO's 17]",
+    ),
+    click.option(
+        "--detection-area",
+        type=click.Choice(["box", "mask"]),
+        help="What sizes a detected mask.  [default: its box if the first has one, as in pycocotools]",
+    ),
     click.option(
         "--iou",
         "iou_thresholds",

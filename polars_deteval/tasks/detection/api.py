@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_deteval.engines import ENGINES
 from polars_deteval.errors import InputError, ValidationError, require_choice
-from polars_deteval.geometry import geometry_of
+from polars_deteval.geometry import geometry_of, settled
 from polars_deteval.matching.marks import apply_protocol
 from polars_deteval.matching.pairs import checked_pairs
 from polars_deteval.protocols import Protocol, resolve
@@ -77,6 +77,7 @@ def evaluate(
                 ShardedEvaluation(protocol, inputs, tables, engine, _shards=shards, _budget=budget)
             )
     given = read(truth, detections, protocol=protocol, **reading)
+    protocol = settled(protocol, given)
     if not given._provenance.has_detections:
         raise InputError("no detections were given; pass them as the second argument")
     scorable, findings = validated(given, protocol, allow=allow, suites=suites)

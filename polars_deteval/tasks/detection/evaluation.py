@@ -167,6 +167,19 @@ class Evaluation(Result[Protocol]):
         self._require_overlaps("confusion")
         return confusion(self._records_at(iou_threshold).above(min_score))
 
+    def keypoint_errors(
+        self, *, min_score: float | None = None, iou_threshold: float | None = None
+    ) -> pl.DataFrame:
+        """A row per class and named `keypoint`: on how many objects it is `labelled`, and of those `matched`.
+
+        Over the matched ones: its `mean_distance` and `median_distance` in pixels, `relative_distance` (over
+        the root of the object's area), `similarity` (its term of OKS), and the share `swapped` for another point.
+        """
+        from polars_deteval.analysis.keypoints import keypoint_errors
+
+        matches = self._records_at(iou_threshold).above(min_score).matches
+        return keypoint_errors(self._frames, matches, self.protocol)
+
     def froc(self, *, iou_threshold: float | None = None, by: str | None = None) -> pl.DataFrame:
         """A row per distinct score, as `min_score`: `sensitivity` against `fp_per_image`, over all images.
 
