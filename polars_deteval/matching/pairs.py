@@ -21,7 +21,8 @@ def lowest_iou(protocol: Protocol) -> float:
 def shapes_of(rows: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
     """The columns of the annotations or the detections that their geometry may need."""
     geometry = geometry_of(protocol)
-    names = dict.fromkeys([*geometry.columns, *geometry.truth_columns, *BOX, "area", "iscrowd"])
+    sizing = geometry.detection_area(protocol).meta.root_names()
+    names = dict.fromkeys([*geometry.columns, *geometry.truth_columns, *BOX, *sizing, "area", "iscrowd"])
     shapes = pl.DataFrame([rows.get_column(name) for name in names if name in rows.columns])
     if rules_of(protocol).mark and "annotation_id" in rows.columns:  # a group overlaps as a crowd does
         return shapes.with_columns(pl.col("iscrowd") | rows["group_of"])
