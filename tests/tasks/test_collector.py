@@ -160,7 +160,8 @@ FORKING = """
 import multiprocessing, polars_deteval as de
 from polars_deteval.support import forks
 collector = de.Collector()
-collector.add([{"boxes": [[0, 0, 9, 9]], "labels": [1]}], [{"boxes": [[0, 0, 9, 9]], "labels": [1], "scores": [1]}])
+target = {"boxes": [[0, 0, 9, 9]], "labels": [1]}
+collector.add([target], [{**target, "scores": [1]}])
 
 def in_worker():
     try:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_deteval.errors import InputError
+from polars_deteval.geometry.kernels.masks import as_flags
 
 CORNERS = ("x1", "y1", "x2", "y2")
 _NAMES = {"labels": "category_id", "scores": "score"}
@@ -101,16 +102,10 @@ def _boxes(value: Any, where: str) -> NDArray[np.float64]:
 def _masks(value: Any, count: int) -> list[dict[str, Any]]:
     """COCO's plain RLE of each mask: the lengths of its runs, down each column, starting with an off run."""
     if len(value) != count:
-        raise ValueError(f"{len(value)} masks for {count} objects; give one for each")
+        raise ValueError(f"there are {len(value)} masks for {count} objects; give one for each")
     encoded = []
-    for given in value:
-        mask = _array(given)
-        mask = mask[0] if mask.ndim == 3 and len(mask) == 1 else mask
-        if mask.ndim != 2 or (mask.dtype != bool and not ((mask == 0) | (mask == 1)).all()):
-            raise ValueError(
-                "masks that are not boolean pictures; threshold probabilities, as in masks > 0.5"
-            )
-        flags = np.concatenate([[False], mask.ravel(order="F") != 0])
+    for mask in map(as_flags, value):
+        flags = np.concatenate([[False], mask.ravel(order="F")])
         changes = np.flatnonzero(flags[1:] != flags[:-1])
         encoded.append(
             {
@@ -124,7 +119,7 @@ def _masks(value: Any, count: int) -> list[dict[str, Any]]:
 def _keypoints(value: Any, count: int) -> NDArray[np.float64]:
     points = _array(value).astype(float)
     if points.ndim != 3 or len(points) != count or points.shape[2] not in (2, 3):
-        raise ValueError(f"keypoints of shape {points.shape}; give N × K × 3 (x, y, visibility)")
+        raise ValueError(f"keypoints have shape {points.shape}; give N × K × 3 (x, y, visibility)")
     if points.shape[2] == 2:
         points = np.dstack([points, np.ones(points.shape[:2])])
     return points.reshape(count, -1)
@@ -138,7 +133,7 @@ def _shapes(record: Mapping[str, Any], count: int, where: str) -> dict[str, Any]
             try:
                 shapes[geometry] = read(record[key], count)
             except (TypeError, ValueError) as error:
-                shapes[geometry] = f"{where} had {error}"
+                shapes[geometry] = f"{where}: {error}"
     return shapes
 
 

@@ -1,0 +1,6 @@
+"""pycocotools' `COCOeval`, for scripts that change one import."""
+
+from polars_deteval.compat.cocoeval import COCOeval
+from polars_deteval.compat.params import Params
+
+__all__ = ["COCOeval", "Params"]

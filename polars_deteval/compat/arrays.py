@@ -1,0 +1,76 @@
+"""pycocotools' arrays of precision, recall and scores, from a run's match records."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polars_deteval.compat.params import Params
+from polars_deteval.engines.base import Matcher
+from polars_deteval.geometry import geometry_of
+from polars_deteval.matching.records import MatchRecords
+
+Floats = NDArray[np.float64]
+
+
+def _in_range(matcher: Matcher, low: float, high: float) -> MatchRecords:
+    """An area range is an object slice, in which detections are sized too."""
+    tables, area = matcher.tables, geometry_of(matcher.protocol).detection_area(matcher.protocol)
+    detections = tables.detections.select(area.is_between(low, high)).to_series()
+    return matcher.within(tables.annotations["area"].is_between(low, high), detections).records()
+
+
+def _outcomes(records: MatchRecords) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Thresholds × detections by rank: which are true positives, and which are false ones."""
+    counted, matched = records.detections["counted"].to_numpy(), records.matched
+    fp = np.tile(counted, (len(records.thresholds), 1))
+    tp, cells = np.zeros_like(fp), (matched["step"].to_numpy(), matched["rank"].to_numpy() - 1)
+    fp[cells], tp[cells] = False, matched["tp"].to_numpy()
+    return tp, fp
+
+
+def _sampled(
+    hits: NDArray[np.bool_], misses: NDArray[np.bool_], scores: Floats, objects: int, recalls: Floats
+) -> tuple[Floats, Floats]:
+    """Thresholds × recalls: the precision envelope and the score, at the first detection to reach each."""
+    tp, fp = hits.cumsum(axis=1), misses.cumsum(axis=1)
+    envelope = np.maximum.accumulate((tp / np.maximum(tp + fp, 1))[:, ::-1], axis=1)[:, ::-1]
+    first = np.array([np.searchsorted(row / objects, recalls) for row in tp])
+    # A recall that is never reached points just past the end, where both are 0.
+    padded = np.pad(envelope, ((0, 0), (0, 1)))
+    return np.take_along_axis(padded, first, axis=1), np.append(scores, 0)[first]
+
+
+def accumulated(
+    matcher: Matcher, labels: Sequence[str | None], params: Params, steps: list[int]
+) -> dict[str, Any]:
+    """`precision`, `scores` (thresholds × recalls × classes × areas × caps) and `recall` (without recalls).
+
+    `labels` has the label of each class, and `steps` the place of each of `iouThrs` among the protocol's
+    thresholds. A class with no object in an area range is -1.
+    """
+    shape = [len(steps), len(params.recThrs), len(labels), len(params.areaRng), len(params.maxDets)]
+    precision, scores = np.full(shape, -1.0), np.full(shape, -1.0)
+    recall = np.full((shape[0], *shape[2:]), -1.0)
+    by_rank = matcher.records().detections.with_row_index("row")
+    by_rank = by_rank.with_columns(place=pl.int_range(pl.len()).over("image_id", "label"))
+    by_class = by_rank.select("label", "row", "place", "score").partition_by("label", as_dict=True)
+    for area, (low, high) in enumerate(params.areaRng):
+        records = _in_range(matcher, low, high)
+        tp, fp = (outcome[steps] for outcome in _outcomes(records))
+        counts = dict(records.objects["label"].value_counts().iter_rows())
+        for category, label in enumerate(labels):
+            if label not in counts:
+                continue
+            own = by_class.get((label,), by_rank.clear())
+            row, place, score = (own[name].to_numpy() for name in ("row", "place", "score"))
+            for cap, most in enumerate(params.maxDets):
+                kept, cell = place < most, (..., category, area, cap)
+                hits = tp[:, row[kept]]
+                recall[cell] = hits.sum(axis=1) / counts[label]
+                precision[cell], scores[cell] = _sampled(
+                    hits, fp[:, row[kept]], score[kept], counts[label], np.asarray(params.recThrs)
+                )
+    return {"counts": shape, "precision": precision, "recall": recall, "scores": scores}
