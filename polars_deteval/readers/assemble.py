@@ -11,6 +11,7 @@ import polars as pl
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.geometry import Geometry
 from polars_deteval.protocols import PROTOCOLS, Protocol, resolve, rules_of
+from polars_deteval.protocols.protocol import is_open
 from polars_deteval.readers.base import (
     BOX_FORMATS,
     PICTURE,
@@ -30,7 +31,7 @@ from polars_deteval.readers.joining.label_map import read_label_map
 from polars_deteval.readers.joining.labels import Classes
 from polars_deteval.readers.joining.metadata import with_metadata
 from polars_deteval.readers.joining.objects import shape_side
-from polars_deteval.readers.joining.shapes import in_pixels, with_areas
+from polars_deteval.readers.joining.shapes import in_pixels, with_areas, with_sizes_of_masks
 from polars_deteval.readers.parsing.columns import meaning
 from polars_deteval.support.threads import both
 from polars_deteval.tables import ANNOTATIONS, DETECTIONS, Provenance, Tables
@@ -45,19 +46,22 @@ def read(
     detections: Source | None = None,
     *,
     protocol: str | Protocol = "coco",
+    geometry: str | None = None,
     **options: Unpack[ReadOptions],
 ) -> Tables:
     """Read the truth and the detections into the tables `images`, `categories`, `annotations`, `detections`.
 
     Each is a file or folder in any supported format, a Polars, Arrow, pandas or DuckDB table, or parsed COCO
     JSON. Faults in the data are kept for `validate` to find; what can't be read at all raises `InputError`.
-    `protocol` says which geometry is read, and which further files may be given.
+    `geometry` is the shape to read: by default the protocol's own; else boxes, if the detections have them;
+    else the shape that they have.
 
     >>> truth = [{"image_id": 7, "class": "cat", "x1": 5, "y1": 5, "x2": 20, "y2": 25}]
     >>> read(truth).annotations.select("image_id", "label", "x", "y", "w", "h", "area").row(0)
     (7, 'cat', 5.0, 5.0, 15.0, 20.0, 300.0)
     """
-    return Assembly(protocol, options).tables(truth, detections)
+    chosen = protocol if geometry is None else resolve(protocol, geometry=geometry)
+    return Assembly(chosen, options).tables(truth, detections)
 
 
 class Assembly:
@@ -87,9 +91,10 @@ class Assembly:
         self.readings.append(reading)
         return reading
 
-    def side(self, role: str, source: Source) -> tuple[Side, Reading]:
+    def side(self, role: str, source: Source, *, may_settle: bool = False) -> tuple[Side, Reading]:
         """The truth or the detections, shaped but not yet joined."""
         reading, options = self.reading(role, source), self.options
+        reading.may_settle = may_settle and is_open(self.protocol)
         if role == "truth":
             name, reading.box_format = options.get("truth_format"), options.get("truth_box_format")
         else:
@@ -104,10 +109,14 @@ class Assembly:
         if earlier is not None and nothing_new and earlier._provenance.geometry == self.protocol.geometry:
             return earlier
         if detections is None:
-            return self.join(*self.side("truth", truth), None, earlier)
-        first, second = partial(self.side, "truth", truth), partial(self.side, "detections", detections)
+            return self.join(*self.side("truth", truth, may_settle=True), None, earlier)
+        first = partial(self.side, "truth", truth)
+        second = partial(self.side, "detections", detections, may_settle=True)
         together = _is_quick_json(truth) and _is_quick_json(detections)
         truth_side, found = both(first, second) if together else (first(), second())
+        if found[1].protocol != self.protocol:  # The detections have no boxes, so the truth's won't do.
+            self.protocol, self.readings = found[1].protocol, [found[1]]
+            truth_side = first()
         self.readings.sort(key=lambda reading: reading.role != "truth")
         return self.join(*truth_side, found, earlier)
 
@@ -119,7 +128,7 @@ class Assembly:
         earlier: Tables | None = None,
     ) -> Tables:
         """With no detections `given`, they are any that came with the truth."""
-        options = self.options
+        options, self.protocol = self.options, truth_reading.protocol
         if given is not None:
             found, found_reading = given
         else:
@@ -149,6 +158,7 @@ class Assembly:
         offset = options.get("label_offset")
         objects = classes.attach(found, None if offset is None else int(offset), found_reading)
         self.refuse_unused_renames()
+        image_table = with_sizes_of_masks(image_table, truth_reading.geometry, classes.annotations, objects)
         annotations = in_pixels(classes.annotations, truth, image_table, truth_reading)
         objects = in_pixels(objects, found, image_table, found_reading)
         annotations, objects = with_areas(annotations, objects, truth_reading)
