@@ -27,6 +27,7 @@ def _in_file(module: str, **traits: Any) -> Format:
 
 
 FORMATS: dict[str, Format] = {
+    "pycocotools": _in_file("pycocotools", roles=()),
     "coco": _in_file("coco"),
     "label-studio": _in_file("tools.label_studio"),
     "bdd": _in_file("benchmarks.bdd"),
