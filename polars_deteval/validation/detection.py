@@ -13,6 +13,7 @@ from polars_deteval.support.threads import both
 from polars_deteval.tables import Provenance, Tables
 from polars_deteval.validation import derived
 from polars_deteval.validation.checks import CHECKS, Check
+from polars_deteval.validation.running.judging import with_passes
 from polars_deteval.validation.running.runner import Validation, require_passed, run_suites, scorable
 from polars_deteval.validation.running.suites import Suite, SuitePath, shipped_suite
 from polars_deteval.validation.shapes import for_geometry
@@ -27,6 +28,11 @@ def built_in_suites(protocol: Protocol, extra: Iterable[Check] = ()) -> list[Sui
     return [*(for_geometry(shipped_suite(name), protocol) for name in SUITES), *map(shipped_suite, paths)]
 
 
+def _with_evidence_as_warnings(suite: Suite) -> Suite:
+    expectations = (replace(e, severity="warning") if e.evidence else e for e in suite.expectations)
+    return replace(suite, expectations=tuple(expectations))
+
+
 def check(
     tables: Tables,
     protocol: Protocol,
@@ -34,17 +40,30 @@ def check(
     allow: Iterable[str] = (),
     suites: Iterable[SuitePath] = (),
     extra: Sequence[Check] = (),
+    fixed_format: bool = False,
     gx: bool = False,
     data_docs: Path | None = None,
 ) -> Validation:
-    """Run every expectation on freshly read tables, and the `extra` checks, too costly for every run."""
-    found, detections = both(
-        lambda: derived.from_checks(tables, protocol, extra),
-        lambda: derived.detection_frame(tables.detections, tables.images, protocol, {}),
-    )
+    """Run every expectation on freshly read tables, and the `extra` checks, too costly for every run.
+
+    With a `fixed_format`, as in a training loop, the caller can't have mistaken what the numbers mean, and a
+    bad model must not stop the run: findings that rest on evidence only warn.
+    """
+    built_in = built_in_suites(protocol, extra)
+    if fixed_format:
+        built_in = list(map(_with_evidence_as_warnings, built_in))
+    place = SUITES.index("detections")
+
+    def detections_alone() -> tuple[pl.DataFrame, Suite]:
+        frame = derived.detection_frame(tables.detections, tables.images, protocol, {})
+        return frame, with_passes(built_in[place], frame, derived.parameters(tables, protocol))
+
+    # The checks are many small steps, and the detections' own suite a few large ones.
+    found, early = both(lambda: derived.from_checks(tables, protocol, extra), detections_alone)
+    detections, built_in[place] = early
     frames = derived.truth_frames(tables, protocol, found)
     return run_suites(
-        built_in_suites(protocol, extra),
+        built_in,
         frames | {"detections": detections.with_columns(**found.on("detections"))},
         parameters=found.parameters,
         allow=allow,
@@ -56,10 +75,15 @@ def check(
 
 
 def validated(
-    tables: Tables, protocol: Protocol, *, allow: Iterable[str] = (), suites: Iterable[SuitePath] = ()
+    tables: Tables,
+    protocol: Protocol,
+    *,
+    allow: Iterable[str] = (),
+    suites: Iterable[SuitePath] = (),
+    fixed_format: bool = False,
 ) -> tuple[Tables, pl.DataFrame]:
     """The rows that can be scored, and the findings. A critical finding raises `ValidationError`."""
-    validation = check(tables, protocol, allow=allow, suites=suites)
+    validation = check(tables, protocol, allow=allow, suites=suites, fixed_format=fixed_format)
     return scorable_tables(validation, tables), require_passed(validation)
 
 

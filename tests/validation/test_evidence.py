@@ -7,8 +7,6 @@ import pytest
 
 import polars_deteval as de
 from polars_deteval.readers.base import BOX_FORMATS
-from polars_deteval.validation.diagnosis import evidence
-from polars_deteval.validation.shapes import image_sizes
 from tests.validation.scenes import (
     COCO_IDS,
     critical,
@@ -253,9 +251,7 @@ def test_the_sample_is_bounded_on_one_huge_image():
         image_id=1, label=pl.lit("a"), x=pl.col("n") % 100 * 20.0, y=pl.col("n") // 100 * 20.0, w=9.0, h=9.0
     )
     detections = boxes.with_columns(score=1.0)
-    tables = de.read(boxes, detections)
-    pairs = evidence._pairs(tables, de.Protocol.named("coco"), image_sizes(tables.images))
-    assert pairs.height <= 50 * boxes.height
+    assert findings(boxes, detections).keys() == {"constant_score", "detections_capped"}
     centres = detections.with_columns(pl.col("x", "y") + 4.5)
     assert critical(boxes, centres)["box_format"].endswith("cxcywh")
 

@@ -56,7 +56,8 @@ class Segments(Geometry):
         return {"_length": pl.col("end") - pl.col("start")}
 
     def find_pairs(self, detections, objects, min_iou, protocol):
-        raise AssertionError("validation needs no pairs")
+        pairs = detections.join(objects, "cell").filter(pl.col("start") == pl.col("start_right"))
+        return pairs.select("row", "object", iou=1.0)
 
 
 def tables_of(objects, detections):

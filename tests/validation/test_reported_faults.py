@@ -33,7 +33,7 @@ CASES = {
         BOTH,
         [scored(1, rule="unique_id")],
     ),
-    "no detections": (truth_of(thing()), [], [scored(0)]),
+    "no detections": (truth_of(thing()), [], [scored(0, rule="no_detections")]),
     "more objects than the cap": (
         truth_of(*SHELF),
         perfect(SHELF),

@@ -85,7 +85,7 @@ WARNINGS = [
 
 @pytest.mark.parametrize(("rule", "count", "truth", "detections"), WARNINGS)
 def test_a_warning_is_counted_and_drops_nothing(rule, count, truth, detections):
-    tables = de.read(truth, detections)
+    tables = de.read(truth, detections or None)
     kept, found_here = validated(tables, COCO)
     assert found_here.select("rule", "severity", "count").rows() == [(rule, "warning", count)]
     assert kept.annotations.equals(tables.annotations)
@@ -96,7 +96,6 @@ def test_clean_data_has_no_findings():
     truth, detections = scene(noise=0, clutter=2)
     assert findings(truth, detections) == {}
     assert findings(truth) == {}
-    assert findings(truth_of(), []) == {}
 
 
 def test_metadata_is_not_judged_and_stays_in_the_failing_rows():
@@ -146,7 +145,10 @@ def test_notes_become_findings_of_their_tables_and_an_unknown_one_is_not_lost():
         ("novelty", "annotations", "b.xml", "something new"),
         ("novelty", "images", "c.xml", "something else"),
     ]
-    tables = replace(de.read(ONE), _provenance=Provenance(notes=pl.DataFrame(notes, NOTES, orient="row")))
+    tables = replace(
+        de.read(ONE),
+        _provenance=Provenance(notes=pl.DataFrame(notes, NOTES, orient="row"), has_detections=False),
+    )
     new, other, join = validated(tables, COCO)[1].to_dicts()
     assert (new["rule"], new["table_name"], new["examples"]) == ("reader_note", "annotations", ["b.xml"])
     assert "novelty (something new)" in new["message"]

@@ -9,6 +9,8 @@ from polars_deteval.readers.base import some
 from polars_deteval.tasks.semantic.protocol import SegmentationProtocol
 from polars_deteval.tasks.semantic.scan import Scan
 from polars_deteval.validation import require_passed, run_suites, scorable
+from polars_deteval.validation.diagnosis.classes.label_maps import renumbered_maps, stray_values
+from polars_deteval.validation.diagnosis.significance import share_words
 from polars_deteval.validation.running.suites import SuitePath
 
 _PIXELS = ("image_id", "truth", "predicted", "pixels")
@@ -78,6 +80,27 @@ def _categories(pixels: pl.DataFrame, names: dict[int, str], protocol: Segmentat
     )
 
 
+def _diagnosed(
+    pixels: pl.DataFrame, scan: Scan, declared: list[int], protocol: SegmentationProtocol
+) -> tuple[pl.DataFrame, dict[str, str]]:
+    """The pixels with the columns that a diagnosis derives, and its parameters."""
+    truth, predicted = pl.col("truth"), pl.col("predicted")
+    strays = {
+        f"_stray_{side}": pl.when(pl.col(side).is_in(values)).then(side)
+        for side, other in (("truth", "predicted"), ("predicted", "truth"))
+        if (values := stray_values(pixels, scan.images, side, other, declared))
+    }
+    if strays:
+        return pixels.with_columns(**strays), {}
+    remap = dict(protocol.remap)
+    stored = {value: remap.get(value, value) for value in scan.cells["truth"].unique()}
+    if found := renumbered_maps(pixels, scan.images, stored, declared):
+        column = "_label_offset" if found.is_certain else "_likely_label"
+        parameters = {"renumbering": found.renumbering.words, "renumbered_part": share_words(found.evidence)}
+        return pixels.with_columns(pl.when(truth != predicted).then(True).alias(column)), parameters
+    return pixels.with_columns(_no_objects=(truth == 0).all()), {}
+
+
 def validated(
     scan: Scan,
     notes: pl.DataFrame,
@@ -89,16 +112,18 @@ def validated(
 ) -> dict[str, pl.DataFrame]:
     """`images`, `categories`, `pixels` and `findings`. A critical finding raises `ValidationError`."""
     cells = scan.cells.with_columns(pl.col("truth").replace(dict(protocol.remap)))
-    against = pl.lit(_binary_truth_against(cells, protocol), pl.String)
-    pixels = _counted(cells, protocol, list(names) or None)
+    against, only_predictions = _binary_truth_against(cells, protocol), _only_predictions_use_255(cells)
+    pixels, parameters = _counted(cells, protocol, list(names) or None), dict[str, str]()
+    if against is None and not only_predictions:
+        pixels, parameters = _diagnosed(pixels, scan, list(names), protocol)
     frames = {
         "notes": notes,
         "label_maps": scan.images.hstack(scan.faults).with_columns(
-            _binary_truth_against=against, _only_predictions_use_255=_only_predictions_use_255(cells)
+            _binary_truth_against=pl.lit(against, pl.String), _only_predictions_use_255=only_predictions
         ),
         "pixels": pixels,
     }
-    validation = run_suites(list(frames), frames, allow=allow, suites=suites)
+    validation = run_suites(list(frames), frames, parameters=parameters, allow=allow, suites=suites)
     findings = require_passed(validation)
     images = scorable(validation, "label_maps", scan.images)
     kept = scorable(validation, "pixels", pixels).select(_PIXELS)

@@ -1,12 +1,13 @@
 """The checks of every detection run. Adding one is adding a file, a suite, and an entry to `CHECKS`."""
 
-from polars_deteval.validation.checks import labels
+from polars_deteval.validation.checks import labels, repeats
 from polars_deteval.validation.checks.base import Check, Columns, Derived
-from polars_deteval.validation.diagnosis.evidence import evidence
+from polars_deteval.validation.diagnosis import run as diagnosis
 
 __all__ = ["CHECKS", "Check", "Columns", "Derived"]
 
 CHECKS = [
     Check(labels.derive),
-    Check(evidence),
+    Check(repeats.derive),
+    Check(diagnosis.derive),
 ]

@@ -1,1 +1,1 @@
-"""Looks for a reading under which the detections agree far better with the truth."""
+"""Asks of a sample whether the detections cover the truth, and whether a correction makes them agree."""

@@ -8,7 +8,6 @@ from typing import Any
 import polars as pl
 
 from polars_deteval.errors import InputError
-from polars_deteval.support.threads import both
 from polars_deteval.validation.running import compiled
 from polars_deteval.validation.running.compiled import Verdict
 from polars_deteval.validation.running.suites import Expectation, Suite
@@ -22,16 +21,7 @@ def judge_suites(
     data_docs: Path | None,
 ) -> list[list[tuple[Expectation, Verdict]]]:
     """For each suite, the expectations that apply, with their verdicts."""
-
-    def judge_some(of_detections: bool) -> dict[int, tuple[list[tuple[Expectation, Verdict]], Suite]]:
-        some = (
-            (i, suite) for i, suite in enumerate(suites) if (suite.table == "detections") == of_detections
-        )
-        return {i: _judge_compiled(suite, frames[suite.table], parameters, gx) for i, suite in some}
-
-    # The detections take as long as all the other tables.
-    first, last = both(lambda: judge_some(False), lambda: judge_some(True))
-    results = [result for _, result in sorted((first | last).items())]
+    results = [_judge_compiled(suite, frames[suite.table], parameters, gx) for suite in suites]
     judged, waiting = [verdicts for verdicts, _ in results], [left for _, left in results]
     if any(suite.expectations for suite in waiting):
         from polars_deteval.validation.running.gx import judge
@@ -41,6 +31,16 @@ def judge_suites(
     return judged
 
 
+def with_passes(suite: Suite, frame: pl.DataFrame, parameters: Mapping[str, Any]) -> Suite:
+    """A suite with `skip_absent`, marking what passes already, while further columns are being derived."""
+
+    def passes(expectation: Expectation) -> bool:
+        verdicts, _ = _judge_compiled(replace(suite, expectations=(expectation,)), frame, parameters, False)
+        return bool(verdicts) and verdicts[0][1] is None
+
+    return replace(suite, expectations=tuple(replace(e, has_passed=passes(e)) for e in suite.expectations))
+
+
 def _judge_compiled(
     suite: Suite, frame: pl.DataFrame, parameters: Mapping[str, Any], gx: bool
 ) -> tuple[list[tuple[Expectation, Verdict]], Suite]:
@@ -48,6 +48,8 @@ def _judge_compiled(
     verdicts: list[tuple[Expectation, Verdict]] = []
     left, columns = [], frame.columns
     for expectation in suite.expectations:
+        if expectation.has_passed and not gx:
+            continue
         unknown = [name for name in expectation.parameters.values() if name not in parameters]
         absent = [name for name in expectation.columns if name not in columns]
         if suite.skip_absent and (unknown or absent) and expectation.type != "expect_column_to_exist":

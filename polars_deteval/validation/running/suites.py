@@ -31,6 +31,10 @@ class Expectation:
     """The rows that a verdict needs: `row`, `image` (those of one image) or `table` (all)."""
     leave_out: str | None
     """What can't be scored once the rule is allowed: the failing `rows`, their `repeats`, or None."""
+    evidence: bool = False
+    """Whether it rests on statistical evidence of a misreading, and not on a value that can't be scored."""
+    has_passed: bool = False
+    """Whether this run has judged it already, and found nothing."""
 
     @cached_property
     def columns(self) -> list[str]:
@@ -110,6 +114,7 @@ def _expectation(entry: dict[str, Any], messages: dict[str, str]) -> Expectation
         message=messages.get(rule) or str(entry.get("description") or f"failed {kind}({arguments})"),
         scope=meta.get("scope", "table"),
         leave_out=meta.get("leave_out"),
+        evidence=bool(meta.get("evidence")),
     )
     require_choice("severity", expectation.severity, SEVERITIES)
     require_choice("scope", expectation.scope, ("row", "image", "table"))

@@ -1,0 +1,1 @@
+"""How many faults validation catches, and how often it refuses honest data."""

@@ -1,0 +1,1 @@
+"""Corrections of how classes are numbered."""

@@ -1,0 +1,70 @@
+"""Asks each question of one sample, in turn."""
+
+import polars as pl
+
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import NOTES, Tables
+from polars_deteval.validation.checks.base import Derived
+from polars_deteval.validation.diagnosis.classes.detections import diagnose_classes
+from polars_deteval.validation.diagnosis.groups import disagreeing_images
+from polars_deteval.validation.diagnosis.sample import Sample, count_by_image
+from polars_deteval.validation.diagnosis.scores import SIGNS
+from polars_deteval.validation.diagnosis.shapes import positions
+from polars_deteval.validation.diagnosis.shapes.units import in_other_units, truth_alone
+from polars_deteval.validation.diagnosis.significance import beats_chance
+from polars_deteval.validation.diagnosis.uncovered import uncovered_classes, uncovered_images
+
+_FEWEST_TO_TELL = 10
+
+
+def derive(tables: Tables, protocol: Protocol) -> Derived:
+    if tables.annotations.is_empty():
+        return _note("no_objects", "annotations")
+    if tables.detections.is_empty():
+        empty = _note("no_detections", "detections") if tables._provenance.has_detections else Derived()
+        return empty | truth_alone(tables, protocol)
+    # Files list an image's detections together, so there are far fewer runs than rows.
+    counts = count_by_image(tables, protocol, tables.detections["image_id"].rle().struct.field("value"))
+    sample = Sample.of(tables, protocol, counts)
+    on_classes = {} if protocol.class_agnostic else uncovered_classes(tables, counts, sample)
+    derived = Derived({"images": uncovered_images(counts, sample), "categories": on_classes})
+    if sample.objects.is_empty() or sample.detections.is_empty() or not sample.geometry.columns:
+        return derived | truth_alone(tables, protocol)
+    return derived | _agreement(sample, tables)
+
+
+def _note(rule: str, table: str, detail: str | None = None) -> Derived:
+    return Derived(notes=[pl.DataFrame([(rule, table, None, detail)], schema=NOTES, orient="row")])
+
+
+def _agreement(sample: Sample, tables: Tables) -> Derived:
+    by_class = not sample.protocol.class_agnostic
+    failing, share = disagreeing_images(sample, by_class=by_class)
+    is_plain = sample.agrees_plainly
+    misread = None if is_plain and not failing else positions.misreading(sample, tables)
+    derived = Derived() if misread and misread.is_truth else truth_alone(tables, sample.protocol)
+    if misread:
+        derived |= misread.finding(sample)
+        if by_class:
+            derived |= diagnose_classes(sample, misread.pairs, tables)
+        return derived
+    if sample.is_bounded and in_other_units(sample.best_scored, sample.objects):
+        return derived | Derived({"detections": {"_fractions": pl.lit(True)}})
+
+    for rule, sign in SIGNS.items():
+        if (detail := sign(sample)) is not None:
+            derived |= _note(rule, "detections", detail)
+    if not is_plain and not beats_chance(
+        sample.objects, sample.given, sample.chance(sample.best_scored, sample.objects)
+    ):
+        # Hits by chance say nothing of classes.
+        if min(sample.objects["weight"].sum(), sample.best_scored.height) >= _FEWEST_TO_TELL:
+            derived |= Derived({"detections": {"_no_overlap": pl.lit(True)}})
+        return derived
+    if by_class and (renumbered := diagnose_classes(sample, sample.given_pairs, tables)).columns:
+        return derived | renumbered
+    if failing:
+        derived |= Derived(
+            {"images": {"_no_overlap": sample.marking(failing)}}, parameters={"failing_share": f"{share:.0%}"}
+        )
+    return derived

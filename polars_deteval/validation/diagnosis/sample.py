@@ -1,0 +1,240 @@
+"""A bounded sample of images, with their objects and detections, and how well those agree.
+
+Which rows it holds doesn't depend on whether the detections are in memory or in shards.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from polars_deteval.geometry import GEOMETRIES, Geometry, geometry_of
+from polars_deteval.geometry.tiles import overlap
+from polars_deteval.matching.marks import is_region
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import BOX, Tables
+from polars_deteval.validation.diagnosis.significance import CLOSE, HIT, MARGIN
+from polars_deteval.validation.shapes import image_sizes, is_bounded
+
+MOST_DETECTIONS = 500
+"""Of one image."""
+_MOST_OBJECTS = 5_000
+"""An image with more is not sampled."""
+_IMAGES, _CROWDED_IMAGES, _EMPTY_IMAGES = 128, 8, 40
+_OBJECTS = 1_200
+_BEST_SCORED = 800
+_HIT_WITH_NO_DEGREE = 0.7
+"""Where a pair is a hit or not, no hit is a close one."""
+_GOLDEN = 0.6180339887498949
+
+IOU = overlap([*map(pl.col, BOX)], [pl.col(f"{side}_other") for side in BOX], pl.lit(False), inclusive=False)
+
+
+def spread(rows: pl.DataFrame, count: int) -> pl.DataFrame:
+    """At most `count` rows from all over a table, in order. Equal steps could fall in with a pattern."""
+    if rows.height <= count:
+        return rows
+    places = pl.int_range(count, eager=True) * _GOLDEN % 1 * rows.height
+    return rows[places.cast(pl.Int64).unique().sort()]
+
+
+def is_counted(protocol: Protocol) -> pl.Expr:
+    counted = ~pl.col("iscrowd") if protocol.count_ignored else ~pl.col("iscrowd") & ~pl.col("ignore")
+    return counted & ~is_region(protocol) if protocol.ignore_labels else counted
+
+
+def count_by_image(tables: Tables, protocol: Protocol, detected: pl.Series) -> pl.DataFrame:
+    """For each row of `images`: its counted `objects`, all its `annotations`, and if it is `detected`."""
+    counts = tables.annotations.group_by("image_id").agg(
+        objects=is_counted(protocol).sum(), annotations=pl.len()
+    )
+    return (
+        tables.images.select("image_id")
+        .join(counts, on="image_id", how="left", maintain_order="left")
+        .with_columns(
+            pl.col("objects", "annotations").fill_null(0).cast(pl.Int64),
+            detected=pl.col("image_id").is_in(detected.implode()).fill_null(False),
+        )
+    )
+
+
+def sampled_images(counts: pl.DataFrame) -> pl.DataFrame:
+    """Some detected images of `count_by_image`: those with objects, then a few with no annotation."""
+    counts = counts.filter("detected", pl.col("image_id").is_first_distinct())
+    usable = counts.filter(pl.col("objects").is_between(1, _MOST_OBJECTS))
+    affordable = _OBJECTS * usable.height // max(int(usable["objects"].sum()), 1)
+    chosen = spread(usable, min(max(affordable, _CROWDED_IMAGES), _IMAGES))
+    return pl.concat([chosen, spread(counts.filter(annotations=0), _EMPTY_IMAGES)])
+
+
+def _best_of(detections: pl.DataFrame, image_ids: pl.Series) -> pl.DataFrame:
+    """The detections of these images, best first, with their `rank` in the image, from 0."""
+    return (
+        detections[detections["image_id"].is_in(image_ids.implode()).arg_true()]
+        .filter(pl.col("score").is_finite())
+        .sort("score", descending=True, maintain_order=True)
+        .with_columns(rank=pl.int_range(pl.len()).over("image_id"))
+        .filter(pl.col("rank") < MOST_DETECTIONS)
+    )
+
+
+def needed_rows(detections: pl.DataFrame, image_ids: pl.Series) -> pl.DataFrame:
+    """The detections that stand for all in the checks, given the ids of the `sampled_images`.
+
+    They are those of the sample, one of each image and class, and the best- and worst-scored. The needed
+    rows of a table are among those of its parts.
+    """
+    score, row = pl.col("score"), pl.int_range(pl.len())
+    sampled = _best_of(detections.select("image_id", "score", row=row), image_ids)["row"]
+    return detections.filter(
+        row.is_in(sampled.implode())
+        | pl.col("image_id").is_first_distinct()
+        | pl.col("label").is_first_distinct()
+        | (row == score.arg_min())
+        | (row == score.arg_max())
+    )
+
+
+@dataclass(frozen=True)
+class Sample:
+    protocol: Protocol
+    geometry: Geometry
+    """Any shape that has bounds is compared by those."""
+    images: pl.DataFrame
+    """`image`, a number in the truth's order, `width`, `height`, and the columns of `count_by_image`."""
+    objects: pl.DataFrame
+    """`object`, which is the row's number, `image`, `label`, `weight` and the shape."""
+    detections: pl.DataFrame
+    """`row`, `image`, `label`, `given_id`, `score`, `rank`, the image's `count` and the shape, best first."""
+    on_empty_images: pl.Series
+    """The best score of each sampled image that has no annotation."""
+
+    @classmethod
+    def of(cls, tables: Tables, protocol: Protocol, counts: pl.DataFrame) -> Sample:
+        geometry = GEOMETRIES["box"] if is_bounded(protocol) else geometry_of(protocol)
+        chosen = sampled_images(counts)
+        images = chosen.filter(pl.col("objects") > 0).with_columns(image=pl.int_range(pl.len()))
+        images = images.join(image_sizes(tables.images), on="image_id", how="left", maintain_order="left")
+        numbers = images.select("image_id", "image")
+
+        shape = {**geometry.columns, **geometry.truth_columns}
+        objects = tables.annotations.select("image_id", "label", "iscrowd", "ignore", *shape)
+        objects = objects.join(numbers, on="image_id", maintain_order="left")
+        objects = objects.filter(is_counted(protocol), _is_finite(pl.Schema(shape)))
+        objects = objects.with_row_index("object").with_columns(weight=_weight(geometry))
+
+        given_id = pl.col("category_id") if "category_id" in tables.detections.columns else pl.lit(None)
+        found = tables.detections.select("image_id", "label", "score", *geometry.columns, given_id=given_id)
+        found = _best_of(found, chosen["image_id"])
+        on_empty = found.filter(rank=0).join(numbers, on="image_id", how="anti")["score"]
+        found = found.join(numbers, on="image_id", maintain_order="left").filter(_is_finite(geometry.columns))
+        found = found.with_row_index("row").with_columns(
+            pl.col("given_id").cast(pl.Int64, strict=False), count=pl.len().over("image")
+        )
+        return cls(protocol, geometry, images, objects.drop("image_id"), found.drop("image_id"), on_empty)
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.geometry is GEOMETRIES["box"]
+
+    @cached_property
+    def quota(self) -> int:
+        """How many detections of each image are compared. It is the same for all, so that chance is fair."""
+        most_objects = max(self.images["objects"], default=1)
+        return max(5, min(_BEST_SCORED // max(self.images.height, 1), most_objects))
+
+    @cached_property
+    def best_scored(self) -> pl.DataFrame:
+        return self.detections.filter(pl.col("rank") < self.quota)
+
+    @cached_property
+    def given_pairs(self) -> pl.DataFrame:
+        return self.pairs(self.best_scored, self.objects)
+
+    @cached_property
+    def given(self) -> pl.Series:
+        """The `agreement` of the data as they were read."""
+        return self.agreement(self.given_pairs)
+
+    def marking(self, images: list[int]) -> pl.Expr:
+        """A derived column that is true on the rows of these images, and null elsewhere."""
+        return pl.when(pl.col("image_id").is_in(self.images["image_id"][images].implode())).then(True)
+
+    def pairs(self, detections: pl.DataFrame, objects: pl.DataFrame) -> pl.DataFrame:
+        """`row`, `object` and `iou` of the shapes of one image that overlap, whatever their classes."""
+        if self.is_bounded:
+            boxes = detections.lazy().select("row", "image", *BOX)
+            joined = boxes.join(objects.lazy().select("object", "image", *BOX), on="image", suffix="_other")
+            pairs = joined.select("row", "object", iou=IOU).filter(pl.col("iou") >= MARGIN)
+            return pairs.collect(engine="in-memory")
+        cell = pl.col("image").alias("cell")
+        pairs = self.geometry.find_pairs(
+            detections.with_columns(cell), objects.with_columns(cell), MARGIN, self.protocol
+        ).lazy()
+        return (
+            pairs if self.protocol.iou_thresholds else pairs.with_columns(iou=_HIT_WITH_NO_DEGREE)
+        ).collect()
+
+    def agreement(self, pairs: pl.DataFrame) -> pl.Series:
+        """Each object's best overlap."""
+        best = pairs.group_by("object").agg(pl.col("iou").max())
+        return pl.zeros(self.objects.height, eager=True).scatter(best["object"], best["iou"])
+
+    def chance(self, detections: pl.DataFrame, objects: pl.DataFrame, *, fitted: bool = False) -> pl.Series:
+        """The `agreement` of each object with the detections of another image, half the sample away.
+
+        A fixed camera shows the same objects in every image. So close agreement is not put down to chance,
+        unless a correction was `fitted` to produce it.
+        """
+        count = self.images.height
+        other = (detections["image"] + count // 2) % count
+        moved = detections.with_columns(image=other)
+        if self.is_bounded and count > 1:
+            across, down = (
+                (self.images[side][other] / self.images[side][detections["image"]]).fill_null(1.0)
+                for side in ("width", "height")
+            )
+            moved = moved.with_columns(pl.col("x", "w") * across, pl.col("y", "h") * down)
+        elif self.is_bounded:
+            # With no other image, the detections are rolled around this one.
+            span = pl.col("x", "y").max() + 1
+            moved = moved.with_columns((pl.col("x", "y") + span * _GOLDEN) % span)
+        elif count == 1:
+            moved = moved.clear()
+        agreement = self.agreement(self.pairs(moved, objects))
+        return agreement if fitted else agreement.clip(upper_bound=CLOSE - 3 * MARGIN if count == 1 else 0.7)
+
+    @cached_property
+    def expected_hits(self) -> pl.DataFrame:
+        """The best-scored detections, no more than their image has objects, with their best `iou`."""
+        best = self.given_pairs.group_by("row").agg(pl.col("iou").max())
+        rows = self.best_scored.filter(pl.col("rank") < self.images["objects"][self.best_scored["image"]])
+        return rows.join(best, on="row", how="left", maintain_order="left").with_columns(
+            pl.col("iou").fill_null(0.0)
+        )
+
+    @cached_property
+    def agrees_plainly(self) -> bool:
+        """Whether the most confident detections hit so well as to leave no room for a correction."""
+        iou = self.expected_hits["iou"].head(max(self.expected_hits.height // 3, 20))
+        return (iou >= HIT).sum() >= 0.85 * len(iou) and (iou >= 0.7).sum() >= 0.6 * len(iou)
+
+    @cached_property
+    def confident_score(self) -> float | None:
+        """The score that three in four of those hits reach; None with no hit."""
+        return self.expected_hits.filter(pl.col("iou") >= HIT)["score"].quantile(0.25, "lower")
+
+
+def _is_finite(shape: pl.Schema) -> pl.Expr:
+    return pl.all_horizontal(True, *(pl.col(name).abs() < 1e100 for name in shape if shape[name].is_float()))
+
+
+def _weight(geometry: Geometry) -> pl.Expr:
+    """An object that stays in place over many frames of a video is one piece of evidence."""
+    if geometry is not GEOMETRIES["box"]:
+        return pl.lit(1.0)
+    size = ((pl.col("w").abs() + pl.col("h").abs()).log() * 4).round()
+    step = (size / 4).exp() / 8
+    return 1 / pl.len().over(size.alias("size"), (pl.col("x") / step).round(), (pl.col("y") / step).round())

@@ -1,0 +1,136 @@
+"""Checks that the detections look like a detector's whole output, and the scores like its confidences."""
+
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.validation.diagnosis.sample import MOST_DETECTIONS, Sample
+from polars_deteval.validation.diagnosis.significance import HIT, compare
+
+_NEAR_COPY = 0.7
+"""The loosest IoU at which detectors usually suppress."""
+_HIGHEST_FLOOR = 0.2
+_FEWEST = 20
+_PAIRS = 50_000
+_MATERIAL = 0.1
+"""The share of objects or detections that a fault must touch."""
+
+_SCORE = pl.col("score")
+
+
+def _copies(sample: Sample, rows: pl.DataFrame) -> int:
+    """How many rows nearly coincide with an earlier one of their class. Exact copies have their own rule."""
+    rows = rows.drop("row", "object", strict=False).with_row_index("row")
+    pairs = sample.pairs(rows, rows.rename({"row": "object"}))
+    pairs = pairs.filter(pl.col("row") > pl.col("object"), pl.col("iou").is_between(_NEAR_COPY, 1 - 1e-9))
+    return pairs["row"].filter(rows["label"][pairs["row"]] == rows["label"][pairs["object"]]).n_unique()
+
+
+def _near_duplicate(sample: Sample) -> str | None:
+    """Only confident copies cost AP: detectors that need no suppression leave faint ones."""
+    if not sample.is_bounded or sample.confident_score is None:
+        return None
+    confident = sample.best_scored.filter(sample.confident_score <= _SCORE)
+    copies = _copies(sample, confident)
+    if copies < max(8, 2 * _MATERIAL * confident.height):
+        return None
+    # In a crowd the objects themselves overlap.
+    natural = _copies(sample, sample.objects.head(1_000)) / min(sample.objects.height, 1_000)
+    share = copies / confident.height
+    return f"{share:.0%}" if share >= 2 * _MATERIAL + natural else None
+
+
+def _score_order(sample: Sample) -> str | None:
+    """The one test, with the worst-scored detections in the place of the best."""
+    if sample.agrees_plainly:
+        return None
+    count = min(sample.detections.height // 3, _PAIRS // max(sample.images["objects"]), 300)
+    best, worst = sample.detections.head(count), sample.detections.tail(count).reverse()
+
+    def hits(rows: pl.DataFrame) -> pl.Series:
+        """Both are the detector's own shapes, so a close hit is no surprise. An object counts once."""
+        pairs = sample.pairs(rows, sample.objects).filter(pl.col("iou") >= HIT)
+        return rows["row"].is_in(pairs.group_by("object").agg(pl.col("row").min())["row"].implode()) * HIT
+
+    places = pl.select(image=pl.int_range(count) // 10, weight=1.0)
+    return "" if compare(places, hits(worst), hits(best), slight=True).is_significant() else None
+
+
+def _score_floor(sample: Sample) -> str | None:
+    """A cut costs AP where the lowest scores left are still mostly hits, and objects remain to be found."""
+    scores: Any = sample.detections["score"]
+    if len(scores) < _FEWEST or not (_HIGHEST_FLOOR <= scores.min() < scores.max() <= 1):
+        return None
+    cost = sample.images["objects"].cum_sum() * len(scores) / sample.images.height
+    last = max(int((cost <= _PAIRS).sum()), 1)
+    found, objects = (rows.filter(pl.col("image") < last) for rows in (sample.detections, sample.objects))
+    hits = sample.pairs(found, objects).filter(pl.col("iou") >= HIT)
+    lowest = found.tail(max(found.height // 5, 10))
+    precision = lowest["row"].is_in(hits["row"].implode()).sum() / max(lowest.height, 1)
+    missed = 1 - hits["object"].n_unique() / max(objects.height, 1)
+    # A cut leaves an edge: the scores don't thin out towards the lowest.
+    edge = (scores <= scores.min() + 0.2 * (scores.max() - scores.min())).mean()
+    if precision < HIT or missed < 2 * _MATERIAL or edge < 0.05:
+        return None
+    return f"{scores.min():.3g}"
+
+
+def _detection_limit(sample: Sample) -> str | None:
+    """Images with more objects than any image has detections, which all stop at that number."""
+    limit: Any = sample.detections["count"].max()
+    if limit is None or limit >= min(MOST_DETECTIONS, sample.protocol.max_detections or MOST_DETECTIONS):
+        return None
+    fuller = sample.images.filter(pl.col("objects") > limit)
+    at_limit = fuller["image"].is_in(sample.detections.filter(count=limit)["image"].implode()).sum()
+    beyond = (fuller["objects"] - limit).sum()
+    if at_limit < max(5, 0.8 * fuller.height) or beyond < _MATERIAL / 2 * sample.objects.height:
+        return None
+    return str(limit)
+
+
+def _whole_scores(sample: Sample) -> str | None:
+    """Rounded scores, or class ids in the score's column. Whole percentages tie too seldom to matter."""
+    scores = sample.detections["score"]
+    if len(scores) < _FEWEST or (scores != scores.round()).any() or (distinct := scores.n_unique()) == 1:
+        return None
+    follows_class = sample.detections.n_unique(["label", "score"]) == sample.detections["label"].n_unique()
+    return str(distinct) if distinct <= 10 or follows_class else None
+
+
+def _score_scale(sample: Sample) -> str | None:
+    """Fractions in some images and percentages in others."""
+    scores: Any = sample.detections["score"]
+    if scores.is_empty() or scores.min() < 0 or scores.max() <= 10:
+        return None
+    best = sample.detections.filter(rank=0)["score"]
+    fractions, percentages = int((best <= 1).sum()), int((best > 10).sum())
+    is_split = min(fractions, percentages) >= 3 and fractions + percentages >= 0.95 * len(best)
+    return f"{fractions / len(best):.0%}" if is_split else None
+
+
+def _unlabelled_images(sample: Sample) -> str | None:
+    """Images with no annotation, on which the detector is as sure as it is of its hits."""
+    if sample.confident_score is None or (sample.expected_hits["iou"] >= HIT).sum() < _FEWEST / 2:
+        return None
+    confident = sample.expected_hits.filter(sample.confident_score <= _SCORE)
+    sure = (sample.on_empty_images >= sample.confident_score).sum()
+    # Where half the confident detections miss anyway, false alarms are no surprise.
+    if (
+        sure < max(4, 0.5 * len(sample.on_empty_images))
+        or (confident["iou"] >= HIT).sum() < 0.7 * confident.height
+    ):
+        return None
+    return f"{sure / len(sample.on_empty_images):.0%}"
+
+
+SIGNS: dict[str, Callable[[Sample], str | None]] = {
+    "near_duplicate": _near_duplicate,
+    "score_order": _score_order,
+    "score_floor": _score_floor,
+    "score_scale": _score_scale,
+    "whole_scores": _whole_scores,
+    "detection_limit": _detection_limit,
+    "unlabelled_images": _unlabelled_images,
+}
+"""For each rule, what gives the figure for its message, or None."""

@@ -1,0 +1,1 @@
+"""Corrections of where shapes are."""

@@ -1,0 +1,160 @@
+"""Looks for a correction under which the shapes of the two sides agree far better."""
+
+from collections.abc import Iterator
+from itertools import permutations
+from typing import NamedTuple
+
+import polars as pl
+
+from polars_deteval.geometry import geometry_of
+from polars_deteval.readers.base import BOX_FORMATS
+from polars_deteval.tables import BOX, Tables
+from polars_deteval.validation.checks.base import Derived
+from polars_deteval.validation.diagnosis.sample import Sample
+from polars_deteval.validation.diagnosis.shapes.search import Correction, Side, shortlist
+from polars_deteval.validation.diagnosis.shapes.units import in_other_units, is_plain_box, misfit, sides_of
+from polars_deteval.validation.diagnosis.significance import Evidence, compare, judge, share_words
+
+_SCREENED_PAIRS = 400
+_FEWEST_SCREENED, _MOST_SCREENED = 12, 60
+_AS_GOOD = 0.97
+"""A simpler correction is named if it gains this share of what the best one does."""
+_AXES = ("cx", "cy", "cz")
+
+_X, _Y, _W, _H = map(pl.col, BOX)
+
+
+class Misreading(NamedTuple):
+    """A correction that passed the test."""
+
+    words: str
+    """What the shapes agree better as, and the remedy."""
+    evidence: Evidence
+    pairs: pl.DataFrame
+    """The sample's pairs under it."""
+    is_truth: bool = False
+    rule: str = "box_format"
+
+    def finding(self, sample: Sample) -> Derived:
+        """It marks every row of the side or, for a part of a file, those of the images that show it."""
+        rows = pl.lit(True) if self.evidence.share == 1 else sample.marking(self.evidence.images)
+        parameters = {
+            "misreading": self.words,
+            "misread_part": share_words(self.evidence),
+            "shapes": geometry_of(sample.protocol).plural,
+        }
+        table = "annotations" if self.is_truth else "detections"
+        return Derived({table: {f"_{self.rule}": rows}}, parameters=parameters)
+
+
+def misreading(sample: Sample, tables: Tables) -> Misreading | None:
+    if not sample.is_bounded:
+        return next(_misread_axes(sample), None) if set(_AXES) <= set(sample.geometry.columns) else None
+    found = _misread_boxes(sample, sides_of(tables, sample.protocol))
+    bias = _bias(sample)
+    if found is None:
+        # The bounds of other shapes may differ by right: keypoints span less than a person's box.
+        return bias if is_plain_box(sample.protocol) else None
+    if bias is None:
+        return found
+    # Loose boxes gain a little from many a correction, but more from taking out their bias.
+    favoured = sample.objects["image"].is_in(found.evidence.images)
+    unbiased, corrected = (
+        float(sample.agreement(m.pairs).filter(favoured).pow(2).sum()) for m in (bias, found)
+    )
+    return bias if unbiased > 1.1 * corrected else found
+
+
+def _tested(
+    sample: Sample,
+    words: str,
+    detections: pl.DataFrame,
+    objects: pl.DataFrame,
+    candidates: int,
+    *,
+    fitted: bool,
+) -> Misreading | None:
+    pairs = sample.pairs(detections, objects)
+    evidence = judge(
+        sample.objects,
+        sample.agreement(pairs),
+        sample.given,
+        lambda: sample.chance(detections, objects, fitted=fitted),
+        candidates,
+    )
+    return None if evidence is None else Misreading(words, evidence, pairs)
+
+
+def _misread_axes(sample: Sample) -> Iterator[Misreading]:
+    """Points in space: each order of the axes, and the reflections by which conventions differ."""
+    candidates = {}
+    for order in list(permutations(_AXES))[1:]:
+        words = f"in the order {', '.join(order)}; put the columns in order"
+        candidates[words] = dict(zip(order, map(pl.col, _AXES), strict=True))
+    for axes in (("cx", "cy"), ("cx",), ("cy",), ("cz",)):
+        words = f"mirrored in {' and '.join(axes)}; give both sides in one coordinate system"
+        candidates[words] = {axis: -pl.col(axis) for axis in axes}
+    for words, columns in candidates.items():
+        moved = sample.best_scored.with_columns(**columns)
+        if found := _tested(sample, words, moved, sample.objects, len(candidates), fitted=False):
+            yield found
+
+
+def _misread_boxes(sample: Sample, sides: tuple[Side, Side]) -> Misreading | None:
+    # Correcting either side often makes the two agree. The side that fills its images is the sound one.
+    blame_truth = misfit(sample.objects, sample.images) > misfit(sample.best_scored, sample.images) + 0.1
+    screened = _screened(sample)
+    passed: list[tuple[float, Correction, Misreading]] = []
+    for side in reversed(sides) if blame_truth else sides:
+        for correction in shortlist(side, *screened, sample.images):
+            if found := _corrected(sample, correction):
+                gain = float((sample.agreement(found.pairs).pow(2) - sample.given.pow(2)).clip(0).sum())
+                gain *= _AS_GOOD**correction.complexity * (1 if side.is_truth == blame_truth else 0.8)
+                passed.append((gain, correction, found._replace(is_truth=side.is_truth)))
+    most = max((gain for gain, _, _ in passed), default=0.0)
+    as_good = [(correction.frame, found) for gain, correction, found in passed if gain >= _AS_GOOD * most]
+    return min(as_good, key=lambda entry: entry[0])[1] if as_good else None
+
+
+def _screened(sample: Sample) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The best-scored detections of the images that agree least, and those images' objects."""
+    agreement = pl.col("iou").mean().over("image")
+    rows = sample.expected_hits.filter(agreement <= pl.max_horizontal(agreement.median(), 0.3))
+    affordable = int((sample.images["objects"][rows["image"]].cum_sum() <= _SCREENED_PAIRS).sum())
+    rows = rows.head(min(max(affordable, _FEWEST_SCREENED), _MOST_SCREENED))
+    return rows, sample.objects.filter(pl.col("image").is_in(rows["image"].implode()))
+
+
+def _corrected(sample: Sample, correction: Correction) -> Misreading | None:
+    detections, objects = sample.best_scored, sample.objects
+    if correction.side.is_truth:
+        objects = correction.apply(objects, sample.images)
+    else:
+        detections = correction.apply(detections, sample.images)
+    words = correction.words(sample.images)
+    sides = sample.best_scored, sample.objects
+    is_flag = correction.form in BOX_FORMATS and not correction.frame
+    if is_flag and (in_other_units(*sides) or in_other_units(*reversed(sides))):
+        # Fractions never pass for pixels by chance, so one object is proof.
+        pairs = sample.pairs(detections, objects)
+        return Misreading(words, compare(sample.objects, sample.agreement(pairs), sample.given), pairs)
+    return _tested(sample, words, detections, objects, 2 * correction.candidates, fitted=correction.is_fitted)
+
+
+def _bias(sample: Sample) -> Misreading | None:
+    """Boxes that are too large, too small or off-centre for their size, as honest ones may be."""
+    near = sample.given_pairs.sort("iou", "row", "object", descending=True).unique("row", keep="first")
+    near = near.join(sample.expected_hits.select("row", *BOX), "row")
+    near = near.join(sample.objects.select("object", *BOX), "object", suffix="_true")
+    x, y, w, h = (pl.col(f"{side}_true") for side in BOX)
+    shares = near.select(left=(x - _X) / _W, top=(y - _Y) / _H, wide=w / _W, high=h / _H)
+    left, top, wide, high = shares.median().row(0)
+    if not (wide and high):
+        return None
+    words = (
+        f"{1 / wide:.2f} times as wide and {1 / high:.2f} times as high as their objects, with centres "
+        f"{(0.5 - left) / wide - 0.5:+.2f} widths and {(0.5 - top) / high - 0.5:+.2f} heights off"
+    )
+    moved = sample.best_scored.with_columns(x=_X + left * _W, y=_Y + top * _H, w=wide * _W, h=high * _H)
+    found = _tested(sample, words, moved, sample.objects, near.height, fitted=True)
+    return None if found is None else found._replace(rule="box_bias")

@@ -1,0 +1,223 @@
+"""Tries every candidate correction on a few detections, and picks those that are worth a full test."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from polars_deteval.readers.base import BOX_FORMATS
+from polars_deteval.tables import BOX
+from polars_deteval.validation.diagnosis.sample import IOU, spread
+from polars_deteval.validation.diagnosis.shapes.corrections import (
+    COMMON_FORMS,
+    FORMS,
+    FRAMES,
+    MIRRORS,
+    reread,
+    turned,
+)
+from polars_deteval.validation.diagnosis.significance import HIT
+
+_FINALISTS = 3
+_SCALE_STEP = 0.05
+_SHIFT_STEP = 0.3
+"""The widths of the bins in which pairs vote for a fit: in log scale, and in sides of a typical box."""
+_SMALLEST_SHIFT = 4
+"""Pixels. A network's stride can put an honest detector off by less."""
+_UNFITTED = {"scale_x": 1.0, "scale_y": 1.0, "shift_x": 0.0, "shift_y": 0.0}
+_FITS = pl.Enum(["scale", "scales", "shift", "bars", "pillars"])
+_AXES = (("x", "w"), ("y", "h"))
+
+
+class Side(NamedTuple):
+    """The boxes that a correction would move."""
+
+    is_truth: bool
+    box_format: str | None
+    """How they were read; None where their format leaves no choice."""
+
+    @property
+    def form(self) -> str:
+        return self.box_format or "xywh"
+
+
+class Correction(NamedTuple):
+    side: Side
+    form: str
+    frame: int
+    fitted: dict[str, float]
+    candidates: int
+    """How many were tried on this side. A fitted one also counts each fit that it was chosen from."""
+
+    @property
+    def complexity(self) -> int:
+        fit = FRAMES[self.frame].fit
+        return (
+            (self.form != self.side.form)
+            + (self.frame > 0)
+            + (fit is not None)
+            + (fit not in (None, "scale"))
+        )
+
+    @property
+    def is_fitted(self) -> bool:
+        return FRAMES[self.frame].fit is not None
+
+    def words(self, images: pl.DataFrame) -> str:
+        """What the boxes agree better as, and the remedy."""
+        causes, remedies = [], []
+        if self.form != self.side.form:
+            flag = "--truth-box-format" if self.side.is_truth else "--box-format"
+            causes.append(self.form)
+            remedies.append(
+                f"pass {flag} {self.form}" if self.form in BOX_FORMATS else "reorder the four numbers"
+            )
+        if self.frame:
+            frame, (scale_x, scale_y, shift_x, shift_y) = FRAMES[self.frame], self.fitted.values()
+            long = images.select(pl.max_horizontal("width", "height").median()).item() or 0
+            causes.append(
+                frame.words.format(
+                    across=1 / scale_x, down=1 / scale_y, right=-shift_x, below=-shift_y, long=long
+                )
+            )
+            remedies.append(frame.remedy)
+        return f"as {', and '.join(causes)}; {', and '.join(remedies)}"
+
+    def apply(self, boxes: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
+        sized = boxes.lazy().join(
+            images.lazy().select("image", "width", "height"), "image", maintain_order="left"
+        )
+        formed = sized.with_columns(reread(self.side.form, self.form))
+        placed = formed.with_columns(**_frame_columns(self.frame), **self.fitted).with_columns(_placed())
+        return placed.select(boxes.columns).collect(engine="in-memory")
+
+
+def are_fractions(boxes: pl.DataFrame) -> bool:
+    """Whether the numbers of nearly every box look like fractions of an image."""
+    small = pl.all_horizontal(pl.col(BOX).abs() <= 1.5).mean() >= 0.95
+    return bool(spread(boxes, 1_000).select(small & pl.col("w").abs().is_between(0, 1, "none").any()).item())
+
+
+def other_forms(side: Side, boxes: pl.DataFrame) -> list[str]:
+    if side.box_format is None:
+        return [turned(side.form)]
+    may_be_relative = side.form.startswith("rel-") or are_fractions(boxes)
+    forms = [*FORMS, *(f"rel-{form}" for form in FORMS)] if may_be_relative else list(FORMS)
+    return [form for form in forms if form != side.form]
+
+
+def _candidates(side: Side, boxes: pl.DataFrame) -> pl.DataFrame:
+    """Each `form` alone, and each `frame` with the forms that go with it."""
+    framed = [side.form]
+    if side.box_format is not None and not side.is_truth:
+        framed += [form for form in COMMON_FORMS if form != side.form]
+    rows = [(form, 0) for form in other_forms(side, boxes)]
+    rows += [(turned(side.form), frame) for frame in MIRRORS]
+    rows += [(form, frame) for form in framed for frame in range(1, len(FRAMES))]
+    fits = [(form, frame, FRAMES[frame].fit) for form, frame in rows]
+    schema = pl.Schema({"form": pl.String(), "frame": pl.Int32(), "fit": _FITS})
+    return pl.DataFrame(fits, schema, orient="row").with_row_index("candidate")
+
+
+@cache
+def _frame_columns(frame: int) -> dict[str, pl.Expr]:
+    values = (*FRAMES[frame].unit, *FRAMES[frame].origin)
+    exprs = (value if isinstance(value, pl.Expr) else pl.lit(value, pl.Float64) for value in values)
+    return dict(zip(("unit_x", "unit_y", "origin_x", "origin_y"), exprs, strict=True))
+
+
+@cache
+def _placed() -> list[pl.Expr]:
+    """The box in the image, from its frame's columns and the fitted ones."""
+    sides = []
+    for start, length in _AXES:
+        factor = pl.col(f"unit_{start}") * pl.col(f"scale_{start}")
+        edge = pl.min_horizontal(factor * pl.col(start), factor * (pl.col(start) + pl.col(length)))
+        sides.append((pl.col(f"origin_{start}") + pl.col(f"shift_{start}") + edge).alias(start))
+        sides.append((factor.abs() * pl.col(length)).alias(length))
+    return sides
+
+
+def _fit(pairs: pl.LazyFrame, typical_side: float) -> pl.LazyFrame:
+    """For each candidate, the fit that most pairs vote for: a Hough transform.
+
+    A pair votes for the fit that makes its centres meet, if that makes its boxes overlap too.
+    """
+    fit, scale_x, scale_y = pl.col("fit"), pl.col("scale_x"), pl.col("scale_y")
+    u, v = (pl.col(f"unit_{a}") * (pl.col(a) + pl.col(size) / 2) for a, size in _AXES)
+    to_u, to_v = (
+        pl.col(f"{a}_other") + pl.col(f"{size}_other") / 2 - pl.col(f"origin_{a}") for a, size in _AXES
+    )
+    common = pl.when(fit="shift").then(1.0).when(fit="scale").then((to_u + to_v) / (u + v))
+    votes = (
+        pairs.with_columns(
+            scale_x=common.when(fit="pillars").then(to_v / v).otherwise(to_u / u),
+            scale_y=common.when(fit="bars").then(to_u / u).otherwise(to_v / v),
+        )
+        .with_columns(
+            shift_x=pl.when(fit.is_in(["shift", "pillars"])).then(to_u - scale_x * u).otherwise(0.0),
+            shift_y=pl.when(fit.is_in(["shift", "bars"])).then(to_v - scale_y * v).otherwise(0.0),
+        )
+        .with_columns(_placed())
+        .select("candidate", "fit", *_UNFITTED, iou=IOU)
+        .filter(pl.col("iou") >= HIT, scale_x > 0, scale_y > 0)
+    )
+    bins = (
+        (pl.col("scale_x", "scale_y").log() / _SCALE_STEP).round().name.suffix("_bin"),
+        (pl.col("shift_x", "shift_y") / (_SHIFT_STEP * typical_side)).round().name.suffix("_bin"),
+    )
+    shift = pl.max_horizontal(pl.col("shift_x", "shift_y").abs())
+    return (
+        votes.group_by("candidate", "fit", *bins)
+        .agg(pl.col(*_UNFITTED).median(), support=pl.col("iou").pow(2).sum().round(6))
+        .with_columns(fits=pl.len().over("candidate"))
+        .sort("support", *_UNFITTED, descending=True)
+        .unique("candidate", keep="first")
+        .filter((fit != "shift") | (shift >= _SMALLEST_SHIFT))
+        .select("candidate", "fits", *_UNFITTED)
+    )
+
+
+def shortlist(
+    side: Side, detections: pl.DataFrame, objects: pl.DataFrame, images: pl.DataFrame
+) -> list[Correction]:
+    """The corrections of one side under which these detections hit the most objects."""
+    moving, fixed = (objects, detections) if side.is_truth else (detections, objects)
+    candidates, sizes = _candidates(side, moving), images.select("image", "width", "height")
+    key, other_key = ("object", "row") if side.is_truth else ("row", "object")
+    sized = moving.join(sizes, "image")
+    forms = pl.concat(
+        sized.select(key, "image", *reread(side.form, form), form=pl.lit(form))
+        for form in candidates["form"].unique()
+    )
+    frames = pl.concat(
+        sizes.select("image", **_frame_columns(frame), frame=pl.lit(frame)) for frame in range(len(FRAMES))
+    )
+    formed = forms.filter(pl.col("w") > 0, pl.col("h") > 0).join(candidates, "form")
+    boxes = formed.join(frames.drop_nulls(), ["frame", "image"]).drop("form", "frame").lazy()
+    others = fixed.lazy().select(other_key, "image", pl.col(BOX).name.suffix("_other"))
+
+    typical_side: Any = (fixed["w"].abs() + fixed["h"].abs()).median()
+    fits = _fit(boxes.drop_nulls("fit").join(others, "image"), (typical_side or 2) / 2)
+    unfitted = candidates.lazy().filter(pl.col("fit").is_null()).select("candidate", fits=1, **_UNFITTED)
+    settings = pl.concat([fits, unfitted], how="vertical_relaxed").collect()
+    scores = (
+        boxes.join(settings.lazy(), "candidate")
+        .select("candidate", key, "image", *_placed())
+        .join(others, "image")
+        .select("candidate", "object", iou=IOU)
+        .filter(pl.col("iou") >= HIT)
+        .group_by("candidate", "object")
+        .max()
+        .group_by("candidate")
+        .agg(score=pl.col("iou").pow(2).sum().round(6))
+        .collect()
+    )
+    rows = scores.join(candidates, "candidate").join(settings, "candidate").sort("candidate").to_dicts()
+    scored = []
+    for row in rows:
+        fitted = {name: row[name] for name in _UNFITTED}
+        correction = Correction(side, row["form"], row["frame"], fitted, candidates.height * row["fits"])
+        scored.append((row["score"] * 0.9**correction.complexity, correction))
+    best = sorted(scored, key=lambda entry: -entry[0])[:_FINALISTS]
+    return [correction for score, correction in best if score >= 0.7 * best[0][0]]

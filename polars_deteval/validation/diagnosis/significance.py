@@ -1,0 +1,130 @@
+"""The one test behind every diagnosis: does one reading of the data agree with the truth better than another?
+
+It is a paired sign test, in the form of a likelihood ratio. Each object is a win for the reading, a loss, or
+a tie. If the reading is no better than its rival, the ratio reaches 1 / p with probability at most p
+(Markov's inequality), and so does an average of such ratios. That allows several alternatives at once: a
+sharp or a rough detector, and a fault in all the images, in a stretch of them, or in scattered ones.
+"""
+
+from collections.abc import Callable, Sequence
+from math import exp, inf, log
+from typing import NamedTuple
+
+import polars as pl
+
+FALSE_ALARM_RATE = 1e-3
+"""For each question that is asked of a run, over all its candidates."""
+
+HIT = 0.5
+CLOSE = 0.8
+MARGIN = 0.1
+"""To win an object, a reading must hit it, with this much more agreement than its rival."""
+
+
+class _Outcomes(NamedTuple):
+    """The probabilities of what may become of an object that is not a tie."""
+
+    clear_win: float
+    """Close agreement, where the rival is far off."""
+    win: float
+    loss: float
+
+
+# A box has four numbers, so few hits by coincidence are close ones: about ((1 - CLOSE) / (1 - HIT)) ** 4.
+_NO_BETTER = _Outcomes(0.025, 0.475, 0.5)
+_SHARP = _Outcomes(0.8, 0.18, 0.02)
+_ROUGH = _Outcomes(0.05, 0.87, 0.08)
+_SLIGHT = _Outcomes(0.035, 0.615, 0.35)
+_SCATTERED_SHARES = (0.1, 0.5)
+
+
+class Evidence(NamedTuple):
+    log_ratio: float
+    images: list[int]
+    """The images that favour the reading."""
+    share: float
+    """Their share of those that favour either side; 1 unless the reading clearly holds for only a part."""
+
+    def is_significant(self, candidates: float = 1) -> bool:
+        """With Bonferroni's correction for the number of candidates."""
+        return self.log_ratio >= log(candidates / FALSE_ALARM_RATE)
+
+
+def log_mean_exp(values: Sequence[float]) -> float:
+    top = max(values, default=-inf)
+    return top + log(sum(exp(value - top) for value in values) / len(values)) if top > -inf else top
+
+
+def in_a_stretch(log_ratios: Sequence[float]) -> float:
+    """The log of the likelihood ratio, averaged over every stretch of consecutive images."""
+    ending_here, totals = -inf, []
+    for ratio in log_ratios:
+        ending_here = ratio + max(ending_here, 0) + log(1 + exp(-abs(ending_here)))
+        totals.append(ending_here)
+    return log_mean_exp(totals) - log((len(totals) + 1) / 2)
+
+
+def compare(objects: pl.DataFrame, reading: pl.Series, rival: pl.Series, *, slight: bool = False) -> Evidence:
+    """The evidence that `reading` agrees better than `rival`. Each gives every object a value from 0 to 1.
+
+    `objects` has each one's `image`, as a number in the truth's order, and a `weight` of at most 1. Only a
+    gain of about three wins for each loss counts, unless a `slight` one will do.
+    """
+    ours, theirs, weight = pl.col("ours"), pl.col("theirs"), pl.col("weight")
+    clear = (ours >= CLOSE) & (ours >= theirs + 3 * MARGIN)
+    wins, losses = (ours >= HIT) & (ours > theirs + MARGIN), (theirs >= HIT) & (theirs > ours + MARGIN)
+    rows = (
+        objects.select("image", "weight", ours=reading, theirs=rival)
+        .filter(wins | losses)
+        .select("image", "weight", outcome=pl.when(clear).then(0).when(wins).then(1).otherwise(2))
+        .group_by("image", "outcome")
+        .agg(weight.sum())
+        .sort("image", "outcome")
+        .rows()
+    )
+
+    def by_image(alternative: _Outcomes) -> dict[int, float]:
+        worth = [log(p / q) for p, q in zip(alternative, _NO_BETTER, strict=True)]
+        ratios: dict[int, float] = {}
+        for image, outcome, count in rows:
+            ratios[image] = ratios.get(image, 0.0) + count * worth[outcome]
+        return ratios
+
+    sharp, rough = by_image(_SHARP), by_image(_ROUGH)
+    alternatives = [sharp, rough, by_image(_SLIGHT)] if slight else [sharp, rough]
+    whole = log_mean_exp([sum(ratios.values()) for ratios in alternatives])
+    stretches = [in_a_stretch(list(ratios.values())) for ratios in (sharp, rough)]
+    scattered = [
+        sum(max(r, 0) + log(p * exp(min(r, 0)) + (1 - p) * exp(-max(r, 0))) for r in sharp.values())
+        for p in _SCATTERED_SHARES
+    ]
+    part = log_mean_exp([*stretches, *scattered])
+    images = [image for image, ratio in rough.items() if ratio > 0]
+    share = len(images) / len(rough) if part > whole - log(FALSE_ALARM_RATE) else 1.0
+    return Evidence(log_mean_exp([whole, part]), images, share)
+
+
+def judge(
+    objects: pl.DataFrame,
+    corrected: pl.Series,
+    given: pl.Series,
+    chance: Callable[[], pl.Series],
+    candidates: int,
+) -> Evidence | None:
+    """The evidence for one of so many `candidates`, if it beats both the given reading and chance."""
+    evidence = compare(objects, corrected, given)
+    if evidence.is_significant(candidates) and compare(objects, corrected, chance()).is_significant(
+        candidates
+    ):
+        return evidence
+    return None
+
+
+def beats_chance(objects: pl.DataFrame, given: pl.Series, chance: pl.Series) -> bool:
+    """Whether there is any real agreement. Failing this draws only a warning, so the level is 5 %."""
+    return compare(objects, given, chance, slight=True).log_ratio >= -log(0.05)
+
+
+def share_words(evidence: Evidence) -> str:
+    """How a message starts, where a fault touches only part of a file."""
+    return f"in about {evidence.share:.0%} of the images, " if evidence.share < 1 else ""

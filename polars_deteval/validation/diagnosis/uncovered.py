@@ -1,0 +1,80 @@
+"""Images and classes that have objects but no detections, more often than chance explains."""
+
+from math import exp, lgamma, log
+
+import polars as pl
+
+from polars_deteval.tables import Tables
+from polars_deteval.validation.checks.base import Columns
+from polars_deteval.validation.diagnosis.sample import Sample, is_counted
+from polars_deteval.validation.diagnosis.significance import FALSE_ALARM_RATE
+
+_CONCENTRATION = 10
+"""Some classes are honestly harder than others: their rates follow a beta distribution, this narrow."""
+
+
+def _log_tail(count: int, expected: float) -> float:
+    """A bound on the log of the chance of at least `count` rare, independent events: Poisson's tail."""
+    if count <= expected:
+        return 0.0
+    return count * log(expected) - expected - lgamma(count + 1) - log(1 - expected / (count + 1))
+
+
+def _is_beyond_chance(rows: pl.DataFrame) -> bool:
+    """Whether too many rows are `uncovered` for their `chance`, among the unlikeliest or among all."""
+    levels = rows.group_by("chance").agg(pl.col("uncovered").sum(), expected=pl.col("chance").sum())
+    totals = levels.sort("chance").select(pl.col("uncovered", "expected").cum_sum())
+    return any(_log_tail(count, expected) < log(FALSE_ALARM_RATE) for count, expected in totals.iter_rows())
+
+
+def uncovered_images(counts: pl.DataFrame, sample: Sample) -> Columns:
+    """The chance that an image is left empty is judged by how near the others come to it."""
+    uncovered = (counts["objects"] > 0) & ~counts["detected"] & counts["image_id"].is_first_distinct()
+    if not uncovered.any():
+        return {}
+    found = sample.detections.filter(rank=0)
+    objects = sample.images["objects"][found["image"]]
+    # Given that an image has one detection, how often are its further objects missed?
+    missed = (int((objects - found["count"]).clip(0).sum()) + 1) / (int((objects - 1).sum()) + 2)
+    # Where few images have only one detection, fewer still should have none (Good and Turing).
+    nearly_empty = 2 * ((found["count"] == 1).sum() + 1) / (found.height + 2)
+    # The objects of a hard image are missed together, so they count as two at most.
+    chance = pl.lit(missed).pow(pl.col("objects").clip(1, 2)).clip(upper_bound=nearly_empty)
+    rows = counts.with_columns(uncovered=uncovered, chance=chance).filter(pl.col("objects") > 0)
+    if _is_beyond_chance(rows) or _has_long_gap(rows["uncovered"]):
+        return {"_uncovered": uncovered}
+    return {}
+
+
+def _has_long_gap(uncovered: pl.Series) -> bool:
+    """Whether they lie side by side, as when a job stopped early."""
+    longest: int = max(uncovered.rle().struct.unnest().filter("value")["len"])
+    total, count = int(uncovered.sum()), len(uncovered)
+    # The chance that so many given places in a row are all among them.
+    in_a_row = (
+        lgamma(total + 1) - lgamma(total - longest + 1) - lgamma(count + 1) + lgamma(count - longest + 1)
+    )
+    return (count - longest + 1) * exp(in_a_row) < FALSE_ALARM_RATE
+
+
+def uncovered_classes(tables: Tables, counts: pl.DataFrame, sample: Sample) -> Columns:
+    """A class's chance of no detection falls with the number of covered images that it is in."""
+    labels = tables.annotations["label"].unique()
+    # The sample usually has every class, which saves a pass over the detections.
+    for rows in (sample.detections, tables.detections):
+        detected = rows["label"].unique().implode()
+        if labels.is_in(detected).all():
+            return {}
+    covered = pl.col("image_id").is_in(counts.filter("detected")["image_id"].implode())
+    classes = tables.annotations.filter(is_counted(sample.protocol)).group_by("label")
+    rows = classes.agg(images=pl.col("image_id").filter(covered).n_unique()).drop_nulls()
+    rows = rows.with_columns(uncovered=~pl.col("label").is_in(detected))
+
+    present = sample.objects.select("image", "label").unique().filter(pl.col("label").is_in(detected))
+    seen = present.join(sample.detections, ["image", "label"], "semi").height
+    rate = (seen + 1) / (present.height + 2)
+    a, b = rate * _CONCENTRATION, (1 - rate) * _CONCENTRATION
+    chances = [exp(lgamma(b + k) - lgamma(b) + lgamma(a + b) - lgamma(a + b + k)) for k in rows["images"]]
+    if not _is_beyond_chance(rows.with_columns(chance=pl.Series(chances, dtype=pl.Float64).clip(1e-300))):
+        return {}
+    return {"_uncovered": tables.categories["label"].is_in(rows.filter("uncovered")["label"].implode())}
