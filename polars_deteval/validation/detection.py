@@ -25,7 +25,11 @@ SUITES = ("notes", *TABLES)
 def built_in_suites(protocol: Protocol, extra: Iterable[Check] = ()) -> list[Suite]:
     """The suite of each table, then those of the geometry and of the checks."""
     paths = [*geometry_of(protocol).suites, *(path for check in (*CHECKS, *extra) for path in check.suites)]
-    return [*(for_geometry(shipped_suite(name), protocol) for name in SUITES), *map(shipped_suite, paths)]
+    suites = [for_geometry(shipped_suite(name), protocol) for name in SUITES]
+    for suite in map(shipped_suite, ["geometry/notes", *paths]):
+        tables = ("annotations", "detections") if suite.table == "shapes" else (suite.table,)
+        suites += [replace(suite, table=table) for table in tables]
+    return suites
 
 
 def _with_evidence_as_warnings(suite: Suite) -> Suite:

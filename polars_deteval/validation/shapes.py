@@ -5,6 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from polars_deteval.geometry import geometry_of
+from polars_deteval.geometry.bounded import Bounded
 from polars_deteval.protocols import Protocol
 from polars_deteval.tables import BOX
 from polars_deteval.validation.running.suites import Suite
@@ -33,7 +34,14 @@ def for_geometry(suite: Suite, protocol: Protocol) -> Suite:
     targets = {"x": ["x", *numbers], "area": ["area" if is_bounded(protocol) else "_area"]}
     expectations = []
     for expectation in suite.expectations:
-        if names := targets.get(expectation.kwargs.get("column", "")):
+        if expectation.rule in geometry.waived_rules:
+            continue
+        if expectation.rule == "duplicate_box" and isinstance(geometry, Bounded):
+            # Different shapes may have the same bounds.
+            expectations.append(
+                replace(expectation, kwargs={"column_list": [*expectation.columns, "_shape"]})
+            )
+        elif names := targets.get(expectation.kwargs.get("column", "")):
             expectations += [replace(expectation, kwargs={**expectation.kwargs, "column": n}) for n in names]
         else:
             expectations.append(expectation)

@@ -157,9 +157,9 @@ def choose_suites(
     """The `built_in` suites, then a team's `own`, each of which must be about one of `tables`."""
     chosen = [shipped_suite(suite) if isinstance(suite, str) else suite for suite in built_in]
     # A note that no built-in rule is named after becomes a finding all the same.
-    known = {
-        "known_notes": [e.rule for suite in chosen if suite.table == "notes" for e in suite.expectations]
-    }
+    on_notes = [e for suite in chosen if suite.table == "notes" for e in suite.expectations]
+    named = [note for e in on_notes if not e.parameters for note in e.kwargs.get("value_set", ())]
+    known = {"known_notes": [*(e.rule for e in on_notes), *named]}
     chosen = [
         replace(suite, expectations=tuple(e.bound(known) for e in suite.expectations)) for suite in chosen
     ]
