@@ -1,6 +1,7 @@
 """The checks of every detection run. Adding one is adding a file, a suite, and an entry to `CHECKS`."""
 
-from polars_deteval.validation.checks import labels, repeats
+from polars_deteval.support.resources import shipped
+from polars_deteval.validation.checks import benchmarks, labels, repeats
 from polars_deteval.validation.checks.base import Check, Columns, Derived
 from polars_deteval.validation.diagnosis import run as diagnosis
 
@@ -10,4 +11,5 @@ CHECKS = [
     Check(labels.derive),
     Check(repeats.derive),
     Check(diagnosis.derive),
+    Check(benchmarks.derive, tuple(sorted((shipped("expectations") / "benchmarks").glob("*.json")))),
 ]
