@@ -25,6 +25,7 @@ from polars_deteval.readers.base import (
 )
 from polars_deteval.readers.formats.registry import read_side
 from polars_deteval.readers.formats.unread import naming_unread_formats
+from polars_deteval.readers.joining import open_images
 from polars_deteval.readers.joining.image_pool import ImagePool
 from polars_deteval.readers.joining.images import read_images
 from polars_deteval.readers.joining.label_map import read_label_map
@@ -147,6 +148,9 @@ class Assembly:
             pool.restrict(read_images(images, reading := self.reading("images", images)), reading)
         if (excluded := options.get("excluded_findings")) is not None:
             pool.annotations = self._with_excluded(pool.annotations, excluded, pool)
+        image_labels = None
+        if (source := options.get("image_labels")) is not None:
+            image_labels = open_images.read_image_labels(source, pool, self.reading("image_labels", source))
         objects = pool.attach(found, found_reading)
         truth = replace(truth, objects=pool.keep_listed(pool.annotations, truth_reading))
         found = replace(found, objects=pool.keep_listed(objects, found_reading))
@@ -157,10 +161,21 @@ class Assembly:
         classes = Classes(truth, self.label_map(), truth_reading)
         offset = options.get("label_offset")
         objects = classes.attach(found, None if offset is None else int(offset), found_reading)
+        if image_labels is not None:
+            image_table = open_images.with_image_labels(image_table, image_labels)
+        if (source := options.get("hierarchy")) is not None:
+            classes.table = open_images.with_hierarchy(
+                classes.table, source, self.reading("hierarchy", source)
+            )
         self.refuse_unused_renames()
-        image_table = with_sizes_of_masks(image_table, truth_reading.geometry, classes.annotations, objects)
-        annotations = in_pixels(classes.annotations, truth, image_table, truth_reading)
-        objects = in_pixels(objects, found, image_table, found_reading)
+        sizes = image_table = with_sizes_of_masks(
+            image_table, truth_reading.geometry, classes.annotations, objects
+        )
+        are_fractions = truth.relative and (found.relative or not objects.height)
+        if are_fractions and rules_of(self.protocol).takes_fractions:
+            sizes = open_images.with_unit_sizes(image_table)
+        annotations = in_pixels(classes.annotations, truth, sizes, truth_reading)
+        objects = in_pixels(objects, found, sizes, found_reading)
         annotations, objects = with_areas(annotations, objects, truth_reading)
 
         inputs = [reading.input for reading in self.readings]

@@ -60,6 +60,8 @@ class ReadOptions(TypedDict, total=False):
     label_map: LabelMap | None
     split: str | None
     excluded_findings: Source | None
+    image_labels: Source | None
+    hierarchy: Source | None
 
 
 @dataclass

@@ -33,4 +33,4 @@ def test_coco_files_import_no_other_format(write, coco, result):
     command = [sys.executable, "-c", program, write("t.json", coco), write("d.json", [result()])]
     modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     formats = {name.rpartition(".")[2] for name in modules if ".readers.formats." in name}
-    assert formats == {"base", "registry", "unread", "converted", "coco"}
+    assert formats == {"base", "registry", "unread", "converted", "pycocotools", "coco"}

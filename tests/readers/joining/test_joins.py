@@ -2,6 +2,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+import polars_deteval as de
 from polars_deteval.errors import InputError
 from polars_deteval.readers import read
 from polars_deteval.readers.joining.label_map import read_label_map
@@ -198,3 +199,64 @@ def test_tables_serve_as_the_truth_of_other_detections(coco, result):
     assert_frame_equal(narrowed.detections, earlier.detections)
     assert narrowed._provenance.notes.filter(rule="column_type").height == 2
     assert narrowed._provenance.label_offset == 0
+
+
+def frames(videos, numbers, **more):
+    return flat(numbers, **more).rename({"image_id": "frame"}).with_columns(sequence=pl.Series(videos))
+
+
+def test_a_frame_is_half_of_a_key(tmp_path):
+    truth, detections = frames(["A", "B"], [1, 2]), frames(["A", "B", "B"], ["001", "1", "2"], score=0.5)
+    sidecar = truth.select("sequence", "frame", light=pl.Series(["day", "night"]))
+    tables = read(truth, detections, metadata=sidecar)
+    assert tables.detections["image_id"].to_list() == ["A/1", "B/1", "B/2"]
+    assert tables.images.select("image_id", "light").rows() == [
+        ("A/1", "day"),
+        ("B/2", "night"),
+        ("B/1", None),
+    ]
+    assert read(frames(["A"], [1]), frames(["B"], [1], score=0.5)).images["sequence"].to_list() == ["A", "B"]
+    swapped = frames(["A", "B"], [2, 1], score=0.5)
+    swapped.write_parquet(tmp_path / "d.parquet")
+    assert de.evaluate(truth, tmp_path / "d.parquet", memory_limit="1GB").metrics["AP"] == 0
+
+
+def test_a_frame_alone_joins_one_video_and_no_more(coco):
+    assert read(flat([1]), frames(["A", "A"], [1, 7], score=0.5)).images["image_id"].to_list() == [1, 7]
+    assert read(frames(["A"], [1]), found([1])).detections["image_id"].to_list() == ["A/1"]
+    for sides in ((frames(["A", "B"], [1, 1]), found([1])), (coco, frames(["A", "B"], [1, 1], score=0.5))):
+        with pytest.raises(InputError, match="one to one"):
+            read(*sides)
+
+
+def test_one_id_in_two_videos_is_noted(notes):
+    [note] = notes(read(flat([1, 1, 2], video=["A", "B", "B"])), "unjoined_images")
+    assert note.startswith("image 1 has rows of more than one video")
+
+
+def test_a_folder_that_tells_images_apart_is_not_dropped():
+    tables = read(flat(["cam0/1.jpg", "cam1/2.jpg"]), found(["cam0/1.jpg", "cam0/2.jpg"]))
+    assert tables.detections["image_id"].to_list() == ["cam0/1.jpg", "cam0/2.jpg"]
+    tables = read(flat(["cam0/1.jpg", "cam1/1.jpg"]), found(["/data/cam1/1.png", "/data/cam0/1.png"]))
+    assert tables.detections["image_id"].to_list() == ["cam1/1.jpg", "cam0/1.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "changed", "noted"),
+    [
+        ("IMG_{}", 1, 1),
+        ("img-00{}", 1, 1),
+        ("img_{}.jpg.png", 1, 1),
+        ("img_{}_pred", 10, 10),
+        ("img_{}_pred", 3, 3),
+        ("background_{}", 1, 0),
+    ],
+)
+def test_names_that_do_not_join_a_flat_truth_are_noted(notes, spelling, changed, noted):
+    names = [f"img_{n}" for n in range(10)]
+    tables = read(flat(names), found([spelling.format(n) for n in range(changed)] + names[changed:]))
+    assert len(notes(tables, "unjoined_images")) == noted
+
+
+def test_false_positives_on_empty_images_are_not_unjoined(notes):
+    assert not notes(read(flat([1, 2, 3]), found(range(20))), "unjoined_images")

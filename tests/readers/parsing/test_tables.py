@@ -1,3 +1,5 @@
+from datetime import date, datetime, time
+
 import duckdb
 import pandas as pd
 import polars as pl
@@ -70,6 +72,8 @@ def test_table_files(tmp_path, coco, name, writer):
         CSV.replace(",", ";").replace(".", ","),
         CSV.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
         CSV.replace("1200.25", '"1,200.25"'),
+        CSV.replace(",", ";").replace(".", ",").replace("1200", "1\u00a0200"),
+        CSV.replace("1200", "1 200"),
         CSV.replace("10.5", '"10,5"')
         .replace("0.25", "0,25")
         .replace("1200,25", '"1200,25"')
@@ -226,3 +230,33 @@ def test_luna16_files(write, notes):
     ]
     assert tables.detections.rows() == [(1, 10, "nodule", 1, 2, 3, 0.5), (2, 11, "nodule", 0, 0, 0, 0.1)]
     assert notes(tables, "outside_image_list") == ["image 12", "image 13"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["2024-02-29", ""], [date(2024, 2, 29), None]),
+        (
+            ["2024-02-29 08:30", "2024-03-01T00:00:01.5"],
+            [datetime(2024, 2, 29, 8, 30), datetime(2024, 3, 1, 0, 0, 1, 500_000)],
+        ),
+        (
+            ["2024-02-29T08:30:00+02:00", "2024-02-29T08:30Z"],
+            [datetime(2024, 2, 29, 6, 30), datetime(2024, 2, 29, 8, 30)],
+        ),
+        (["08:30", "23:59:59"], [time(8, 30), time(23, 59, 59)]),
+        (["2024-02-29", "2023-02-29"], None),
+        (["01/02/2024", "02/01/2024"], None),
+        (["1.1", "1.10"], None),
+        (["1", "1.0"], [1, 1]),
+        (["1\u00a0200", "12\u202f345.5"], [1200, 12345.5]),
+    ],
+)
+def test_metadata_cells(write, coco, cells, values):
+    sidecar = write("m.csv", f"image_id,value\n1,{cells[0]}\n2,{cells[1]}")
+    assert read(coco, metadata=sidecar).images["value"].to_list() == (values or cells)
+
+
+def test_dates_in_a_json_sidecar(write, coco):
+    sidecar = write("m.json", [{"image_id": 1, "day": "2024-02-29"}])
+    assert read(coco, metadata=sidecar).images["day"].to_list() == [date(2024, 2, 29), None]
