@@ -19,6 +19,7 @@ from polars_deteval.readers.parsing.tabular import read_table
 from polars_deteval.support.forks import require_working_polars
 from polars_deteval.tables import NOTES, Tables
 from polars_deteval.tasks.base import log_findings
+from polars_deteval.tasks.detection.coverage import with_covered_scores
 from polars_deteval.tasks.detection.evaluation import Evaluation
 from polars_deteval.tasks.registry import load as load
 from polars_deteval.validation.api import Options, split_options
@@ -117,10 +118,12 @@ def evaluate_fixed_format(
 
 
 def _lazy(tables: Tables, findings: pl.DataFrame, *names: str) -> dict[str, pl.LazyFrame]:
-    log_findings(findings)
     return {name: getattr(tables, name).lazy() for name in names} | {"findings": findings.lazy()}
 
 
 def _scored(evaluation: Evaluation) -> Evaluation:
     evaluation._table("summary")
+    findings = with_covered_scores(evaluation)
+    evaluation._known["findings"] = findings.lazy()
+    log_findings(findings)
     return evaluation
