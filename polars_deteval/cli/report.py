@@ -8,7 +8,7 @@ import click
 
 from polars_deteval.cli.options import default_ci_option
 from polars_deteval.report import check_target
-from polars_deteval.tasks.detection.api import load
+from polars_deteval.tasks.registry import load
 
 
 @click.command("report", short_help="Write a saved run's HTML report.")
