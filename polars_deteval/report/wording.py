@@ -18,6 +18,8 @@ _INTERPOLATIONS = {
     "11-point": "the mean of the precision envelope at 11 recalls",
     "all-points": "the area under the precision envelope",
     "raw": "the area under the precision-recall curve, with no envelope",
+    "trapezoid": "the area under the precision envelope, by trapezoids between 101 recalls",
+    "trapezoid-extended": "the area under the precision envelope, extended to recall 1 by a straight line",
 }
 _SIZES = {"s": "small objects", "m": "medium objects", "l": "large objects"}
 
@@ -37,10 +39,14 @@ def metric_meanings(protocol: Protocol) -> dict[str, str]:
         if metric.fp_rates:
             rates = f"{metric.fp_rates[0]:g} to {metric.fp_rates[-1]:g}"
             meaning = f"mean sensitivity at {rates} false positives per {rules_of(protocol).image_noun}"
+        elif metric.kind not in ("precision", "recall"):
+            meaning = metric.kind
         elif metric.size != "all":
             meaning = _SIZES.get(metric.size, metric.size)
         elif metric.kind == "recall":
             meaning = f"recall, top {top}" if top else "recall"
+            if metric.iou_threshold:
+                meaning = f"recall at {geometry_of(protocol).measure} {metric.iou_threshold}"
         else:
             meaning = f"{geometry_of(protocol).measure} {metric.iou_threshold or _thresholds(protocol)}"
         meanings[metric.name] = meaning
