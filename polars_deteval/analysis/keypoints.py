@@ -79,7 +79,7 @@ def _is_at_a_true_point(found: Floats, truth: Floats, variance: Floats) -> Flags
 
 
 def _names(categories: pl.DataFrame, labels: pl.Series, protocol: Protocol, count: int) -> pl.DataFrame:
-    """The `keypoint` at each `point` of each class: as the class names it, else as COCO does, else by number."""
+    """The `keypoint` at each `point` of each class: by its own name, else by COCO's, else by number."""
     usual = [f"point_{number}" for number in range(count)] if protocol.sigmas else list(COCO_SIGMAS)
     given = {}
     if categories.schema.get("keypoints") == pl.List(pl.String):

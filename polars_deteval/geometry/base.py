@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from polars_deteval.protocols import Protocol
+from polars_deteval.errors import InputError
+from polars_deteval.protocols import Protocol, varied
 from polars_deteval.tables import Tables
 
 Position = tuple[float, float]
+
+_SHAPE_SETTINGS = {"sigmas": "keypoints", "detection_area": "mask"}
 
 
 class Outline(NamedTuple):
@@ -40,6 +43,8 @@ class Geometry(ABC):
     """Whether the annotations have an `area`."""
     suites: tuple[Path, ...] = ()
     """Files of expectations on those columns, and on `derived_columns`. The table `shapes` is both tables."""
+    settings: tuple[str, ...] = ()
+    """Which of a protocol's `sigmas` and `detection_area` apply to it."""
     waived_rules: tuple[str, ...] = ()
     """The rules for boxes that say nothing true of this shape's bounds."""
 
@@ -51,6 +56,14 @@ class Geometry(ABC):
     def option(self) -> str:
         """How to choose this geometry on the command line."""
         return f"--geometry {self.name}"
+
+    def fit(self, protocol: Protocol, tables: Tables) -> Protocol:
+        """The protocol under which these tables are scored. A setting for another geometry is refused."""
+        for setting, value in varied(protocol).items():
+            if setting in _SHAPE_SETTINGS and setting not in self.settings and value not in (None, "box"):
+                flag, needed = setting.replace("_", "-"), _SHAPE_SETTINGS[setting]
+                raise InputError(f"--{flag} is for --geometry {needed}; add that, or leave it out")
+        return protocol
 
     def parameters(self, tables: Tables) -> dict[str, Any]:
         """What `suites` need to know of the whole run."""

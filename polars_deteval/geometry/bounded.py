@@ -26,7 +26,7 @@ class Bounded(Geometry):
 
     @abstractmethod
     def completed(self, rows: pl.DataFrame, table: str) -> pl.DataFrame:
-        """The rows, with the bounds and the `area` that they lack taken from their shapes, which are in pixels."""
+        """The rows, with any bounds and `area` that they lack taken from their shapes, in pixels."""
 
     def detection_area(self, protocol: Protocol) -> pl.Expr:
         return BOX_AREA if protocol.detection_area == "box" else pl.col("area")

@@ -8,8 +8,8 @@ import polars as pl
 from polars_deteval.errors import InputError
 from polars_deteval.geometry.base import Geometry, Outline
 from polars_deteval.geometry.tiles import overlap, overlapping
-from polars_deteval.protocols import Protocol, rules_of
-from polars_deteval.tables import BOX
+from polars_deteval.protocols import Protocol, resolve, rules_of
+from polars_deteval.tables import BOX, Tables
 
 Box = str | pl.Expr | Sequence[str | pl.Expr]
 """Four columns (left, top, width, height), or one list column that holds those four."""
@@ -54,8 +54,16 @@ class Boxes(Geometry):
         for side, meaning in zip(BOX, ("left edge", "top edge", "width", "height"), strict=True)
     }
 
+    def fit(self, protocol: Protocol, tables: Tables) -> Protocol:
+        """As in pycocotools, boxes that were made from masks are sized by the masks' pixels."""
+        made_from_shapes = "boxes_from_shapes" in tables._provenance.notes["rule"]
+        if not made_from_shapes or "mask_area" not in tables.detections.columns:
+            return super().fit(protocol, tables)
+        super().fit(resolve(protocol, detection_area=None), tables)
+        return resolve(protocol, detection_area=protocol.detection_area or "mask")
+
     def detection_area(self, protocol: Protocol) -> pl.Expr:
-        if protocol.detection_area == "mask":  # The boxes were made from masks.
+        if protocol.detection_area == "mask":
             return pl.col("mask_area").fill_null(0).cast(pl.Float64)
         return self.object_area(protocol)
 

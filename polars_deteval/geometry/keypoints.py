@@ -51,7 +51,7 @@ def oks(
     sigmas: Iterable[float] | None = None,
     box: Box | None = None,
 ) -> pl.Expr:
-    """Object keypoint similarity: the mean, over the labelled points, of exp(-d² / (2 * area * (2 * sigma)²)).
+    """Object keypoint similarity: the labelled points' mean of exp(-d² / (2 * area * (2 * sigma)²)).
 
     Keypoints are lists of x, y and visibility, and a true point is labelled if its visibility is above 0.
     `sigmas` has a number for each point, by default COCO's 17. For an object with no labelled point, d is the
@@ -110,10 +110,11 @@ class Keypoints(Bounded):
     columns = pl.Schema({**BOUNDS, "keypoints": KEYPOINTS})
     truth_columns = pl.Schema({"num_keypoints": pl.Int64()})
     comments = BOUNDS_COMMENTS | {
-        "keypoints": "x, y and visibility of each point. A true point is labelled if its visibility is above 0.",
+        "keypoints": "x, y and visibility of each point. A true point is labelled if that is above 0.",
         "num_keypoints": "As given, or else how many points are labelled.",
     }
     suites = (shipped("expectations") / "geometry" / "keypoints.json",)
+    settings = ("sigmas",)
     waived_rules = ("zero_size", "inside_image", "area_plausible")
 
     def completed(self, rows: pl.DataFrame, table: str) -> pl.DataFrame:
@@ -157,7 +158,7 @@ class Keypoints(Bounded):
         )
 
     def outline(self, row: Mapping[str, Any]) -> Outline:
-        """A true object shows its labelled points. Lines join those that its class's `skeleton` pairs, from 1."""
+        """A true object shows its labelled points. Its class's `skeleton` joins them, counting from 1."""
         numbers, is_truth = row["keypoints"], "annotation_id" in row
         triples = zip(numbers[0::3], numbers[1::3], numbers[2::3], strict=True)
         shown = {n: (x, y) for n, (x, y, seen) in enumerate(triples, 1) if seen > 0 or not is_truth}

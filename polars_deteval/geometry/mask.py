@@ -1,6 +1,6 @@
 """Instance masks, kept as COCO's compressed run-length encoding (RLE)."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
@@ -49,23 +49,11 @@ def mask_iou(a: Column, b: Column, *, crowd: bool | Column = False) -> pl.Expr:
     ).alias("iou")
 
 
-def encode_masks(masks: Iterable[Any]) -> pl.Series:
-    """A `mask` column from boolean arrays or tensors of an image's height and width. Only their runs are kept.
-
-    >>> encode_masks([[[False, True], [False, True]]]).to_list()
-    [{'size': [2, 2], 'counts': '22'}]
-    """
-    from polars_deteval.geometry.kernels.masks import as_flags, from_patches
-
-    return from_patches((flags, 0, 0, *flags.shape) for flags in map(as_flags, masks))
-
-
 def encode_patch(patch: Any, left: int, top: int, height: int, width: int) -> dict[str, Any]:
     """The mask of a boolean array that lies at `left` and `top` in an image of `height` and `width`."""
-    from polars_deteval.geometry.kernels.masks import as_flags, from_patches
+    from polars_deteval.geometry.kernels.masks import as_flags, patch_counts
 
-    mask: dict[str, Any] = from_patches([(as_flags(patch), left, top, height, width)]).item()
-    return mask
+    return {"size": [height, width], "counts": patch_counts(as_flags(patch), left, top, height, width)}
 
 
 def sizes_of_masks(rows: pl.DataFrame) -> pl.DataFrame:
@@ -85,6 +73,7 @@ class Masks(Bounded):
         "mask_area": "How many pixels the mask has.",
     }
     suites = (shipped("expectations") / "geometry" / "mask.json",)
+    settings = ("detection_area",)
     waived_rules = ("zero_size",)
 
     def completed(self, rows: pl.DataFrame, table: str) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from pycocotools import mask as reference
 import polars_deteval as de
 from polars_deteval.geometry import GEOMETRIES
 from polars_deteval.geometry.kernels import masks, polygons, rle
-from polars_deteval.geometry.mask import MASK, encode_masks, encode_patch
+from polars_deteval.geometry.mask import MASK, encode_patch
 
 SHAPES = st.tuples(st.integers(1, 7), st.integers(1, 7))
 
@@ -24,6 +24,10 @@ def plain(mask):
 
 def encoded(array):
     return reference.encode(np.asfortranarray(array, np.uint8))
+
+
+def encode_masks(pictures):
+    return pl.Series([encode_patch(picture, 0, 0, *np.shape(picture)) for picture in pictures], dtype=MASK)
 
 
 def filled(objects, sizes):

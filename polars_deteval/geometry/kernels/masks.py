@@ -1,6 +1,6 @@
 """What the geometry `mask` computes, a block of masks at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_deteval.errors import InputError
-from polars_deteval.geometry.kernels.arrays import Floats, blocks, in_threads
+from polars_deteval.geometry.kernels.arrays import Flags, Floats, blocks, in_threads
 from polars_deteval.geometry.kernels.pairing import (
     Block,
     Bounds,
@@ -18,13 +18,13 @@ from polars_deteval.geometry.kernels.pairing import (
     overlapping_regions,
     pairs_by_block,
 )
-from polars_deteval.geometry.kernels.rle import Encoded, as_masks, encode
+from polars_deteval.geometry.kernels.rle import Encoded, encode
 
 _BYTES_AT_ONCE = 1 << 19
 
 
 def measure(masks: pl.Series, *, with_bounds: bool) -> pl.DataFrame:
-    """Each mask's `area`, which is null if it is missing or corrupt, and perhaps its `x`, `y`, `w` and `h`."""
+    """Each mask's `area`, which is null if it is missing or corrupt, and perhaps its bounds."""
     encoded, area, bounds = Encoded(masks), np.empty(len(masks)), np.zeros((4, len(masks)))
 
     def measure_block(block: slice) -> None:
@@ -69,19 +69,14 @@ def iou_by_row(rows: pl.DataFrame) -> pl.Series:
     return pl.Series(np.concatenate(parts), nan_to_null=True)
 
 
-def from_patches(patches: Iterable[tuple[Any, int, int, int, int]]) -> pl.Series:
-    """A mask for each array of flags, given with its left and top and its image's height and width."""
-    edges, sizes = [np.empty(0, np.int64)], []
-    for patch, left, top, height, width in patches:
-        inside = patch[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
-        columns, rows = np.nonzero(np.diff(inside.T, axis=1, prepend=False, append=False))
-        flips, counts = np.unique((columns + max(left, 0)) * height + rows + max(top, 0), return_counts=True)
-        edges.append(flips[counts == 1])  # A run goes on from the foot of one column to the head of the next.
-        sizes.append((height, width))
-    mask_of = np.repeat(np.arange(len(sizes)), [len(flips) // 2 for flips in edges[1:]])
-    every = np.concatenate(edges)
-    heights, widths = np.array(sizes, np.int64).reshape(-1, 2).T
-    return as_masks(encode(mask_of, every[0::2], every[1::2], heights * widths), heights, widths)
+def patch_counts(patch: Flags, left: int, top: int, height: int, width: int) -> str:
+    """The text of the mask that has this patch, less any part of it outside the image."""
+    inside = patch[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
+    columns, rows = np.nonzero(np.diff(inside.T, axis=1, prepend=False, append=False))
+    flips, counts = np.unique((columns + max(left, 0)) * height + rows + max(top, 0), return_counts=True)
+    flips = flips[counts == 1]  # A run goes on from the foot of one column to the head of the next.
+    only_mask = np.zeros(len(flips) // 2, np.int64)
+    return str(encode(only_mask, flips[0::2], flips[1::2], np.array([height * width])).item())
 
 
 def as_flags(mask: Any) -> Any:

@@ -116,7 +116,7 @@ def _starting_within(lows: Ints, highs: Ints, starts: Ints) -> Iterator[tuple[In
 
 
 def iou_of(shared: Floats, area_a: Floats, area_b: Floats, crowd: Flags) -> Floats:
-    """Intersection over union, or over `area_a` alone where the other is a crowd. 0 where nothing is shared."""
+    """Intersection over union, or over `area_a` alone where the other is a crowd."""
     union = np.where(crowd, area_a, area_a + area_b - shared)
     return np.divide(shared, union, out=np.zeros(len(shared)), where=(shared > 0) & (union > 0))
 

@@ -64,7 +64,7 @@ def fill(objects: pl.Series, height: Ints, width: Ints) -> pl.Series:
 
 
 def _rows_crossed(x0: Floats, y0: Floats, x1: Floats, y1: Floats, counts: Ints, columns: Ints) -> Ints:
-    """The row at which an edge flips each of its `counts` columns, rounded at each step as pycocotools does."""
+    """The row at which an edge flips each of its `counts` columns, rounded as in pycocotools."""
     steep = np.abs(y1 - y0) > np.abs(x1 - x0)
     # A line is drawn a step at a time along its longer axis, from the end that is lower on that axis.
     backwards = np.where(steep, y0 > y1, x0 > x1)
@@ -88,7 +88,7 @@ def _rows_crossed(x0: Floats, y0: Floats, x1: Floats, y1: Floats, counts: Ints, 
 
 
 def _united(flips: Ints, object_of: Ints) -> tuple[Ints, Ints, Ints]:
-    """The object, start and end of each on run. Flips come in twos, since a polygon leaves each column again."""
+    """The object, start and end of each on run. Flips come in twos, as polygons are closed."""
     place = (1 << _PLACE_BITS) - 1
     starts, ends = flips[0::2], flips[1::2]
     filled = ends > starts

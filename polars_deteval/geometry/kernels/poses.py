@@ -114,7 +114,7 @@ def are_finite(keypoints: pl.Series) -> pl.Series:
 
 
 def oks_by_row(rows: pl.DataFrame, sigmas: Sequence[float]) -> pl.Series:
-    """The OKS of the keypoints `a` and `b`, given the `area` and the box of `b`; null where it is undefined."""
+    """The OKS of the keypoints `a` and `b`, given the `area` and the box of `b`; null if undefined."""
     a, b = points_of(rows["a"], len(sigmas)), points_of(rows["b"], len(sigmas))
     area = rows["area"].to_numpy()
     with np.errstate(all="ignore"):

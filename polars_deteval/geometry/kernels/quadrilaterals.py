@@ -52,8 +52,8 @@ class Quadrilaterals:
         """The area that each two shapes share.
 
         A polygon is the signed sum of the regions under its sides, so an intersection is the signed sum, over
-        each two sides e and f, of the area under min(e, f) = (e + f) / 2 - |e - f| / 2. The first term cancels
-        around a closed outline. Unlike clipping, this has no special case for shared sides or corners.
+        each two sides e and f, of the area under min(e, f) = (e + f) / 2 - |e - f| / 2. The first term
+        cancels around a closed outline. Unlike clipping, this has no special case for shared sides.
         """
         x, y = self.x[0, mine], self.y[0, mine]
         sides_a = _sides(self.x[:, mine] - x, self.y[:, mine] - y)

@@ -148,7 +148,7 @@ def compress_lists(counts: pl.Series) -> pl.Series:
 
 
 def encode(mask_of: Ints, starts: Ints, ends: Ints, pixels: Ints) -> pl.Series:
-    """The text of masks of so many `pixels`, from where their on runs start and end. Those are in order, and don't touch."""
+    """The text of masks of so many `pixels`, from their on runs, which are in order and don't touch."""
     counts = np.bincount(mask_of, minlength=len(pixels))
     # Each mask's runs end at its on runs' starts and ends, and the last one at its last pixel.
     lengths = 2 * counts + 1

@@ -110,7 +110,7 @@ class Runs:
 
 
 def _joined(corners: set[tuple[int, int]]) -> list[list[Position]]:
-    """Along each row and each column, an edge joins the first corner to the second, the third to the fourth."""
+    """Along each row and each column, an edge joins the first corner to the second, and so on."""
     partners: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
     for ordered in (sorted(corners), sorted(corners, key=lambda corner: corner[::-1])):
         for one, other in zip(ordered[0::2], ordered[1::2], strict=True):

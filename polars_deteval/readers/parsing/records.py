@@ -48,7 +48,7 @@ def parse_records(file: BinaryIO, reading: Reading, what: str) -> pl.DataFrame:
 
 
 def _skipped(first: Mapping[Any, Any], reading: Reading) -> list[str]:
-    """The bulky keys that aren't needed. Records that start without a box may have to be read by any shape."""
+    """The bulky keys that aren't needed. Records that start without a box may need any of them."""
     geometry = reading.geometry
     meanings = {meaning(str(key), reading) for key, value in first.items() if not _is_empty(value)}
     is_object = bool(meanings & {"image_id", "file_name", "image"})

@@ -1,10 +1,10 @@
 """The fast path for a JSON array of records that all have the first one's shape.
 
-Records of numbers, plain text, lists of numbers and an RLE, once its text is cut out, are CSV in disguise: drop the brackets and quotes, and end a line at each `}`. That is right
-because a regular expression first proves that every byte is JSON of exactly that shape, with the same keys
-in the same order. Anything else gives None, and is left to the general path, which
-`records.parse_records` alone chooses between. On 500,000 detections this takes a third of the general path's
-processor time (0.5 s for 1.5 s) and half its memory.
+Records of numbers, plain text and lists of numbers are CSV in disguise, once the text of any RLE is cut out:
+drop the brackets and quotes, and end a line at each `}`. That is right because a regular expression first
+proves that every byte is JSON of exactly that shape, with the same keys in the same order. Anything else
+gives None, and `records.parse_records`, the only caller, then takes its general path. On 500,000 boxes this
+needs a third of that path's processor time (0.5 s for 1.5 s) and half its memory.
 """
 
 import json

@@ -53,7 +53,7 @@ def holds_lists(columns: Columns, column: str) -> bool:
 
 
 def take_numbers(columns: Columns, name: str) -> pl.Series:
-    """A flat list of numbers in each row, from a list, a list of points or the text of either. Empty is null."""
+    """A flat list in each row, from numbers, points or the text of either. An empty one is null."""
     given = columns.require(name)
     if innermost(given.dtype) == pl.Struct:
         raise columns.reading.error(f"its {name!r} has named fields; give a plain list of numbers")

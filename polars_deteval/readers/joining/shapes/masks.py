@@ -163,8 +163,12 @@ def filled(objects: pl.DataFrame, sizes: pl.DataFrame, reading: Reading, *, rela
         )
     polygons = polygons.with_columns(fault=fault, is_short=length < 6)
     faulty = polygons.filter(pl.col("fault").is_not_null() | pl.col("is_short"))
+    key = "detection_id" if reading.table == "detections" else "annotation_id"
     details = pl.format(
-        "row {}: {}", pl.col("row") + reading.rows_before + 1, pl.col("fault").fill_null("under three points")
+        "{} {}: {}",
+        pl.lit(key),
+        objects[key].gather(faulty["row"]),
+        pl.col("fault").fill_null("under three points"),
     )
     files = objects[SOURCE].gather(faulty["row"]) if SOURCE in objects.columns else None
     reading.note("valid_polygon", faulty.select(details).to_series(), file=files)

@@ -88,7 +88,8 @@ def other_geometry(held: Geometry, reading: Reading) -> InputError:
     wanted = reading.geometry
     return reading.error(
         f"holds {held.plural}, not {wanted.plural}; "
-        f"evaluate it with {held.option} in place of {wanted.option}, or give a source that has {wanted.plural}"
+        f"evaluate it with {held.option} in place of {wanted.option}, "
+        f"or give a source that has {wanted.plural}"
     )
 
 
