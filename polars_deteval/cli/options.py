@@ -5,6 +5,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from polars_deteval.geometry import GEOMETRIES
 from polars_deteval.protocols import PROTOCOLS, Average, Interpolation, Protocol, ProtocolOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -56,8 +57,8 @@ def _numbers(context: click.Context, option: click.Parameter, text: str | None) 
 
 geometry_option = click.option(
     "--geometry",
-    type=click.Choice(["box", "mask", "keypoints", "rotated"]),
-    help="The shape to score.  [default: the protocol's; else boxes if the detections have them; else theirs]",
+    type=click.Choice([name for name, geometry in GEOMETRIES.items() if geometry.columns]),
+    help="The shape to score.  [default: the protocol's; else boxes, if the detections have any]",
 )
 
 protocol_options = together(

@@ -73,7 +73,7 @@ def evaluate(
             if shards is None:
                 raise ValidationError(findings)
             tables = _lazy(shards.tables, findings, "images", "categories", "annotations")
-            inputs = shards.tables._provenance.inputs
+            inputs, protocol = shards.tables._provenance.inputs, settled(protocol, shards.tables)
             return _scored(
                 ShardedEvaluation(protocol, inputs, tables, engine, _shards=shards, _budget=budget)
             )

@@ -173,7 +173,7 @@ class Evaluation(Result[Protocol]):
         """A row per class and named `keypoint`: on how many objects it is `labelled`, and of those `matched`.
 
         Over the matched ones: its `mean_distance` and `median_distance` in pixels, `relative_distance` (over
-        the root of the object's area), `similarity` (its term of OKS), and the share `swapped` for another point.
+        the root of the object's area), `similarity` (its term of OKS), and the share that is `swapped`.
         """
         from polars_deteval.analysis.keypoints import keypoint_errors
 
