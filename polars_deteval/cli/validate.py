@@ -13,6 +13,7 @@ from polars_deteval.cli.output import print_findings, print_json
 from polars_deteval.cli.reading import read_options, take_read_options
 from polars_deteval.engines.shards.run import budget_for, run_in_shards
 from polars_deteval.errors import InputError, require_choice
+from polars_deteval.geometry import settled
 from polars_deteval.protocols import Protocol
 from polars_deteval.readers import read
 from polars_deteval.store.inputs import refuse_an_input
@@ -82,6 +83,7 @@ def command(
     budget = None if memory_limit is None else budget_for(truth, detections, "polars", memory_limit)
     if budget is None:
         tables = read(truth, detections, protocol=protocol, **reading)
+        protocol = settled(protocol, tables)
         findings, rows = _in_memory(tables, protocol, failures, flags)
     elif failures or flags.pop("gx") or flags.pop("data_docs"):
         raise InputError(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Unpack, cast
 
 from polars_deteval.errors import require_choice
+from polars_deteval.geometry import settled
 from polars_deteval.protocols import Protocol, ProtocolOptions, resolve
 from polars_deteval.readers import ReadOptions, Source, read
 from polars_deteval.validation.detection import check
@@ -42,4 +43,4 @@ def validate(
     reading, varying = split_options(options)
     settings = resolve(protocol, **varying)
     tables = read(truth, detections, protocol=settings, **reading)
-    return check(tables, settings, allow=allow, suites=suites, gx=gx)
+    return check(tables, settled(settings, tables), allow=allow, suites=suites, gx=gx)
