@@ -129,90 +129,81 @@ class Assembly:
         earlier: Tables | None = None,
     ) -> Tables:
         """With no detections `given`, they are any that came with the truth."""
-        options, self.protocol = self.options, truth_reading.protocol
-        if given is not None:
-            found, found_reading = given
-        else:
-            found_reading = replace(truth_reading, role="detections", box_format=options.get("box_format"))
-            bundled = truth.detections or Side(pl.DataFrame())
-            found = shape_side(bundled, found_reading)
-            if earlier is not None:
-                truth_reading.notes.append(earlier._provenance.notes.filter(table_name="detections"))
-        has_detections = given is not None or truth.detections is not None
-
-        pool = ImagePool(truth, truth_reading)
-        images = options.get("images")
-        if images is None and (images := truth.image_sets.get(truth.image_set or found.image_set or "")):
-            truth_reading.note("read_as", f"the images are those listed in {images}", "images")
-        if images is not None:
-            pool.restrict(read_images(images, reading := self.reading("images", images)), reading)
-        if (excluded := options.get("excluded_findings")) is not None:
-            pool.annotations = self._with_excluded(pool.annotations, excluded, pool)
-        image_labels = None
-        if (source := options.get("image_labels")) is not None:
-            image_labels = open_images.read_image_labels(source, pool, self.reading("image_labels", source))
-        objects = pool.attach(found, found_reading)
-        truth = replace(truth, objects=pool.keep_listed(pool.annotations, truth_reading))
-        found = replace(found, objects=pool.keep_listed(objects, found_reading))
-        image_table, pictures = _without_pictures(pool.evaluated())
-        if (metadata := options.get("metadata")) is not None:
-            image_table = with_metadata(image_table, metadata, self.reading("metadata", metadata))
+        self.protocol = truth_reading.protocol
+        found, found_reading = given or self._bundled(truth, truth_reading, earlier)
+        truth, found, images, pictures = self._join_images(truth, truth_reading, found, found_reading)
 
         classes = Classes(truth, self.label_map(), truth_reading)
-        offset = options.get("label_offset")
-        objects = classes.attach(found, None if offset is None else int(offset), found_reading)
-        if image_labels is not None:
-            image_table = open_images.with_image_labels(image_table, image_labels)
-        if (source := options.get("hierarchy")) is not None:
-            classes.table = open_images.with_hierarchy(
-                classes.table, source, self.reading("hierarchy", source)
-            )
+        offset = self.options.get("label_offset")
+        annotations = classes.annotations
+        detections = classes.attach(found, None if offset is None else int(offset), found_reading)
+        categories = classes.table
+        if (source := self.options.get("hierarchy")) is not None:
+            categories = open_images.with_hierarchy(categories, source, self.reading("hierarchy", source))
         self.refuse_unused_renames()
-        sizes = image_table = with_sizes_of_masks(
-            image_table, truth_reading.geometry, classes.annotations, objects
-        )
-        are_fractions = truth.relative and (found.relative or not objects.height)
-        if are_fractions and rules_of(self.protocol).takes_fractions:
-            sizes = open_images.with_unit_sizes(image_table)
-        annotations = in_pixels(classes.annotations, truth, sizes, truth_reading)
-        objects = in_pixels(objects, found, sizes, found_reading)
-        annotations, objects = with_areas(annotations, objects, truth_reading)
 
-        inputs = [reading.input for reading in self.readings]
-        formats = {r.role: r.format for r in (*self.readings, found_reading) if r.format}
-        if not has_detections:
-            formats.pop("detections", None)
-        if earlier is not None:
-            formats = earlier._provenance.formats | formats
-            pictures = earlier._provenance.pictures if pictures is None else pictures
-            if given is None and classes.label_offset is None:
-                classes.label_offset = earlier._provenance.label_offset
-            kept = [i for i in earlier._provenance.inputs if given is None or i.role != "detections"]
-            inputs = kept + inputs[1:] if kept else inputs
-        sources = (("annotations", "annotation_id", annotations), ("detections", "detection_id", objects))
+        geometry = truth_reading.geometry
+        sizes = images = with_sizes_of_masks(images, geometry, annotations, detections)
+        are_fractions = truth.relative and (found.relative or not detections.height)
+        if are_fractions and rules_of(self.protocol).takes_fractions:
+            sizes = open_images.with_unit_sizes(images)
+        annotations = in_pixels(annotations, truth, sizes, truth_reading)
+        detections = in_pixels(detections, found, sizes, found_reading)
+        annotations, detections = with_areas(annotations, detections, truth_reading)
+
+        has_detections = given is not None or truth.detections is not None
+        readings = (truth_reading, found_reading) if has_detections else (truth_reading,)
         provenance = Provenance(
-            inputs=tuple(inputs),
+            inputs=tuple(reading.input for reading in self.readings),
             notes=gather_notes(*self.readings),
-            source_files={
-                table: frame.select(key, source=SOURCE)
-                for table, key, frame in sources
-                if SOURCE in frame.columns
-            },
+            source_files=_source_files(annotations, detections),
             box_format=None if found.fixed else found.box_format,
             truth_box_format=None if truth.fixed else truth.box_format,
             label_offset=classes.label_offset,
             has_detections=has_detections,
-            formats=formats,
+            formats={reading.role: reading.format for reading in readings if reading.format},
             pictures=pictures,
             geometry=self.protocol.geometry,
         )
+        if earlier is not None:
+            provenance = _continued(earlier._provenance, provenance, has_new_detections=given is not None)
+        annotations = _in_contract_order(annotations, ANNOTATIONS, geometry)
         return Tables(
-            image_table,
-            classes.table,
-            _in_contract_order(annotations, ANNOTATIONS, truth_reading.geometry),
-            _in_contract_order(objects, DETECTIONS, truth_reading.geometry),
-            provenance,
+            images, categories, annotations, _in_contract_order(detections, DETECTIONS, geometry), provenance
         )
+
+    def _bundled(self, truth: Side, truth_reading: Reading, earlier: Tables | None) -> tuple[Side, Reading]:
+        """The detections that came with the truth, or none."""
+        reading = replace(truth_reading, role="detections", box_format=self.options.get("box_format"))
+        side = shape_side(truth.detections or Side(pl.DataFrame()), reading)
+        if earlier is not None:
+            reading.notes.append(earlier._provenance.notes.filter(table_name="detections"))
+        return side, reading
+
+    def _join_images(
+        self, truth: Side, truth_reading: Reading, found: Side, found_reading: Reading
+    ) -> tuple[Side, Side, pl.DataFrame, pl.DataFrame | None]:
+        """Both sides' rows on the evaluated images, under the same ids; those images; and their pictures."""
+        options, pool = self.options, ImagePool(truth, truth_reading)
+        listed = options.get("images")
+        if listed is None and (listed := truth.image_sets.get(truth.image_set or found.image_set or "")):
+            truth_reading.note("read_as", f"the images are those listed in {listed}", "images")
+        if listed is not None:
+            pool.restrict(read_images(listed, reading := self.reading("images", listed)), reading)
+        if (source := options.get("excluded_findings")) is not None:
+            pool.annotations = self._with_excluded(pool.annotations, source, pool)
+        image_labels = None
+        if (source := options.get("image_labels")) is not None:
+            image_labels = open_images.read_image_labels(source, pool, self.reading("image_labels", source))
+        detections = pool.attach(found, found_reading)
+        truth = replace(truth, objects=pool.keep_listed(pool.annotations, truth_reading))
+        found = replace(found, objects=pool.keep_listed(detections, found_reading))
+        images, pictures = _without_pictures(pool.evaluated())
+        if (source := options.get("metadata")) is not None:
+            images = with_metadata(images, source, self.reading("metadata", source))
+        if image_labels is not None:
+            images = open_images.with_image_labels(images, image_labels)
+        return truth, found, images, pictures
 
     def label_map(self) -> dict[int, str] | None:
         names = self.options.get("label_map")
@@ -233,6 +224,24 @@ class Assembly:
         if "diameter" in reading.geometry.truth_columns:
             excluded = excluded.with_columns(pl.col("diameter").replace(-1.0, _UNKNOWN_DIAMETER))
         return pl.concat([annotations, excluded], how="diagonal_relaxed")
+
+
+def _source_files(annotations: pl.DataFrame, detections: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    tables = (("annotations", "annotation_id", annotations), ("detections", "detection_id", detections))
+    return {table: rows.select(key, source=SOURCE) for table, key, rows in tables if SOURCE in rows.columns}
+
+
+def _continued(earlier: Provenance, now: Provenance, *, has_new_detections: bool) -> Provenance:
+    """The provenance of tables whose truth is tables that were read before."""
+    kept = [source for source in earlier.inputs if not (has_new_detections and source.role == "detections")]
+    keeps_offset = not has_new_detections and now.label_offset is None
+    return replace(
+        now,
+        inputs=(*kept, *now.inputs[1:]) if kept else now.inputs,
+        label_offset=earlier.label_offset if keeps_offset else now.label_offset,
+        formats=earlier.formats | now.formats,
+        pictures=earlier.pictures if now.pictures is None else now.pictures,
+    )
 
 
 def _without_pictures(images: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame | None]:

@@ -13,7 +13,7 @@ from polars_deteval.readers.parsing.tabular import read_document, read_table
 
 
 def read_image_labels(source: Source, pool: ImagePool, reading: Reading) -> pl.DataFrame:
-    """A row per `image_id` and `label`, which is `present` or not. Its images join the pool, if that is open."""
+    """A row per `image_id` and `label`, which is `present` or not. Its images join an open pool."""
     columns = Columns(read_table(source, reading), reading, "images")
     image_ids, labels = columns.require("image_id", as_id), columns.require("label", as_name)
     if not columns.has("score"):
@@ -48,7 +48,7 @@ def with_image_labels(images: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFram
 
 
 def _ancestors(root: object, reading: Reading) -> dict[str, set[str]]:
-    """Each class's ancestors, from nodes with a `LabelName` and a `Subcategory` list. The root is no class."""
+    """Each class's ancestors, from nodes with a `LabelName` and a `Subcategory`. The root is no class."""
     ancestors: dict[str, set[str]] = defaultdict(set)
     waiting: list[tuple[object, tuple[str, ...]]] = [(root, ())]
     while waiting:
@@ -57,7 +57,7 @@ def _ancestors(root: object, reading: Reading) -> dict[str, set[str]]:
         children = node.get("Subcategory", []) if isinstance(node, Mapping) else None
         if not isinstance(name, str) or not isinstance(children, list):
             raise reading.error(
-                "is no hierarchy; give JSON in which each class has a LabelName, and may have a Subcategory list"
+                "is no hierarchy; give JSON in which each class has a LabelName, and any Subcategory list"
             )
         if name in path:
             raise reading.error(f"has {name!r} below itself; remove the circle")

@@ -89,6 +89,11 @@ def number(position: int) -> pl.Expr:
     return field(position).cast(pl.Float64, strict=False)
 
 
+def numbers(first: int, count: int | pl.Expr) -> pl.Expr:
+    """A list of fields as numbers, with null for one that is none."""
+    return FIELDS.list.slice(first, count).cast(pl.List(pl.Float64), strict=False)
+
+
 def leading_name(after: int | pl.Expr) -> pl.Expr:
     """The fields before the last `after`, as one name that may hold spaces."""
     return FIELDS.list.head(COUNT - after).list.join(" ").str.strip_chars('"')

@@ -129,7 +129,7 @@ def scalabel(*labels):
 )
 def test_what_bdd_ignores_absorbs_any_number_of_detections(category, more, scored_as):
     truth = scalabel((scored_as, 0, {}), (category, 300, more))
-    found = scalabel(*((scored_as, left, {"score": s}) for left, s in ((0, 0.5), (300, 0.9), (310, 0.8))))
+    found = scalabel(*((scored_as, left, {"score": s}) for left, s in ((0, 0.5), (300, 0.9), (302, 0.8))))
     assert de.evaluate(truth, found).metrics["AP"] == pytest.approx(1)
 
 

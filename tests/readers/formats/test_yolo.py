@@ -130,7 +130,7 @@ def test_keypoints_that_nobody_declared_are_told_from_their_numbers(coco, write,
         read(coco, write("found/a.txt", pose_lines(2, points, dimensions, "")[0]).parent)
 
 
-@pytest.mark.parametrize("vertices", [3, 4, 5, 8, 32])
+@pytest.mark.parametrize("vertices", [4, 5, 8, 32])
 def test_polygons_of_one_length_are_not_keypoints(coco, write, vertices):
     rng = random.Random(vertices)
     for _ in range(8):
@@ -145,9 +145,11 @@ def test_polygons_of_one_length_are_not_keypoints(coco, write, vertices):
         assert detections["w"].to_list() == pytest.approx(widths, abs=0.01)
 
 
-def test_two_keypoints_or_four_corners_is_refused(coco, write):
+def test_two_keypoints_or_four_corners_needs_a_data_yaml(coco, yolo, write):
+    found = write("found/a.txt", "0 .8 .8 .1 .1 .78 .79 .83 .81 0.9").parent
     with pytest.raises(InputError, match="polygons, or boxes with keypoints"):
-        read(coco, write("found/a.txt", "0 .8 .8 .1 .1 .78 .79 .83 .81 0.9").parent)
+        read(coco, found)
+    assert read(yolo, found).detections["w"][0] == pytest.approx(146)
 
 
 def test_paths_resolve_as_in_ultralytics(write, tmp_path, monkeypatch):

@@ -6,7 +6,15 @@ from polars_deteval.readers.base import SOURCE, Side
 from polars_deteval.readers.formats.base import Probe
 from polars_deteval.readers.joining.pictures import with_pictures
 from polars_deteval.readers.parsing.delimited import typed
-from polars_deteval.readers.parsing.lines import COUNT, FIELDS, field, number, read_folder, refuse_lines
+from polars_deteval.readers.parsing.lines import (
+    COUNT,
+    FIELDS,
+    field,
+    number,
+    numbers,
+    read_folder,
+    refuse_lines,
+)
 
 _HEADERS = ("imagesource", "gsd")
 _IS_HEADER = field(0).str.contains(r"^(imagesource|gsd|acquisition)")
@@ -37,7 +45,5 @@ def read(probe: Probe) -> Side:
     wrong = (COUNT > 10) | ((COUNT == 10) & ~field(9).str.contains("^[0-9]+$"))
     refuse_lines(lines, wrong, "four corners, a class without spaces, and 0 or 1 for difficult", reading)
     difficult = number(9).fill_null(0) != 0
-    objects = lines.select(
-        "image_id", SOURCE, label=field(8), corners=FIELDS.list.head(8), difficult=difficult
-    )
+    objects = lines.select("image_id", SOURCE, label=field(8), corners=numbers(0, 8), difficult=difficult)
     return Side(objects, with_pictures(images, probe.path, reading), named=True, fixed=True)

@@ -5,7 +5,7 @@ import re
 from polars_deteval.readers.base import SOURCE, Side
 from polars_deteval.readers.formats.base import Probe
 from polars_deteval.readers.formats.benchmarks.voc_results import are_class_files, read_class_files
-from polars_deteval.readers.parsing.lines import COUNT, FIELDS, field, leading_name, refuse_lines
+from polars_deteval.readers.parsing.lines import COUNT, field, leading_name, numbers, refuse_lines
 
 _FILE_NAME = re.compile(r"(?i)task1_(?P<label>.+)")
 
@@ -17,7 +17,5 @@ def recognise(probe: Probe) -> bool:
 def read(probe: Probe) -> Side:
     lines = read_class_files(probe, _FILE_NAME)
     refuse_lines(lines, COUNT < 10, "an image, a score and the eight numbers of four corners", probe.reading)
-    objects = lines.select(
-        SOURCE, "label", image_id=leading_name(9), score=field(-9), corners=FIELDS.list.tail(8)
-    )
+    objects = lines.select(SOURCE, "label", image_id=leading_name(9), score=field(-9), corners=numbers(-8, 8))
     return Side(objects, named=True, fixed=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import polars as pl
 
 from polars_deteval.readers.base import SOURCE, Reading
-from polars_deteval.readers.parsing.lines import COUNT, FIELDS, field
+from polars_deteval.readers.parsing.lines import COUNT, field, numbers
 
 NUMBERS = COUNT - 1
 """How many follow the class."""
@@ -43,7 +43,7 @@ def keypoint_shape(lines: pl.DataFrame, reading: Reading) -> KeypointShape | Non
         return None
     shortest = long.filter(counts == counts.min())
     sample = shortest.gather_every(max(1, shortest.height // _SAMPLED_LINES))
-    rows = sample.select(FIELDS.list.slice(1).cast(pl.List(pl.Float64), strict=False)).to_series().to_list()
+    rows = sample.select(numbers(1, NUMBERS)).to_series().to_list()
     if any(None in row for row in rows):
         return None
     after = [0, 1] if reading.role == "detections" else [0]
@@ -76,6 +76,8 @@ def _are_keypoints(rows: list[list[float]], shape: KeypointShape, reading: Readi
     if sum(unlike) * 2 <= len(unlike):
         return False
     if shape.points < 3:
+        if "kpt_shape" in reading.hints:  # A data.yaml without one says that they are polygons.
+            return False
         raise reading.error(
             "its lines could be polygons, or boxes with keypoints; give --geometry mask or --geometry "
             "keypoints, or put kpt_shape in the data.yaml",

@@ -8,11 +8,11 @@ import polars as pl
 from polars_deteval.readers.base import SOURCE, Reading
 from polars_deteval.readers.formats.yolo.layout import ENDS_IN_INTEGER, NUMBERS, KeypointShape, keypoint_shape
 from polars_deteval.readers.joining.labels import categories_of
-from polars_deteval.readers.parsing.lines import FIELDS, field, number, refuse_lines
+from polars_deteval.readers.parsing.lines import FIELDS, field, number, numbers, refuse_lines
 
 _SIZE = pl.col("size")
 """How many of a line's numbers describe its shape."""
-_SHAPE = FIELDS.list.slice(1, _SIZE).cast(pl.List(pl.Float64), strict=False)
+_SHAPE = numbers(1, _SIZE)
 _SAVE_CONF = "predict with save_conf=True"
 
 
@@ -92,6 +92,7 @@ def _triples(shape: KeypointShape) -> pl.Expr:
 def declare_keypoints(config: Mapping[str, Any], reading: Reading) -> None:
     """A data set's `kpt_shape` holds for its predictions too."""
     if (shape := config.get("kpt_shape")) is None:
+        reading.hints |= {"kpt_shape": None} if config else {}
         return
     texts = [str(item) for item in shape] if isinstance(shape, list) else []
     if len(texts) != 2 or not (texts[0].isdecimal() and len(texts[0]) < 5) or texts[1] not in ("2", "3"):
