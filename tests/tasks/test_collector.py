@@ -120,6 +120,13 @@ def test_other_libraries_records_give_the_same_boxes():
     assert ev.metrics["AP"] == 1
 
 
+@pytest.mark.parametrize(("sizes", "warned"), [([[64, 64], [64, 64]], False), ([[64, 64], [64, 80]], True)])
+def test_targets_from_padded_batches_are_noticed(sizes, warned):
+    target = {"class_labels": [1], "boxes": [[0.5, 0.5, 0.2, 0.2]], "orig_size": [100, 200]}
+    ev = collected(*(({**target, "size": size}, PREDICTION) for size in sizes)).evaluate()
+    assert ("padded_targets" in findings(ev)) == warned
+
+
 def test_swapped_arguments_are_named():
     with pytest.raises(de.InputError, match="swapped"):
         de.Collector().add([PREDICTION], [TARGET])

@@ -14,7 +14,8 @@ from polars_deteval.geometry.kernels.masks import as_flags
 CORNERS = ("x1", "y1", "x2", "y2")
 _NAMES = {"labels": "category_id", "scores": "score"}
 _ALWAYS_PER_OBJECT = ("labels", "scores", "area", "iscrowd", "ignore")
-_NOT_COLUMNS = ("boxes", "masks", "keypoints", "segmentation", "size", "orig_size")
+_RESHAPED = "__reshaped_to__"
+_NOT_COLUMNS = (_RESHAPED, "boxes", "masks", "keypoints", "segmentation", "size", "orig_size")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Objects:
     """The single values, which describe the image."""
     shapes: dict[str, Any]
     """By geometry, a value for each object, or else the words for why there is none."""
+    reshaped_to: tuple[int, ...] | None
+    """A Hugging Face target's `size`, if that has other proportions than its picture: stretched, or padded."""
 
     def equals(self, other: "Objects") -> bool:
         """Whether two copies hold the same objects."""
@@ -63,13 +66,17 @@ def _from_hugging_face(target: dict[str, Any], where: str) -> dict[str, Any]:
     if "orig_size" not in target or "boxes" not in target:
         raise InputError(f"{where} has class_labels, so it needs boxes and orig_size, as its processor gives")
     height, width = _array(target["orig_size"]).tolist()
-    centre, size = np.split(_boxes(target["boxes"], where), 2, axis=1)
-    if (size > 2).any():
+    centre, extent = np.split(_boxes(target["boxes"], where), 2, axis=1)
+    if (extent > 2).any():
         raise InputError(f"{where} has class_labels, but boxes in pixels; give corners with the key 'labels'")
-    corners = np.hstack([centre - size / 2, centre + size / 2]) * [width, height, width, height]
+    corners = np.hstack([centre - extent / 2, centre + extent / 2]) * [width, height, width, height]
     record = {key: value for key, value in target.items() if key not in ("class_labels", "area")}
     if "area" in target and "size" in target:
         record["area"] = _array(target["area"]) * (height * width / _array(target["size"]).prod())
+    if "size" in target:
+        rows, columns = size = tuple(_array(target["size"]).tolist())
+        if abs(rows * width - columns * height) > 2 * max(height, width):  # more than rounding explains
+            record[_RESHAPED] = size
     return record | {"boxes": corners, "labels": target["class_labels"], "width": width, "height": height}
 
 
@@ -163,4 +170,4 @@ def read_objects(record: Mapping[str, Any], where: str, required: tuple[str, ...
             image[key] = array.item()
         elif array.shape == (count,):
             columns[_NAMES.get(key, key)] = array
-    return Objects(count, columns, image, _shapes(record, count, where))
+    return Objects(count, columns, image, _shapes(record, count, where), record.get(_RESHAPED))

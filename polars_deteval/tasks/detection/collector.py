@@ -125,7 +125,7 @@ class Collector:
         if detections.is_empty():
             detections = detections.with_columns(score=pl.lit(0.0))
         options.setdefault("images", images)
-        notes = _repeats({key: own for key, own in copies.items() if key not in conflicts})
+        notes = _notes({key: own for key, own in copies.items() if key not in conflicts})
         return evaluate_fixed_format(
             annotations,
             detections,
@@ -154,9 +154,13 @@ def _differ(copies: list[Objects]) -> bool:
     return not all(map(copies[0].equals, copies[1:]))
 
 
-def _repeats(copies: dict[Any, list[_Image]]) -> pl.DataFrame:
-    """Notes on repeated images. A sampler repeats a few; new predictions for most of them are a new epoch."""
+def _notes(copies: dict[Any, list[_Image]]) -> pl.DataFrame:
     reading = Reading("truth", "Collector")
+    # A processor that stretches pictures gives them all one size. Sizes that vary come from padding.
+    sizes = {key: own[0].targets.reshaped_to for key, own in copies.items()}
+    if len(set(sizes.values()) - {None}) > 1:
+        reading.note("padded_targets", [str(key) for key, size in sizes.items() if size], "images")
+    # A sampler repeats a few images. New predictions for most of them are a new epoch.
     repeated = {key: own for key, own in copies.items() if len(own) > 1}
     changed = sum(_differ([image.predictions for image in own]) for own in repeated.values())
     rule = "stale_predictions" if 2 * changed > len(copies) else "repeated_image"
