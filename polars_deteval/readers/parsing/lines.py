@@ -12,7 +12,7 @@ from polars_deteval.readers.parsing.files import common_folder, files_under, rea
 from polars_deteval.support.progress import track
 
 _NOT_LABELS = re.compile(
-    r"(?i)classes|labels|_darknet|readme.*|license|notes|dataset_infos?|train|val|valid|test|trainval"
+    r"(?i)classes|labels|_darknet|readme.*|license|notes|state|dataset_infos?|train|val|valid|test|trainval"
 )
 _BOX_LINE = re.compile(rb"\s*\S[^\r\n]*?([ \t]+[-+]?[0-9.,]+([eE][-+]?[0-9]+)?){4}")
 SLACK = 0.01

@@ -11,13 +11,14 @@ import polars as pl
 
 from polars_deteval.readers.base import Reading, Side, some
 from polars_deteval.readers.formats.base import Probe
+from polars_deteval.readers.formats.plain.table import unnest
 from polars_deteval.readers.formats.yolo.dataset import spellings
 from polars_deteval.readers.joining.images import shape_images
 from polars_deteval.readers.joining.labels import categories_of
 from polars_deteval.readers.parsing.columns import meaning
 from polars_deteval.readers.parsing.files import files_under, record
 from polars_deteval.readers.parsing.parquet import scan_parquet
-from polars_deteval.readers.parsing.tabular import PARQUET, read_table, table_errors
+from polars_deteval.readers.parsing.tabular import PARQUET, read_document, read_table, table_errors
 
 _METADATA = ("metadata.jsonl", "metadata.parquet")
 _TRUTH = ("objects", "annotations", "faces", "target")
@@ -27,34 +28,37 @@ _PLURALS = {"categories": "category", "classes": "class", "bboxes": "bbox", "are
 
 
 def recognise(probe: Probe) -> bool:
+    """By `objects` of parallel lists. A list of structs is a plain table's too, so that needs the features."""
     if _is_dataset(source := _any_split(probe.source)):
-        return _list_column(_of_dataset(source, 1).schema, _TRUTH + _DETECTIONS) is not None
-    if probe.is_folder or probe.suffix in PARQUET:
-        first = probe.first(".parquet") or probe.first(".jsonl")
-        if first is None or first.suffix != ".parquet":
-            return first is not None and first.path.name in _METADATA and recognise(first)
+        return _objects_column(_of_dataset(source, 1).schema, _TRUTH + _DETECTIONS) is not None
+    first = next(filter(None, map(probe.first, (".parquet", ".arrow", ".jsonl"))), probe)
+    if first.records:
+        values = [one[name] for one in first.records for name in _TRUTH + _DETECTIONS if name in one]
+        has_lists = any(isinstance(one, Mapping) and any(map(_is_shape, one)) for one in values)
+        return has_lists and (first is probe or first.path.name in _METADATA)
+    if first.suffix == ".parquet":
         with table_errors(probe.reading):
             schema = pl.scan_parquet(first.path, glob=False, hive_partitioning=False).collect_schema()
-    elif probe.records:
-        values = [one[name] for one in probe.records for name in _TRUTH + _DETECTIONS if name in one]
-        return any(isinstance(one, Mapping) and any(map(_is_shape, one)) for one in values)
-    elif probe.in_memory or probe.suffix in (".arrow", ".arrows"):
-        schema = probe.table.schema
+    elif first.in_memory or first.suffix == ".arrow":
+        schema = first.table.schema
     else:
         return False
-    return _list_column(schema, _TRUTH + _DETECTIONS) is not None
+    name = _objects_column(schema, _TRUTH + _DETECTIONS)
+    if name is None or schema[name] == pl.Struct:
+        return name is not None
+    return not first.in_memory and name in _features(first.path, probe.reading)
 
 
 def read(probe: Probe) -> Side:
     reading = probe.reading
     frame, features = _load(probe)
-    truth, detections = (_list_column(frame.schema, names) for names in (_TRUTH, _DETECTIONS))
+    truth, detections = (_objects_column(frame.schema, names) for names in (_TRUTH, _DETECTIONS))
     own = (detections or truth) if reading.role == "detections" else truth
     if own is None:
         raise reading.error("has no column `objects` with a list of boxes for each image; add it")
     images = _images(frame.drop(name for name in (truth, detections) if name))
     ids = shape_images(images, Reading(reading.role, reading.name, reading.renames))["image_id"]
-    bundled = None if detections in (None, own) else Side(_objects(frame[detections], ids, reading))
+    bundled = Side(_objects(frame[detections], ids, reading)) if detections and detections != own else None
     names = _class_names(features.get(own))
     categories = categories_of(dict(enumerate(names))) if names else None
     return Side(_objects(frame[own], ids, reading), images, categories, detections=bundled)
@@ -73,10 +77,19 @@ def _is_shape(name: str) -> bool:
     return meaning(_PLURALS.get(name, name)) == "bbox" or name in ("corners", "obb", "keypoints", "polygons")
 
 
-def _list_column(schema: Mapping[str, Any], names: tuple[str, ...]) -> str | None:
+def _objects_column(schema: Mapping[str, Any], names: tuple[str, ...]) -> str | None:
+    """The first of these that is a struct of lists, or a list of structs, with a shape among them."""
     for name in names:
-        fields = schema[name].fields if isinstance(schema.get(name), pl.Struct) else []
-        if any(_is_shape(field.name) and field.dtype in (pl.List, pl.Array) for field in fields):
+        dtype = schema.get(name)
+        if isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct):
+            fields = dtype.inner.fields
+        else:
+            fields = (
+                [f for f in dtype.fields if f.dtype in (pl.List, pl.Array)]
+                if isinstance(dtype, pl.Struct)
+                else []
+            )
+        if any(_is_shape(field.name) for field in fields):
             return name
     return None
 
@@ -103,28 +116,32 @@ def _load(probe: Probe) -> tuple[pl.DataFrame, Mapping[str, Any]]:
         raise reading.error("has no splits; leave out --split")
     if _is_dataset(source):
         return _of_dataset(source, len(source)), source.features.to_dict()
-    if not probe.is_folder and probe.suffix not in PARQUET:
+    if probe.in_memory:
         return probe.table, {}
     files = _files_of_split(probe.path, reading) if probe.is_folder else [probe.path]
-    if files[0].suffix == ".jsonl":
-        parts = [
-            _below(read_table(file, reading), file.parent.relative_to(probe.path), len(files))
-            for file in files
-        ]
-        return pl.concat(parts, how="diagonal_relaxed"), {}
+    if files[0].suffix not in PARQUET:
+        parts = [_below(read_table(file, reading), file, probe.path, len(files)) for file in files]
+        return pl.concat(parts, how="diagonal_relaxed"), _features(files[0], reading)
     for file in files:
         record(file, reading)
-    features: Mapping[str, Any] = {}
     with table_errors(reading):
-        with suppress(KeyError, TypeError, ValueError):
-            features = json.loads(pl.read_parquet_metadata(files[0])["huggingface"])["info"]["features"]
-        return _without_bytes(scan_parquet(files, probe.path, reading)).collect(), features
+        rows = _without_bytes(scan_parquet(files, probe.path, reading)).collect()
+    return rows, _features(files[0], reading)
+
+
+def _features(file: Path, reading: Reading) -> Any:
+    """Parquet has them inside, and `save_to_disk` writes them beside its Arrow files."""
+    with suppress(KeyError, TypeError, ValueError):
+        if file.suffix in PARQUET:
+            return json.loads(pl.read_parquet_metadata(file)["huggingface"])["info"]["features"]
+        return read_document(file.with_name("dataset_info.json"), reading)["features"]
+    return {}
 
 
 def _files_of_split(folder: Path, reading: Reading) -> list[Path]:
     files = [file for file in files_under(folder, _METADATA) if file.name in _METADATA]
     by_split: dict[str, list[Path]] = {}
-    for file in files or files_under(folder, PARQUET):
+    for file in files or files_under(folder, PARQUET) or files_under(folder, (".arrow",)):
         found = _SPLIT.search(file.relative_to(folder).as_posix())
         by_split.setdefault(found[1] if found else "", []).append(file)
     if not by_split:
@@ -132,11 +149,11 @@ def _files_of_split(folder: Path, reading: Reading) -> list[Path]:
     return by_split[_choose(list(by_split), reading)]
 
 
-def _below(rows: pl.DataFrame, folder: Path, files: int) -> pl.DataFrame:
+def _below(rows: pl.DataFrame, file: Path, root: Path, files: int) -> pl.DataFrame:
     """A metadata file's names are relative to its own folder, which tells them from another file's."""
-    if files == 1 or folder == Path() or "file_name" not in rows.columns:
+    if files == 1 or file.parent == root or "file_name" not in rows.columns:
         return rows
-    return rows.with_columns(file_name=f"{folder.as_posix()}/" + pl.col("file_name"))
+    return rows.with_columns(file_name=f"{file.parent.relative_to(root).as_posix()}/" + pl.col("file_name"))
 
 
 def _of_dataset(dataset: Any, rows: int) -> pl.DataFrame:
@@ -166,6 +183,8 @@ def _images(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _objects(lists: pl.Series, image_ids: pl.Series, reading: Reading) -> pl.DataFrame:
+    if lists.dtype != pl.Struct:
+        return unnest(lists, image_ids)
     columns = {
         _PLURALS.get(field.name, field.name): field.arr.to_list() if field.dtype == pl.Array else field
         for field in lists.struct.unnest()
@@ -174,19 +193,18 @@ def _objects(lists: pl.Series, image_ids: pl.Series, reading: Reading) -> pl.Dat
     shape = next(filter(_is_shape, columns))
     counts = columns[shape].list.len().fill_null(0)
     objects = {
-        "image_id": image_ids.gather(
-            pl.select(pl.int_range(len(counts)).repeat_by(counts)).to_series().explode().drop_nulls()
-        )
+        "image_id": image_ids.to_frame("id")
+        .select(pl.col("id").repeat_by(counts))["id"]
+        .filter(counts > 0)
+        .explode()
     }
     for name, values in columns.items():
         lengths = values.list.len().fill_null(0)
         if not lengths.sum() and name != shape:
             continue
-        if (row := (lengths != counts).arg_true().first()) is not None:
-            raise reading.error(
-                f"image {image_ids[row]!r} has {counts[row]} of {shape} and {lengths[row]} of {name}; "  # type: ignore[index]
-                "give each object one of both"
-            )
+        for row in (lengths != counts).arg_true().head(1):
+            problem = f"image {image_ids[row]!r} has {counts[row]} of {shape} and {lengths[row]} of {name}"
+            raise reading.error(f"{problem}; give each object one of both")
         objects[name] = values.filter(counts > 0).explode()
     return (
         pl.DataFrame([values.alias(name) for name, values in objects.items()])

@@ -39,8 +39,8 @@ def read(probe: Probe) -> Side:
         raise reading.error(f"has a row for each image but no list column {wanted!r}; add it")
     if "'original_width'" in str(frame[own].dtype) and "annotator" in names:
         raise reading.error("is Label Studio's JSON-MIN; export the project as JSON")
-    bundled = None if detections in (None, own) else Side(_unnest(frame[detections or ""], ids))
-    return Side(_unnest(frame[own], ids), images, detections=bundled)
+    bundled = None if detections in (None, own) else Side(unnest(frame[detections or ""], ids))
+    return Side(unnest(frame[own], ids), images, detections=bundled)
 
 
 def _nested_column(frame: pl.DataFrame, names: dict[str, str], wanted: tuple[str, ...]) -> str | None:
@@ -55,7 +55,7 @@ def _nested_column(frame: pl.DataFrame, names: dict[str, str], wanted: tuple[str
     return None
 
 
-def _unnest(lists: pl.Series, image_ids: pl.Series) -> pl.DataFrame:
+def unnest(lists: pl.Series, image_ids: pl.Series) -> pl.DataFrame:
     lists = lists.arr.to_list() if lists.dtype == pl.Array else lists
     if not isinstance(lists.dtype, pl.List) or lists.dtype.inner != pl.Struct:
         return pl.DataFrame()
