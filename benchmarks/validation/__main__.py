@@ -17,7 +17,9 @@ import numpy as np
 import polars_deteval as de
 from benchmarks.validation.faults import FAULTS, Fault
 from benchmarks.validation.scenes import HONEST, Scene, Settings, generate, honest
+from polars_deteval.validation.detection import check
 
+COCO = de.Protocol.named("coco")
 MATERIAL = 0.05
 SOUND = {
     "ordinary": Settings(),
@@ -47,7 +49,7 @@ def ap(scene: Scene) -> float:
 
 def outcome(fault: Fault, scene: Scene) -> tuple[bool, list[str]]:
     """Whether a finding points at the cause, and the findings."""
-    findings = de.validate(scene.read()).findings.remove(severity="info").select("rule", "message").rows()
+    findings = check(scene.read(), COCO).findings.remove(severity="info").select("rule", "message").rows()
     named = any(rule in fault.rules and fault.says in message for rule, message in findings)
     return named, [f"{rule}: {message[:150]}" for rule, message in findings if rule != "inside_image"]
 
@@ -79,7 +81,7 @@ def run_honest(count: int, seed: int) -> bool:
     warnings: dict[str, Counter[str]] = {kind: Counter() for kind in HONEST}
     for number in range(seed * count, (seed + 1) * count):
         kind = list(HONEST)[number % len(HONEST)]
-        findings = de.validate(honest(kind, number).read()).findings
+        findings = check(honest(kind, number).read(), COCO).findings
         warnings[kind].update(findings.filter(severity="warning")["rule"].unique())
         if messages := findings.filter(severity="critical")["message"].to_list():
             refused += 1

@@ -24,6 +24,11 @@ class Scene:
     """`image_id`, `category_id`, `score`, a box, and the image's size."""
 
     def read(self) -> de.Tables:
+        return de.read(*self.documents())
+
+    def documents(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        """COCO's annotations and results."""
+
         def rows(frame: pl.DataFrame, last: str) -> list[dict[str, Any]]:
             return frame.select("image_id", "category_id", last, bbox=pl.concat_list(BOX)).to_dicts()
 
@@ -32,7 +37,7 @@ class Scene:
             "categories": [{"id": number, "name": name} for number, name in self.classes.items()],
             "annotations": rows(self.objects, "iscrowd"),
         }
-        return de.read(truth, rows(self.detections, "score"))
+        return truth, rows(self.detections, "score")
 
     @classmethod
     def of(cls, tables: de.Tables) -> "Scene":

@@ -44,17 +44,16 @@ def check(
     allow: Iterable[str] = (),
     suites: Iterable[SuitePath] = (),
     extra: Sequence[Check] = (),
-    fixed_format: bool = False,
     gx: bool = False,
     data_docs: Path | None = None,
 ) -> Validation:
     """Run every expectation on freshly read tables, and the `extra` checks, too costly for every run.
 
-    With a `fixed_format`, as in a training loop, the caller can't have mistaken what the numbers mean, and a
-    bad model must not stop the run: findings that rest on evidence only warn.
+    Where the format is fixed, as in a training loop, the caller can't have mistaken what the numbers mean,
+    and a bad model must not stop the run: findings that rest on evidence only warn.
     """
     built_in = built_in_suites(protocol, extra)
-    if fixed_format:
+    if tables._provenance.fixed_format:
         built_in = list(map(_with_evidence_as_warnings, built_in))
     place = SUITES.index("detections")
 
@@ -84,10 +83,9 @@ def validated(
     *,
     allow: Iterable[str] = (),
     suites: Iterable[SuitePath] = (),
-    fixed_format: bool = False,
 ) -> tuple[Tables, pl.DataFrame]:
     """The rows that can be scored, and the findings. A critical finding raises `ValidationError`."""
-    validation = check(tables, protocol, allow=allow, suites=suites, fixed_format=fixed_format)
+    validation = check(tables, protocol, allow=allow, suites=suites)
     return scorable_tables(validation, tables), require_passed(validation)
 
 

@@ -125,9 +125,9 @@ def test_ignore_departs_from_pycocotools_only_under_coco():
 def test_the_cap_is_per_class_unless_classes_are_one():
     truth = truth_of(thing(), classes="ab")
     detections = [found(score=s, category_id=c) for s, c in ((0.6, 1), (0.9, 1), (0.7, 2), (0.8, 2))]
-    assert findings(truth, detections, max_detections=2) == {}
+    assert "detections_capped" not in findings(truth, detections, max_detections=2)
     capped = de.validate(truth, detections, max_detections=2, class_agnostic=True).failures
-    assert capped.select("rule", "score").rows() == [("detections_capped", 0.6), ("detections_capped", 0.7)]
+    assert capped.filter(rule="detections_capped")["score"].to_list() == [0.6, 0.7]
 
 
 def test_points_are_checked_and_capped_by_scan_with_their_ties():

@@ -28,7 +28,7 @@ def _log_likelihood(hits: int, trials: int, rate: float) -> float:
 
 def disagreeing_images(sample: Sample, *, by_class: bool) -> tuple[list[int], float]:
     """The images whose confident detections miss while the others' hit, beyond chance, and their share."""
-    if sample.confident_score is None:
+    if sample.confident_score is None or not sample.is_exhaustive:
         return [], 0.0
     pairs = sample.given_pairs.filter(pl.col("iou") >= HIT)
     if by_class:

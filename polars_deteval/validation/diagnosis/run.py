@@ -55,7 +55,7 @@ def _agreement(sample: Sample, tables: Tables) -> Derived:
         if (detail := sign(sample)) is not None:
             derived |= _note(rule, "detections", detail)
     if not is_plain and not beats_chance(
-        sample.objects, sample.given, sample.chance(sample.best_scored, sample.objects)
+        sample.objects, sample.given, sample.chance(sample.best_scored, sample.objects, sample.given)
     ):
         # Hits by chance say nothing of classes.
         if min(sample.objects["weight"].sum(), sample.best_scored.height) >= _FEWEST_TO_TELL:

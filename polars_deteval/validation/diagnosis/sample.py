@@ -13,7 +13,7 @@ import polars as pl
 from polars_deteval.geometry import GEOMETRIES, Geometry, geometry_of
 from polars_deteval.geometry.tiles import overlap
 from polars_deteval.matching.marks import is_region
-from polars_deteval.protocols import Protocol
+from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.tables import BOX, Tables
 from polars_deteval.validation.diagnosis.significance import CLOSE, HIT, MARGIN
 from polars_deteval.validation.shapes import image_sizes, is_bounded
@@ -139,6 +139,11 @@ class Sample:
     def is_bounded(self) -> bool:
         return self.geometry is GEOMETRIES["box"]
 
+    @property
+    def is_exhaustive(self) -> bool:
+        """Whether a detection on no object is wrong. Benchmarks that mark rows label only some classes."""
+        return rules_of(self.protocol).mark is None
+
     @cached_property
     def quota(self) -> int:
         """How many detections of each image are compared. It is the same for all, so that chance is fair."""
@@ -182,11 +187,11 @@ class Sample:
         best = pairs.group_by("object").agg(pl.col("iou").max())
         return pl.zeros(self.objects.height, eager=True).scatter(best["object"], best["iou"])
 
-    def chance(self, detections: pl.DataFrame, objects: pl.DataFrame, *, fitted: bool = False) -> pl.Series:
+    def chance(self, detections: pl.DataFrame, objects: pl.DataFrame, own: pl.Series | None) -> pl.Series:
         """The `agreement` of each object with the detections of another image, half the sample away.
 
-        A fixed camera shows the same objects in every image. So close agreement is not put down to chance,
-        unless a correction was `fitted` to produce it.
+        A fixed camera shows the same objects in every image. So where an object's `own` agreement is close
+        too, that is not put down to chance. A correction that was fitted to produce it gives no `own`.
         """
         count = self.images.height
         other = (detections["image"] + count // 2) % count
@@ -204,7 +209,7 @@ class Sample:
         elif count == 1:
             moved = moved.clear()
         agreement = self.agreement(self.pairs(moved, objects))
-        return agreement if fitted else agreement.clip(upper_bound=CLOSE - 3 * MARGIN if count == 1 else 0.7)
+        return agreement if own is None else agreement.set((agreement >= CLOSE) & (own >= CLOSE), HIT)
 
     @cached_property
     def expected_hits(self) -> pl.DataFrame:

@@ -111,15 +111,13 @@ def _score_scale(sample: Sample) -> str | None:
 
 def _unlabelled_images(sample: Sample) -> str | None:
     """Images with no annotation, on which the detector is as sure as it is of its hits."""
-    if sample.confident_score is None or (sample.expected_hits["iou"] >= HIT).sum() < _FEWEST / 2:
+    if sample.confident_score is None or not sample.is_exhaustive:
         return None
     confident = sample.expected_hits.filter(sample.confident_score <= _SCORE)
     sure = (sample.on_empty_images >= sample.confident_score).sum()
-    # Where half the confident detections miss anyway, false alarms are no surprise.
-    if (
-        sure < max(4, 0.5 * len(sample.on_empty_images))
-        or (confident["iou"] >= HIT).sum() < 0.7 * confident.height
-    ):
+    hits = (confident["iou"] >= HIT).sum()
+    # Where many confident detections miss anyway, false alarms are no surprise.
+    if sure < max(4, 0.5 * len(sample.on_empty_images)) or hits < max(_FEWEST / 2, 0.7 * confident.height):
         return None
     return f"{sure / len(sample.on_empty_images):.0%}"
 

@@ -121,8 +121,9 @@ def judge(
 
 
 def beats_chance(objects: pl.DataFrame, given: pl.Series, chance: pl.Series) -> bool:
-    """Whether there is any real agreement. Failing this draws only a warning, so the level is 5 %."""
-    return compare(objects, given, chance, slight=True).log_ratio >= -log(0.05)
+    """Whether there is any real agreement: at the 5 % level or, among few objects, over twice the hits."""
+    hits, by_chance = (int((agreement >= HIT).sum()) for agreement in (given, chance))
+    return hits > 2 * by_chance + 3 or compare(objects, given, chance, slight=True).log_ratio >= -log(0.05)
 
 
 def share_words(evidence: Evidence) -> str:

@@ -9,6 +9,8 @@ from polars_deteval.validation.checks.base import Columns
 from polars_deteval.validation.diagnosis.sample import Sample, is_counted
 from polars_deteval.validation.diagnosis.significance import FALSE_ALARM_RATE
 
+_USUALLY_MISSED = 0.3
+"""The least share of objects taken to be missed: counts understate it, as false positives fill the gaps."""
 _CONCENTRATION = 10
 """Some classes are honestly harder than others: their rates follow a beta distribution, this narrow."""
 
@@ -38,8 +40,10 @@ def uncovered_images(counts: pl.DataFrame, sample: Sample) -> Columns:
     missed = (int((objects - found["count"]).clip(0).sum()) + 1) / (int((objects - 1).sum()) + 2)
     # Where few images have only one detection, fewer still should have none (Good and Turing).
     nearly_empty = 2 * ((found["count"] == 1).sum() + 1) / (found.height + 2)
-    # The objects of a hard image are missed together, so they count as two at most.
-    chance = pl.lit(missed).pow(pl.col("objects").clip(1, 2)).clip(upper_bound=nearly_empty)
+    # The objects of a hard image are missed together, so they count as three at most.
+    chance = (
+        pl.lit(max(missed, _USUALLY_MISSED)).pow(pl.col("objects").clip(1, 3)).clip(upper_bound=nearly_empty)
+    )
     rows = counts.with_columns(uncovered=uncovered, chance=chance).filter(pl.col("objects") > 0)
     if _is_beyond_chance(rows) or _has_long_gap(rows["uncovered"]):
         return {"_uncovered": uncovered}

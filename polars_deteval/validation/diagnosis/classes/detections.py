@@ -45,7 +45,8 @@ def _votes(sample: Sample, pairs: pl.DataFrame) -> pl.DataFrame:
 def diagnose_classes(sample: Sample, pairs: pl.DataFrame, tables: Tables) -> Derived:
     """On evidence, a derived column on the detections that a renumbering would change."""
     votes = _votes(sample, pairs)
-    if not needs_a_look(votes):
+    # Under a hierarchy, a detection rightly has a parent of its object's class.
+    if any(source.role == "hierarchy" for source in tables._provenance.inputs) or not needs_a_look(votes):
         return Derived()
     # A bare number is among the classes only because a detection has it.
     declared = tables.categories["label"].filter(~tables.categories["label"].str.contains(r"^-?\d+$"))

@@ -108,9 +108,13 @@ def stray_values(
     if side == "truth":
         unexplained |= is_sliver.sum().over("image_id") >= _MANY_SLIVERS
     regions = regions.with_columns(stray=is_sliver & unexplained & ~pl.col(side).is_in(declared))
-    # An image of one value has no edge.
-    by_image = regions.group_by("image_id").agg(pl.col("stray").sum(), pl.len()).filter(pl.col("len") > 1)
-    blended = by_image.filter(pl.col("stray") >= _FEWEST_STRAYS, pl.col("stray") >= 0.6 * pl.col("len"))
+    stray = pl.col("stray")
+    by_image = regions.group_by("image_id").agg(
+        stray.sum(), pl.len(), share=_PIXELS.filter(stray).sum() / _PIXELS.sum()
+    )
+    # An image of one value has no edge, and edges are a small part of any other.
+    by_image = by_image.filter(pl.col("len") > 1)
+    blended = by_image.filter(stray >= _FEWEST_STRAYS, stray >= 0.6 * pl.col("len"), pl.col("share") <= 0.25)
     if blended.height < max(1, 0.2 * by_image.height):
         return []
     return (

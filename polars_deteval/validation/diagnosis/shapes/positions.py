@@ -1,6 +1,7 @@
 """Looks for a correction under which the shapes of the two sides agree far better."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
@@ -75,13 +76,9 @@ def _tested(
     fitted: bool,
 ) -> Misreading | None:
     pairs = sample.pairs(detections, objects)
-    evidence = judge(
-        sample.objects,
-        sample.agreement(pairs),
-        sample.given,
-        lambda: sample.chance(detections, objects, fitted=fitted),
-        candidates,
-    )
+    agreement = sample.agreement(pairs)
+    chance = partial(sample.chance, detections, objects, None if fitted else agreement)
+    evidence = judge(sample.objects, agreement, sample.given, chance, candidates)
     return None if evidence is None else Misreading(words, evidence, pairs)
 
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from polars_deteval.geometry import geometry_of
-from polars_deteval.protocols import Protocol
+from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.readers.base import BOX_FORMATS
 from polars_deteval.tables import BOX, Tables
 from polars_deteval.validation.checks.base import Derived
@@ -53,7 +53,9 @@ def truth_alone(tables: Tables, protocol: Protocol) -> Derived:
     sized = boxes.join(image_sizes(tables.images), "image_id", maintain_order="left")
     if form := _fitting_format(sized, sides_of(tables, protocol)[1]):
         return Derived({"annotations": {"_fitting_format": pl.lit(form)}})
-    return Derived({"annotations": {"_fractions": pl.lit(True)}}) if are_fractions(boxes) else Derived()
+    if are_fractions(boxes) and not (rules_of(protocol).takes_fractions and sized.is_empty()):
+        return Derived({"annotations": {"_fractions": pl.lit(True)}})
+    return Derived()
 
 
 def _fitting_format(boxes: pl.DataFrame, side: Side) -> str | None:
