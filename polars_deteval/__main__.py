@@ -4,17 +4,19 @@ import gc
 import os
 import sys
 
+from polars_deteval.support.scratch import exit_on_interrupt, take_signals
+
 
 def run() -> None:
     """Run the command and exit."""
+    exit_on_interrupt()
     # With fewer arenas, Polars' threads reuse each other's freed memory instead of taking more.
     os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{max((os.cpu_count() or 1) // 2, 1)}")
     # Importing makes many objects and no garbage, so collecting meanwhile, and again at exit, is wasted.
     gc.disable()
-    try:
-        from polars_deteval.cli import main
-    except KeyboardInterrupt:
-        sys.exit(130)
+    from polars_deteval.cli import main
+
+    take_signals()
     gc.freeze()
     gc.enable()
     status = main()

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
-from shutil import rmtree
-from tempfile import gettempdir
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
 from polars_deteval.errors import InputError
+from polars_deteval.support import scratch
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+T = TypeVar("T")
 
 
 class _Stream:
@@ -29,16 +30,44 @@ class _Stream:
         return self._source.__arrow_c_stream__(requested_schema)
 
 
-def connect(*, memory_limit: str | None = None) -> DuckDBPyConnection:
+def connect(*, memory_limit: int | None = None) -> DuckDBPyConnection:
     """An in-memory database that downloads no extension, and spills to the system's temporary folder."""
     import duckdb
 
-    spill = Path(gettempdir()) / f"deteval-{os.urandom(8).hex()}"  # DuckDB makes it on first need
+    spill = scratch.new_path()  # DuckDB makes it on first need
     config: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": str(spill)}
-    connection = duckdb.connect(config=config | ({"memory_limit": memory_limit} if memory_limit else {}))
+    if memory_limit:
+        config["memory_limit"] = f"{memory_limit}B"
+    connection = duckdb.connect(config=config)
     connection.execute("set python_enable_replacements = false; set enable_progress_bar = false")
-    weakref.finalize(connection, rmtree, spill, ignore_errors=True)
+    weakref.finalize(connection, scratch.remove, spill)
     return connection
+
+
+def confine(connection: DuckDBPyConnection, files: Iterable[Path] = ()) -> DuckDBPyConnection:
+    """Cut a connection off for good from the network, extensions, settings, and all files but these."""
+    connection.execute("set allowed_paths = ?::varchar[]", [list(map(str, files))])
+    connection.execute(
+        """
+        set autoload_known_extensions = false;
+        set allow_persistent_secrets = false;
+        set enable_external_access = false;
+        set lock_configuration = true;
+        """
+    )
+    return connection
+
+
+def interruptible(connection: DuckDBPyConnection, work: Callable[[], T]) -> T:
+    """The result of work on a connection. While rows stream out of DuckDB, Ctrl-C would go unnoticed."""
+    with ThreadPoolExecutor(1) as thread:
+        future = thread.submit(work)
+        try:
+            return future.result()
+        finally:
+            while not future.done():
+                connection.interrupt()
+                wait([future], timeout=0.05)
 
 
 @contextmanager
@@ -61,10 +90,10 @@ def plain_errors(context: str) -> Iterator[None]:
 
     try:
         yield
-    except (duckdb.Error, pl.exceptions.ComputeError) as error:
+    except (duckdb.Error, pl.exceptions.PolarsError, RuntimeError) as error:
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        if isinstance(error, RuntimeError):
+            raise
         cause = " ".join(str(error).partition("\n\nLINE ")[0].split()).rstrip(".!")
         raise InputError(f"{context}: {cause}") from error
-    except RuntimeError as error:
-        if isinstance(error.__cause__, KeyboardInterrupt):
-            raise error.__cause__ from None
-        raise

@@ -51,6 +51,10 @@ _TABLE_COLUMNS = {
         "task": "What was evaluated, such as detection.",
         "protocol": "Every setting that decides what the metrics mean.",
         "inputs": "Each input's role and name, and the size and SHA-256 of each of its files.",
+        "name": "What the run is called; null if it was given no name.",
+        "smallest_area": "An object with a smaller area is not counted.",
+        "largest_area": "An object with a larger area is not counted.",
+        "checksum": "A hash of the protocol and the tables as they were saved, which shows a later edit.",
     },
     "images": {
         "file_name": "The picture's file name.",

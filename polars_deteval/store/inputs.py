@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from polars_deteval.errors import InputError
 from polars_deteval.tables import Input
 
@@ -17,6 +19,12 @@ class _SavedInput(Input):
     """An input of a loaded run. Its files may be gone or changed, so it carries their records."""
 
     records: tuple[dict[str, Any], ...] = ()
+
+
+class _Listed(msgspec.Struct):
+    role: str
+    name: str
+    files: tuple[dict[str, Any], ...]
 
 
 def _sha256(path: Path, size: int, mtime_ns: int) -> str | None:
@@ -51,4 +59,5 @@ def inputs_to_json(inputs: tuple[Input, ...]) -> str:
 
 
 def inputs_from_json(text: str) -> tuple[Input, ...]:
-    return tuple(_SavedInput(s["role"], s["name"], records=tuple(s["files"])) for s in json.loads(text))
+    listed = msgspec.convert(json.loads(text), list[_Listed])
+    return tuple(_SavedInput(source.role, source.name, records=source.files) for source in listed)

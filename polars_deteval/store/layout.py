@@ -1,20 +1,22 @@
-"""Lays a run out as tables, a view and macros in a DuckDB database, and reads it back."""
+"""Lays a run out as tables, a view and macros in a DuckDB database."""
 
 from __future__ import annotations
 
+import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_deteval.engines.connection import registered, to_frame
+from polars_deteval.engines.connection import registered
 from polars_deteval.engines.macros import literal, quoted
 from polars_deteval.protocols import Protocol, size_ranges
 from polars_deteval.store.comments import TABLES, column_comment, protocol_comments
 from polars_deteval.store.dtypes import convert, stored_schema
-from polars_deteval.store.inputs import inputs_from_json, inputs_to_json
+from polars_deteval.store.inputs import inputs_to_json
 from polars_deteval.store.linking import linked_macros_sql
 from polars_deteval.support.progress import progress
 from polars_deteval.support.resources import shipped
@@ -26,27 +28,73 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 2
 
-_BATCH_ROWS = 8 * 122_880
-"""Whole DuckDB row groups, which go straight to the file."""
+_ROW_GROUP, _VECTOR = 122_880, 2048
+"""DuckDB's usual number of rows in a group, and the number that any other must be a multiple of."""
+_BYTES_A_ROW = 1200
 
 
 @dataclass(frozen=True)
 class Run:
-    """What a file holds."""
+    """What a file holds. One with `assignments` has a detection protocol, and gets the view `matches`."""
 
     task: str
     protocol: dict[str, Any]
     inputs: tuple[Input, ...]
     tables: Mapping[str, pl.LazyFrame]
-    memory_limit: str | None = None
-    """What DuckDB may use while it takes the tables in, such as `2GB`."""
+    name: str | None = None
+    comments: Mapping[str, str] = field(default_factory=dict)
+    """What a task's own tables and columns mean, by `table` and by `table.column`."""
+    memory_limit: int | None = None
+    """The bytes that DuckDB may use while it takes the tables in. They are then streamed."""
+    intact: bool = True
+    """False for a loaded run that was edited since it was saved, or that has no checksum to tell."""
+
+    @property
+    def batch_rows(self) -> int:
+        """The rows that are stored at once. As one row group, they go straight to the file."""
+        if self.memory_limit is None:
+            return _ROW_GROUP
+        return min(max(self.memory_limit // _BYTES_A_ROW // _VECTOR, 1) * _VECTOR, _ROW_GROUP)
 
 
-def _script(name: str) -> str:
+class ComputedAhead(Mapping[str, pl.LazyFrame]):
+    """Tables that a thread computes in turn, so that DuckDB can start and store the first ones meanwhile."""
+
+    def __init__(self, names: Iterable[str], compute: Callable[[str], pl.LazyFrame]) -> None:
+        thread = ThreadPoolExecutor(1)
+        self._futures = {name: thread.submit(compute, name) for name in names}
+        thread.shutdown(wait=False)
+
+    def __getitem__(self, name: str) -> pl.LazyFrame:
+        return self._futures[name].result()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._futures
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._futures)
+
+    def __len__(self) -> int:
+        return len(self._futures)
+
+
+def script(name: str) -> str:
     return (shipped("sql") / "file" / name).read_text(encoding="utf-8")
 
 
-def _write_table(connection: DuckDBPyConnection, name: str, rows: pl.LazyFrame) -> None:
+def checksum(
+    connection: DuckDBPyConnection, database: str, protocol: str, schemas: Mapping[str, pl.Schema]
+) -> str:
+    """A hash of the protocol and of each table's rows in their order. It shows edits, not forgeries."""
+    parts: list[Any] = [protocol]
+    for name, schema in sorted(schemas.items()):
+        columns = ", ".join(map(quoted, stored_schema(schema)))
+        rows = f"select count(*), sum(hash(rowid, {columns})) from {quoted(database)}.main.{quoted(name)}"
+        parts.append([name, connection.execute(rows).fetchall()])
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _write_table(connection: DuckDBPyConnection, name: str, rows: pl.LazyFrame, run: Run) -> pl.Schema:
     empty = rows.collect_schema().to_frame()
     schema = stored_schema(empty.schema)
     connection.execute(
@@ -55,10 +103,13 @@ def _write_table(connection: DuckDBPyConnection, name: str, rows: pl.LazyFrame) 
     with registered(connection, schema.to_frame()):
         connection.execute(f"create table {quoted(name)} as from frame")
     with progress(f"Saving {name}", None) as advance:
-        for batch in rows.collect_batches(chunk_size=_BATCH_ROWS):
+        for batch in (
+            rows.collect_batches(chunk_size=run.batch_rows) if run.memory_limit else [rows.collect()]
+        ):
             with registered(connection, convert(batch, schema)):
                 connection.execute(f"insert into {quoted(name)} from frame")
             advance(batch.height)
+    return empty.schema
 
 
 def _write_comments(connection: DuckDBPyConnection, own: Mapping[str, str]) -> None:
@@ -66,40 +117,32 @@ def _write_comments(connection: DuckDBPyConnection, own: Mapping[str, str]) -> N
         "select table_name, table_type from information_schema.tables "
         "where table_catalog = current_database()"
     ).fetchall()
+    statements = []
     for table, table_type in tables:
         kind = "view" if table_type == "VIEW" else "table"
         comment = literal(own.get(table) or TABLES.get(table, "A table of the run."))
-        connection.execute(f"comment on {kind} {quoted(table)} is {comment}")
+        statements.append(f"comment on {kind} {quoted(table)} is {comment};")
         for column in connection.table(quoted(table)).columns:
             comment = literal(own.get(f"{table}.{column}") or column_comment(table, column))
-            connection.execute(f"comment on column {quoted(table)}.{quoted(column)} is {comment}")
+            statements.append(f"comment on column {quoted(table)}.{quoted(column)} is {comment};")
+    connection.execute("begin;" + "".join(statements) + "commit;")
 
 
 def write_run(connection: DuckDBPyConnection, run: Run) -> None:
     """Fill the connection's current database, which is empty."""
-    connection.execute(_script("tables.sql"))
-    connection.execute(
-        "insert into run values (?, ?, ?, ?, ?)",
-        [FORMAT_VERSION, __version__, run.task, json.dumps(run.protocol), inputs_to_json(run.inputs)],
-    )
-    for name, rows in run.tables.items():
-        _write_table(connection, name, rows)
-    comments = {}
+    connection.execute("begin;" + script("tables.sql") + linked_macros_sql() + "commit;")
+    settings, inputs = json.dumps(run.protocol), inputs_to_json(run.inputs)
+    schemas = {name: _write_table(connection, name, rows, run) for name, rows in run.tables.items()}
+    comments = dict(run.comments)
+    areas: tuple[float | None, ...] = (None, None)
     if "assignments" in run.tables:
         protocol = Protocol(**run.protocol)
-        smallest, largest = size_ranges(protocol)["all"]
-        connection.execute(_script("matches.sql").format(smallest=smallest, largest=largest))
-        comments = protocol_comments(protocol)
-    connection.execute(linked_macros_sql())
+        comments, areas = protocol_comments(protocol) | comments, size_ranges(protocol)["all"]
+        connection.execute(script("matches.sql"))
+    [(database,)] = connection.execute("select current_database()").fetchall()
+    described = [FORMAT_VERSION, __version__, run.task, settings, inputs, run.name, *areas]
+    connection.execute(
+        "insert into run values (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        [*described, checksum(connection, database, settings, schemas)],
+    )
     _write_comments(connection, comments)
-
-
-def read_run(connection: DuckDBPyConnection) -> Run:
-    """The run in the connection's current database, held in memory."""
-    [(task, protocol, inputs)] = connection.execute("select task, protocol, inputs from run").fetchall()
-    tables = {}
-    for name, empty in connection.execute("select table_name, arrow_schema from polars_schemas").fetchall():
-        schema = pl.read_ipc_stream(empty).schema
-        stored = connection.table(quoted(name)).select(", ".join(map(quoted, stored_schema(schema))))
-        tables[name] = convert(to_frame(stored), schema).lazy()
-    return Run(task, json.loads(protocol), inputs_from_json(inputs), tables)

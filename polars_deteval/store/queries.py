@@ -1,17 +1,24 @@
-"""Runs a user's SQL on a run, saved or not."""
+"""Runs a user's SQL on a run, saved or not.
+
+The query may reach other files, as it could in DuckDB itself, but only while no foreign code is at hand.
+"""
 
 from __future__ import annotations
 
 import os
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from polars_deteval.engines.connection import connect, plain_errors, to_frame
+from polars_deteval.engines.connection import connect, interruptible, plain_errors, to_frame
 from polars_deteval.engines.macros import quoted
+from polars_deteval.errors import InputError
 from polars_deteval.store.dtypes import distinct_names
-from polars_deteval.store.files import open_saved
 from polars_deteval.store.layout import Run, write_run
+from polars_deteval.store.loading import SavedTables
+from polars_deteval.store.opening import attach, confined, existing, foreign_code, open_saved
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
@@ -20,35 +27,90 @@ _CASTS = {
     "hugeint": "bigint",  # the type of a sum of integers, which would arrive as a decimal
     **dict.fromkeys(("interval", "bit", "bignum", "union", "variant", "time with time zone"), "varchar"),
 }
+_LEAST_MEMORY = 150 * 10**6
+_TEXT = re.compile(r"""--.*|/\*(?s:.*?)\*/|'((?:[^']|'')*)'|"((?:[^"]|"")*)"|\$\$(.*?)\$\$""")
+_IS_A_RUN = """
+    select count(*) from (
+        select database_name, table_name from duckdb_tables()
+        union all select database_name, view_name from duckdb_views()
+    )
+    where database_name = 'saved' and lower(table_name) in ('run', 'polars_schemas')
+"""
 
 
-def _result(connection: DuckDBPyConnection, sql: str) -> pl.DataFrame:
+def _attached_files(connection: DuckDBPyConnection, sql: str) -> list[Path]:
+    """The local files that a query's `attach` statements name."""
+    import duckdb
+
+    statements = [
+        s.query for s in connection.extract_statements(sql) if s.type == duckdb.StatementType.ATTACH
+    ]
+    texts = ["".join(found).replace("''", "'") for found in _TEXT.findall("\n".join(statements))]
+    names = [os.path.expanduser(text.removeprefix("duckdb:")) for text in texts]  # noqa: PTH111
+    return [Path(name).resolve() for name in names if os.path.isfile(name)]  # noqa: PTH113
+
+
+def _refuse_altered_runs(connection: DuckDBPyConnection, sql: str) -> None:
+    """A run that the query attaches may have been sent too. Any other database is the user's to trust."""
+    for file in _attached_files(connection, sql):
+        try:
+            checking = confined(file, file)
+        except InputError:  # DuckDB will say why, unless the file is of another kind, such as SQLite's
+            continue
+        with checking:
+            code = foreign_code(checking, file) if checking.execute(_IS_A_RUN).fetchall() != [(0,)] else None
+        if code:
+            raise InputError(f"{file} has {code}, so it can't be attached; query it alone, with deteval sql")
+
+
+def _rows(connection: DuckDBPyConnection, sql: str) -> pl.DataFrame:
     """The rows of the last statement, under names and types that Polars can hold."""
-    with plain_errors("the query failed"):
-        rows: DuckDBPyRelation | None = connection.sql(sql)
-        if rows is None:
-            return pl.DataFrame()
-        casts = [f"::{_CASTS[kind.id]}" if kind.id in _CASTS else "" for kind in rows.types]
-        names = distinct_names(rows.columns)
-        if any(casts) or names != rows.columns:
-            rows = rows.select(", ".join(f"#{i + 1}{casts[i]} as {quoted(n)}" for i, n in enumerate(names)))
-        return to_frame(rows)
+    rows: DuckDBPyRelation | None = connection.sql(sql)
+    if rows is None:
+        return pl.DataFrame()
+    casts = [f"::{_CASTS[kind.id]}" if kind.id in _CASTS else "" for kind in rows.types]
+    names = distinct_names(rows.columns)
+    if any(casts) or names != rows.columns:
+        rows = rows.select(", ".join(f"#{i + 1}{casts[i]} as {quoted(n)}" for i, n in enumerate(names)))
+    return to_frame(rows)
+
+
+def _result(connection: DuckDBPyConnection, sql: str, context: str = "the query failed") -> pl.DataFrame:
+    with plain_errors(context):
+        _refuse_altered_runs(connection, sql)
+        return interruptible(connection, lambda: _rows(connection, sql))
 
 
 class Database:
-    """A run in memory, laid out as in its file. Keep one to make repeated queries cheap."""
+    """A run laid out as in its file. Keep one to make repeated queries cheap."""
 
     def __init__(self, run: Run) -> None:
-        self._connection = connect(memory_limit=run.memory_limit)
-        write_run(self._connection, run)
+        # A copy of a loaded run's file serves as it is, and no table needs to be read for it.
+        copy = run.tables.writable_copy() if isinstance(run.tables, SavedTables) else None
+        limit = run.memory_limit and max(run.memory_limit, _LEAST_MEMORY)
+        self._connection = copy or connect(memory_limit=limit)
+        self._name = "saved" if copy else "memory"
+        if copy is None:
+            write_run(self._connection, run)
 
     def query(self, sql: str) -> pl.DataFrame:
         """Run one or more statements. Whatever they change in the run is undone afterwards."""
         with self._connection.cursor() as cursor:
-            return _result(cursor.begin(), sql)
+            return _result(cursor.execute(f"use {self._name}").begin(), sql)
 
 
 def query_file(path: str | os.PathLike[str], sql: str) -> pl.DataFrame:
     """One query on a saved run, which is opened read-only."""
+    file = existing(path)
     with open_saved(path) as connection:
-        return _result(connection, sql)
+        code = foreign_code(connection, file)
+    if code:
+        with confined(file, path) as connection:
+            context = (
+                f"{path} has {code}, so it is queried with no access to other files, and the query failed"
+            )
+            return _result(connection.execute("use saved"), sql, context)
+    with connect() as connection:
+        with plain_errors(f"{path} can't be opened as a saved run"):
+            attach(connection, file)
+        return _result(connection.execute("use saved"), sql)

@@ -15,11 +15,11 @@ counted_objects as (
         union all by name
         select null as area, null as iscrowd where false
     ) as objects
+    cross join run
     where
         objects.iscrowd is not true
         and not objects.ignore
-        -- Saving fills in the protocol's size range `all`. An object with no area is in it.
-        and coalesce(try_cast(objects.area as double) between '{smallest}'::double and '{largest}'::double, true)
+        and coalesce(try_cast(objects.area as double) between run.smallest_area and run.largest_area, true)
 )
 
 select

@@ -5,7 +5,11 @@ create table run (
     package_version varchar,
     task varchar,
     protocol json,
-    inputs json
+    inputs json,
+    name varchar,
+    smallest_area double,
+    largest_area double,
+    checksum varchar
 );
 
 create table polars_schemas (

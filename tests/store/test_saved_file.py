@@ -18,7 +18,7 @@ from polars.testing import assert_frame_equal
 import polars_deteval as de
 from polars_deteval import store
 from polars_deteval.engines.connection import connect
-from polars_deteval.store import layout
+from polars_deteval.store import layout, opening, saving
 from polars_deteval.tables import Input
 from tests.oracles import close, coco_metrics, cocoeval, sorted_matches
 
@@ -143,7 +143,8 @@ def test_every_table_and_column_has_a_comment(original):
 
 
 def test_any_column_comes_back_with_its_name_type_and_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(layout, "_ROW_GROUP", 2)
+    monkeypatch.setattr(saving, "create", lambda connection, file, _: opening.create(connection, file, 2048))
     columns = {
         'it\'s "quoted"': pl.Series(["b", None, "a"], dtype=pl.Categorical),
         "select": pl.Series(["b", None, "a"], dtype=pl.Enum(["c", "b", "a"])),
@@ -165,9 +166,11 @@ def test_any_column_comes_back_with_its_name_type_and_order(tmp_path, monkeypatc
     }
     tables = {"images": pl.DataFrame(columns), "findings": pl.DataFrame(columns).clear()}
     path = tmp_path / "it's [a] run?.duckdb"
-    store.save(store.Run("segmentation", {"a": [1]}, (), {k: v.lazy() for k, v in tables.items()}), path)
+    store.save(
+        store.Run("any", {"a": [1]}, (), {k: v.lazy() for k, v in tables.items()}, memory_limit=10**9), path
+    )
     loaded = store.load(path)
-    assert (loaded.task, loaded.protocol) == ("segmentation", {"a": [1]})
+    assert (loaded.task, loaded.protocol) == ("any", {"a": [1]})
     for name, table in tables.items():
         assert loaded.tables[name].collect_schema() == table.schema
         assert loaded.tables[name].collect().equals(table)

@@ -9,6 +9,7 @@ _UNITS = {"mb": 10**6, "gb": 10**9, "tb": 10**12, "mib": 2**20, "gib": 2**30, "t
 _SMALLEST_LIMIT = 250 * 10**6
 _PROCESS = 150 * 10**6
 """Python and the libraries, before any data."""
+_DUCKDB, _LEAST_FOR_DUCKDB = 50 * 10**6, 20 * 10**6
 _TO_READ, _TO_EVALUATE = 4, 10
 """The peak of reading tables, and of evaluating and saving them, as multiples of their size."""
 _FEWEST_ROWS, _MOST_ROWS = 20_000, 1_000_000
@@ -50,5 +51,6 @@ class Budget:
         return int(min(max(rows, _FEWEST_ROWS), _MOST_ROWS))
 
     @property
-    def for_duckdb(self) -> str:
-        return f"{max((self.limit - _PROCESS - self.truth) // 3, _PROCESS)}B"
+    def for_duckdb(self) -> int:
+        """What DuckDB may hold while it saves: a third of what is free once it is loaded."""
+        return max((self.limit - _PROCESS - _DUCKDB - self.truth) // 3, _LEAST_FOR_DUCKDB)
