@@ -5,14 +5,16 @@ positives. Arrays here have a row per resample. Frames have `image`, a column nu
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_deteval.metrics.curves import recall_grid
-from polars_deteval.metrics.froc import mean_sensitivity
+from polars_deteval.metrics.curves import TRAPEZOIDS, recall_grid
+from polars_deteval.metrics.froc import mean_sensitivity, scored_rows
+from polars_deteval.metrics.ultralytics import extensions, rates_at_best_f1
 from polars_deteval.protocols import Interpolation, Metric, Protocol
 from polars_deteval.support.windows import run_starts
 
@@ -32,6 +34,8 @@ class OnCurves(NamedTuple):
     matched: pl.DataFrame
     steps: int
     """How many thresholds there are."""
+    slices: pl.DataFrame
+    """The `slice` of each `curve`."""
 
 
 def _indices(column: pl.Series) -> NDArray[np.intp]:
@@ -175,7 +179,10 @@ class _Areas:
         if grid is not None:  # as `curves.samples_upto`
             recall, total = samples / self._spread(total), np.array(len(grid))
             np.rint(np.multiply(recall, len(grid) - 1, out=samples), out=samples)
-            samples += samples * grid[1] <= recall
+            if self._interpolation in TRAPEZOIDS:
+                samples, total = np.maximum(samples + (samples * grid[1] < recall) - 0.5, 0), total - 1
+            else:
+                samples += samples * grid[1] <= recall
         areas *= self._rises(samples)
         return np.asarray(np.add.reduceat(areas, self._start, axis=1) / (total * 2.0**self._bits))
 
@@ -214,13 +221,22 @@ def curve_metrics(
     has_areas = any(metric.kind == "precision" for metric in metrics)
     areas = _Areas(records, curves, protocol.interpolation) if has_areas else None
 
+    sums, extension = partial(weighted_sums, curves=curves), None
+    if has_areas and protocol.interpolation == "trapezoid-extended":
+        extension = extensions(records.detections, records.matched, steps, sums)
+
     def formula(metric: Metric) -> Callable[[Weights, Values, Values], Values]:
         """The metric as a function of the weights, the weighted objects and the APs by threshold."""
+        step = protocol.iou_thresholds.index(metric.iou_threshold) if metric.iou_threshold else None
         if metric.kind == "recall":
             found = pl.col("tp") & (metric.top is None or pl.col("place") <= metric.top)
+            found &= step is None or pl.col("step") == step
             hits = weighted_sums(records.matched, found.sum().cast(pl.Int64), curves)
-            return lambda weights, objects, _: ratio(hits(weights), objects * steps)
-        step = protocol.iou_thresholds.index(metric.iou_threshold) if metric.iou_threshold else None
+            return lambda weights, objects, _: ratio(hits(weights), objects * (steps if step is None else 1))
+        if metric.kind.endswith("at best F1"):
+            scored = scored_rows(records.detections, records.matched.filter(step=step or 0))
+            rates = rates_at_best_f1(scored, records.objects, records.slices, sums)
+            return lambda weights, objects, _: rates(weights, objects)[metric.kind]
         if metric.kind == "froc":
             matched = records.matched.filter(step=step or 0)
             sensitivity = mean_sensitivity(records.detections, matched, curves, metric.fp_rates)
@@ -235,6 +251,8 @@ def curve_metrics(
     def weigh(weights: Weights) -> Values:
         objects = count(weights)
         by_threshold = np.empty(0) if areas is None else areas(weights, objects)
+        if extension is not None:
+            by_threshold += extension(weights, objects)
         return np.stack([value(weights, objects, by_threshold) for value in formulas], axis=2)
 
     return in_batches(weigh, curves * records.steps // 32)

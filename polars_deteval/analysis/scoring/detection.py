@@ -164,7 +164,7 @@ class DetectionScorer(Scorer):
                     places = records.detections.select("rank", place=place)
                 matched = matched.join(places, on="rank")
             objects, detections, matched = map(on_curves, (records.objects, records.detections, matched))
-            placed = OnCurves(images, objects, detections, matched, len(records.thresholds))
+            placed = OnCurves(images, objects, detections, matched, len(records.thresholds), curves)
             parts.append((list(map(metrics.index, own)), curve_metrics(placed, curves.height, own, protocol)))
         starts = (curves if per_class else curves.unique("slice", keep="first", maintain_order=True))["curve"]
 

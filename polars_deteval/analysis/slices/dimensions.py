@@ -13,7 +13,7 @@ from polars_deteval.analysis.scoring.scorer import Scorer
 from polars_deteval.analysis.slices import bins
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of
-from polars_deteval.protocols import Protocol, size_ranges
+from polars_deteval.protocols import Protocol, marks_of, size_ranges
 from polars_deteval.tables import ANNOTATIONS, BOX, has_bounds
 
 By = str | pl.Expr | Sequence[str | pl.Expr]
@@ -146,7 +146,7 @@ class Catalogue:
             geometry = geometry_of(scorer.protocol)
             self._detection_area = geometry.detection_area(scorer.protocol)
             # A number that only the truth has, such as a nodule's diameter, is worth slicing by.
-            self._not_metadata |= set(geometry.columns)
+            self._not_metadata |= {*geometry.columns, *marks_of(scorer.protocol)}
             self._not_metadata |= {name for name, kind in geometry.truth_columns.items() if kind.is_nested()}
             bounded = has_bounds(tables.annotations, tables.detections)
             usable = {
