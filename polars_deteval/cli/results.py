@@ -24,6 +24,8 @@ from polars_deteval.cli.slicing import (
 from polars_deteval.errors import InputError, ValidationError
 from polars_deteval.support.threads import both
 from polars_deteval.tasks.base import Result, logger
+from polars_deteval.tasks.detection.coverage import coverage_line
+from polars_deteval.tasks.detection.evaluation import Evaluation
 
 _NAMED_CLASSES = 5
 _NAMED_ROWS = 20
@@ -216,6 +218,8 @@ def _print_overview(result: Result[Any], whole: pl.DataFrame, caption: str) -> N
     classes = result.summary("label")
     counts = counts_of(whole, result.protocol)
     print_summary(whole.drop(COUNTS), f"{result.protocol}: {counts}{caption}")
+    if isinstance(result, Evaluation):
+        click.echo(coverage_line(result))
     headline = next(iter(result.metrics))
     if weakest := result._weakest(classes, headline, _NAMED_CLASSES):
         click.echo(f"Weakest by {headline}: " + ", ".join(f"{plain(name)} {cell(v)}" for name, v in weakest))
