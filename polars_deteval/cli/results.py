@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 import polars as pl
@@ -150,11 +150,14 @@ def present(evaluate: Callable[[], Result[Any]], protocol: Any, request: Request
         result.report(
             request.report, by=request.by, ci=ci, cluster=request.cluster, image_dir=request.image_dir
         )
+    of_points = getattr(result.protocol, "geometry", None) == "keypoints"
+    points = cast(Any, result).keypoint_errors(min_score=request.min_score) if of_points else None
     if request.as_json:
         metrics = whole.drop(COUNTS).row(0, named=True)
         asked = {
             "thin": metrics.pop("thin", None),
             "worst_slices": worst,
+            "keypoint_errors": points,
             "requirements": requirements or None,
             "notes": notes or None,
         }
@@ -167,6 +170,9 @@ def present(evaluate: Callable[[], Result[Any]], protocol: Any, request: Request
         print_json(document | {key: value for key, value in asked.items() if value is not None})
     else:
         _print_overview(result, whole, request.caption())
+        if points is not None:
+            click.echo()
+            print_table(points, "Each keypoint's error on the matched objects; distances are in pixels")
         for by, table in slices.items():
             click.echo()
             common = "; common classes" * request.common_classes
