@@ -5,6 +5,7 @@ from importlib import import_module
 
 import click
 
+from polars_deteval.cli.output import plain
 from polars_deteval.errors import DetevalError, ValidationError
 from polars_deteval.version import __version__
 
@@ -36,7 +37,7 @@ def deteval() -> None:
 
 
 def _fail(message: str, status: int) -> int:
-    click.echo(f"deteval: {' '.join(message.splitlines())}", err=True)
+    click.echo(f"deteval: {plain(' '.join(message.splitlines()))}", err=True)
     return status
 
 

@@ -57,6 +57,11 @@ class Evaluation(Result[Protocol]):
         errors = ("errors",) if self.protocol.iou_thresholds else ()
         return (*_INPUT_TABLES, "pairs", "ranking", "assignments", "summary", "findings", *errors)
 
+    @property
+    def _derived_names(self) -> tuple[str, ...]:  # type: ignore[override]
+        derived = ("ranking", "assignments", "summary", "errors", "suspects")
+        return (*derived, "pairs") if geometry_of(self.protocol).columns else derived
+
     @cached_property
     def _frames(self) -> Tables:
         images, categories, annotations, detections = pl.collect_all(map(self._table, _INPUT_TABLES))

@@ -66,4 +66,6 @@ class ShardedEvaluation(Evaluation):
         )
 
     def _run(self) -> store.Run:
-        return replace(super()._run(), memory_limit=self._budget.for_duckdb)
+        run = super()._run()
+        # One step at a time, since each may take all the memory that is allowed.
+        return replace(run, tables=dict(run.tables), memory_limit=self._budget.for_duckdb)
