@@ -21,7 +21,6 @@ from polars_deteval.tables import NOTES, Tables
 from polars_deteval.tasks.base import log_findings
 from polars_deteval.tasks.detection.coverage import with_covered_scores
 from polars_deteval.tasks.detection.evaluation import Evaluation
-from polars_deteval.tasks.registry import load as load
 from polars_deteval.validation.api import Options, split_options
 from polars_deteval.validation.detection import TABLES, validated
 

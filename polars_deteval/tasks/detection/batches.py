@@ -29,7 +29,7 @@ class Objects:
     shapes: dict[str, Any]
     """By geometry, a value for each object, or else the words for why there is none."""
     reshaped_to: tuple[int, ...] | None
-    """A Hugging Face target's `size`, if that has other proportions than its picture: stretched, or padded."""
+    """A Hugging Face target's `size`, if its proportions are not the picture's: stretched, or padded."""
 
     def equals(self, other: "Objects") -> bool:
         """Whether two copies hold the same objects."""
