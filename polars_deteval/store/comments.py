@@ -1,7 +1,7 @@
 """What each table and column of a saved run means. DuckDB's catalog carries these as comments."""
 
 from polars_deteval.geometry import geometry_of
-from polars_deteval.protocols import Metric, Protocol, metrics_of, size_ranges
+from polars_deteval.protocols import Metric, Protocol, marks_of, metrics_of, rules_of, size_ranges
 
 TABLES = {
     "run": "One row: what wrote this file, under which protocol, from which inputs.",
@@ -113,8 +113,10 @@ def _meaning(metric: Metric, protocol: Protocol) -> str:
     if metric.kind == "froc":
         rates = ", ".join(f"{rate:g}" for rate in metric.fp_rates)
         return f"Mean sensitivity at {rates} false positives an image."
-    words = "Average precision" if metric.kind == "precision" else "Recall"
-    if metric.size != "all":
+    words = "Average precision" if metric.kind == "precision" else metric.kind[0].upper() + metric.kind[1:]
+    if metric.size in rules_of(protocol).subsets:
+        words += f" of the {metric.size}"
+    elif metric.size != "all":
         words += " of objects with an area from {:g} to {:g}".format(*size_ranges(protocol)[metric.size])
     if metric.top:
         words += f" with the best {metric.top} detections per image and class"
@@ -126,7 +128,7 @@ def _meaning(metric: Metric, protocol: Protocol) -> str:
 def protocol_comments(protocol: Protocol) -> dict[str, str]:
     """The comments on a detection run's shapes and metrics, by `table.column`."""
     comments = {f"summary.{metric.name}": _meaning(metric, protocol) for metric in metrics_of(protocol)}
-    for column, comment in geometry_of(protocol).comments.items():
+    for column, comment in {**marks_of(protocol), **geometry_of(protocol).comments}.items():
         comments[f"annotations.{column}"] = comments[f"detections.{column}"] = comment
     return comments
 

@@ -52,6 +52,10 @@ def _needs_memory(protocol: Protocol) -> str | None:
         return "is to be scored from given pairs"
     if any(metric.kind == "froc" for metric in rules.metrics):
         return "is scored on a FROC curve"
+    if any(metric.kind not in ("precision", "recall") for metric in rules.metrics):
+        return "looks for its best confidence among all the detections"
+    if protocol.interpolation == "trapezoid-extended":
+        return "extends each curve from its last detection"
     return "marks rows before it matches them" if rules.mark else None
 
 
