@@ -20,7 +20,7 @@ from polars_deteval.tables import Tables
 from polars_deteval.validation import derived
 from polars_deteval.validation.checks import Columns, Derived
 from polars_deteval.validation.detection import TABLES, scorable_tables
-from polars_deteval.validation.diagnosis.evidence import SAMPLE
+from polars_deteval.validation.diagnosis.sample import count_by_image, needed_rows, sampled_images
 from polars_deteval.validation.running.runner import scorable, tallies
 from polars_deteval.validation.running.tallies import Tally, findings_of
 
@@ -56,19 +56,9 @@ def _of_images(rows: pl.DataFrame, shards: pl.DataFrame, column: str) -> pl.Seri
     return found[column]
 
 
-def _extremes(detections: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
-    """The detections that `derived.from_checks` needs: the best-scored, and the worst."""
-    numbers = [name for name, kind in geometry_of(protocol).columns.items() if kind.is_float()]
-    finite = pl.all_horizontal(pl.col(*numbers, "score").is_finite())
-    order = [pl.col("score"), pl.col("detection_id").hash()]
-    usable = detections.lazy().filter(finite)
-    ends = pl.concat([usable.top_k(SAMPLE, by=order), usable.bottom_k(1, by=order)])
-    return ends.unique("detection_id").sort("detection_id").collect()
-
-
 def _shuffle(
     joined: Joined,
-    protocol: Protocol,
+    image_ids: pl.Series,
     checks: Checks,
     shards: pl.DataFrame,
     rows: int,
@@ -78,7 +68,7 @@ def _shuffle(
     detections, notes = joined.conform(number, frames["rows"])
     yield from failed(number, checks.run({"notes": notes}))
     yield from partitioned("detections", detections, _of_images(detections, shards, "shard"))
-    yield Partition("extremes", 0, _extremes(detections, protocol))
+    yield Partition("sample", 0, needed_rows(detections, image_ids))
     drawn = detections.filter(pl.col("detection_id").hash() % max(rows // _SCORES_PER_BAND, 1) == 0)
     yield Partition("scores", 0, drawn.select("score", image=_of_images(drawn, shards, "image")))
     if "source_id" in detections.columns and not joined.rising_ids:
@@ -86,8 +76,8 @@ def _shuffle(
         yield from partitioned("ids", ids, ids["source_id"].hash() % len(joined.starts))
 
 
-def _sample(protocol: Protocol, rows: int, number: int, frames: Frames) -> Iterator[Partition]:
-    yield Partition("extremes", 0, _extremes(frames["extremes"], protocol))
+def _sample(image_ids: pl.Series, rows: int, number: int, frames: Frames) -> Iterator[Partition]:
+    yield Partition("sample", 0, needed_rows(frames["sample"].sort("detection_id"), image_ids))
     yield Partition("edges", 0, band_edges(frames["scores"], min(rows, _SCORES_PER_BAND)))
 
 
@@ -205,17 +195,21 @@ def validated(
     """
     checks = replace(checks, parameters=derived.parameters(tables, protocol), provenance=tables._provenance)
     by_part, shards = checks.for_parts(), _shards(tables, joined, rows)
+    detected = joined.images.filter("listed")["image_id"]
+    sampled_ids = sampled_images(count_by_image(tables, protocol, detected))["image_id"]
     shuffled = exchange.run(
-        "Shuffling into shards", partial(_shuffle, joined, protocol, by_part, shards, rows), batches
+        "Shuffling into shards", partial(_shuffle, joined, sampled_ids, by_part, shards, rows), batches
     )
     batches.clear()
     repeats = gather(
         exchange, exchange.run("Checking ids", partial(_check_ids, by_part), pick(shuffled, "ids"))
     )
-    sampled = exchange.run("Sampling", partial(_sample, protocol, rows), pick(shuffled, "extremes", "scores"))
+    sampled = exchange.run(
+        "Sampling", partial(_sample, sampled_ids, rows), pick(shuffled, "sample", "scores")
+    )
     sample = dict(exchange.groups(sampled)).get(0, {})
 
-    extremes = replace(tables, detections=sample.get("extremes", tables.detections))
+    extremes = replace(tables, detections=sample.get("sample", tables.detections))
     overall = derived.from_checks(extremes, protocol)
     checks = replace(checks, parameters=overall.parameters)
     held, found = _validate_truth(tables, protocol, checks, overall)
