@@ -19,6 +19,7 @@ from polars_deteval.readers.assemble import Assembly
 from polars_deteval.readers.base import Reading, Side, gather_notes
 from polars_deteval.readers.joining.objects import shape_side
 from polars_deteval.readers.joining.shapes import in_pixels
+from polars_deteval.readers.joining.videos import frame_key
 from polars_deteval.readers.parsing.cells import as_text, as_whole
 from polars_deteval.readers.parsing.columns import Columns, meaning
 from polars_deteval.tables import Tables
@@ -49,6 +50,8 @@ class _Layout:
         if side.images is None:  # so a width and a height are the box's
             taken = [name for name in taken if meaning(name, reading) not in ("width", "height")]
         keys = {kind: [n for n in taken if meaning(n, reading) in _MEANINGS[kind]] for kind in _MEANINGS}
+        if side.images is not None and template.images is None and (by_frame := frame_key(taken)):
+            keys["image"] = list(dict.fromkeys([*keys["image"], *by_frame]))
         return replace(bare, keys=keys)
 
     def shape(self, rows: pl.DataFrame, rows_before: int = 0) -> tuple[Side, Reading]:
@@ -58,6 +61,8 @@ class _Layout:
 
     def key(self, kind: str, rows: pl.DataFrame) -> pl.DataFrame:
         """The key columns, under names that can't be taken for patterns."""
+        if not self.keys[kind]:  # a class-agnostic run needs no class column
+            return pl.DataFrame({"key_0": pl.repeat(0, rows.height, eager=True)})
         return pl.DataFrame({f"key_{n}": rows.get_column(name) for n, name in enumerate(self.keys[kind])})
 
     def given_ids(self, rows: pl.DataFrame) -> pl.Series | None:
