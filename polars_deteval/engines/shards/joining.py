@@ -15,6 +15,7 @@ import polars as pl
 
 from polars_deteval.engines.shards.exchange import Exchange, Frames, Partition, pick
 from polars_deteval.engines.shards.source import Batches
+from polars_deteval.protocols import Protocol
 from polars_deteval.readers.assemble import Assembly
 from polars_deteval.readers.base import Reading, Side, gather_notes
 from polars_deteval.readers.joining.objects import shape_side
@@ -102,8 +103,8 @@ class Joined:
     """Each image key with its `image_id`, its number of rows (`len`) and whether it is `listed`."""
     classes: pl.DataFrame
     """Each class key with its `label` and any `category_id`."""
-    sizes: pl.DataFrame | None
-    """The images, where boxes are fractions of them."""
+    sizes: pl.DataFrame
+    """The images' sizes, for fractions and polygons."""
     schema: pl.Schema
     """Where ids are given, they are in `source_id`, and `detection_id` is the row's number."""
     starts: dict[int, int]
@@ -130,15 +131,15 @@ class Joined:
             columns["source_id"] = as_whole(given) if self.schema["source_id"] == pl.Int64 else as_text(given)
         if unclear := [name for name in self.schema if name not in columns]:
             raise reading.error(f"{unclear[0]!r} means different things in different rows; rename it")
-        objects = pl.DataFrame([columns[name].alias(name) for name in self.schema], schema=self.schema)
+        objects = pl.DataFrame([column.alias(name) for name, column in columns.items()])
 
         reading.notes[:] = [gather_notes(reading).filter(rule="column_type")]
         outside = side.objects["image_id"].filter(~image["listed"])
         reading.note("outside_image_list", "image " + outside.cast(pl.String))
-        objects = objects.filter(image["listed"])
-        if self.sizes is not None:
-            objects = in_pixels(objects, side, self.sizes, reading)
-        return objects, gather_notes(reading)
+        objects = in_pixels(objects.filter(image["listed"]), side, self.sizes, reading)
+        return pl.DataFrame(
+            [objects.get_column(name) for name in self.schema], schema=self.schema
+        ), gather_notes(reading)
 
 
 def _surveyed(layout: _Layout, batches: Batches, exchange: Exchange) -> tuple[Frames, pl.DataFrame]:
@@ -167,6 +168,11 @@ def _digest(layout: _Layout, keys: Frames) -> pl.DataFrame:
     return pl.concat(parts, how="diagonal")
 
 
+def protocol_for(template: Side, reading: Reading) -> Protocol:
+    """The protocol, with any geometry that the first rows settle on."""
+    return _Layout(template, reading, {}).shape(template.objects)[1].protocol
+
+
 def join(
     assembly: Assembly,
     truth: tuple[Side, Reading],
@@ -190,7 +196,9 @@ def join(
     tables = assembly.join(*truth, (side, reading))
     provenance = replace(
         tables._provenance,
-        notes=tables._provenance.notes.remove(rule="outside_image_list", table_name="detections"),
+        notes=tables._provenance.notes.remove(
+            pl.col("rule").is_in(["outside_image_list", "valid_polygon"]), table_name="detections"
+        ),
         source_files={k: v for k, v in tables._provenance.source_files.items() if k != "detections"},
     )
 
@@ -213,7 +221,7 @@ def join(
         layout=layout,
         images=answers("image", 0, "image_id").with_columns(pl.col("listed").fill_null(False)),
         classes=labels.drop("len", "listed"),
-        sizes=tables.images if side.relative else None,
+        sizes=tables.images.select(pl.col("^(image_id|width|height)$")),
         schema=pl.Schema(schema),
         starts=dict(facts.select("number", pl.col("rows").cum_sum() - pl.col("rows")).iter_rows()),
         whole_ids=whole == rows > 0,

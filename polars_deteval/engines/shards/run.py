@@ -8,13 +8,14 @@ from polars_deteval.engines.shards.budget import Budget, parse_limit
 from polars_deteval.engines.shards.checks import Checks
 from polars_deteval.engines.shards.disk import DiskExchange
 from polars_deteval.engines.shards.exchange import Exchange
-from polars_deteval.engines.shards.joining import join
+from polars_deteval.engines.shards.joining import join, protocol_for
 from polars_deteval.engines.shards.source import batches_of, scan, size_of
 from polars_deteval.engines.shards.validating import Validated, validated
 from polars_deteval.errors import InputError
-from polars_deteval.geometry import geometry_of
+from polars_deteval.geometry import geometry_of, settled
 from polars_deteval.geometry.given import GivenPairs
 from polars_deteval.protocols import Protocol, rules_of
+from polars_deteval.protocols.protocol import is_open
 from polars_deteval.readers import ReadOptions
 from polars_deteval.readers.assemble import Assembly
 from polars_deteval.readers.base import Reading, as_path
@@ -78,7 +79,6 @@ def run_in_shards(
         raise InputError(
             f"{protocol.name} {reason}, which shards can't do; use the polars engine, with no limit"
         )
-    checks = Checks.asked(protocol, allow, suites)
     exchange: Exchange = DiskExchange()
     if engine == "spark":
         if find_spec("pyspark") is None:
@@ -90,9 +90,17 @@ def run_in_shards(
     truth_side = assembly.side("truth", exchange.local(truth))
     reading = assembly.reading("detections", detections)
     reading.box_format = options.get("box_format")
+    reading.may_settle = is_open(protocol)
     batches = batches_of(detections, reading, options.get("detections_format"), exchange, budget)
+    reading.protocol = protocol_for(batches.template, reading)
+    if reading.protocol != protocol:  # The detections have no boxes, so the truth's won't do.
+        assembly.protocol, assembly.readings = reading.protocol, []
+        truth_side = assembly.side("truth", exchange.local(truth))
+        assembly.readings.append(reading)
     tables, joined = join(assembly, truth_side, batches, reading, exchange)
     del truth_side, assembly
+    protocol = settled(protocol, tables)
+    checks = Checks.asked(protocol, allow, suites)
     return validated(
         tables, joined, batches.datasets, protocol, checks, exchange, rows=batches.rows, match=match
     )
