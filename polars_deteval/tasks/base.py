@@ -6,7 +6,7 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
@@ -17,6 +17,7 @@ from polars_deteval.analysis.scoring.summary import COUNTS, summary_table
 from polars_deteval.analysis.slices.dimensions import By
 from polars_deteval.errors import InputError
 from polars_deteval.tables import Input
+from polars_deteval.tasks import edited
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -56,6 +57,8 @@ class Result(ABC, Generic[P]):
     _protocol_type: ClassVar[Any]
     _table_names: ClassVar[tuple[str, ...]]
     """The tables of a saved file."""
+    _derived_names: ClassVar[tuple[str, ...]] = ("summary",)
+    """Those of them that `_derive` can make from the others."""
 
     @classmethod
     def _from_saved(cls, run: store.Run) -> Self:
@@ -64,9 +67,18 @@ class Result(ABC, Generic[P]):
             raise InputError(f"its protocol has the unknown setting {unknown[0]!r}")
         try:
             protocol = cls._protocol_type(**run.protocol)
-        except TypeError as error:
+        except InputError:
+            raise
+        except (TypeError, ValueError) as error:
             raise InputError("its protocol lacks a setting, or has one of the wrong type") from error
-        return cls(protocol, run.inputs, run.tables)
+        result = cls(protocol, run.inputs, run.tables)
+        if run.intact:
+            return result
+        sources = edited.sources(run.tables, result._table_names, result._derived_names)
+        edited.require_same_summary(
+            run.tables["summary"], lambda: replace(result, _tables=sources)._table("summary")
+        )
+        return replace(result, _tables=sources | {"summary": run.tables["summary"]})
 
     @property
     @abstractmethod
@@ -82,11 +94,13 @@ class Result(ABC, Generic[P]):
 
     @cached_property
     def _known(self) -> dict[str, pl.LazyFrame]:
-        return dict(self._tables)
+        return {}
 
     def _table(self, name: str) -> pl.LazyFrame:
         if name not in self._known:
-            self._known[name] = self._derive(name).lazy()
+            # Collecting reads a loaded run's table from its file.
+            rows = self._tables[name].collect() if name in self._tables else self._derive(name)
+            self._known[name] = rows.lazy()
         return self._known[name].clone()
 
     @property
@@ -200,7 +214,9 @@ class Result(ABC, Generic[P]):
     def _run(self) -> store.Run:
         from polars_deteval import store
 
-        tables = {name: self._table(name) for name in self._table_names}
+        tables = self._tables
+        if not tables.keys() >= set(self._table_names):
+            tables = store.ComputedAhead(self._table_names, self._table)
         return store.Run(self._task, asdict(self.protocol), self._inputs, tables)
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -220,7 +236,8 @@ class Result(ABC, Generic[P]):
         return self._database.query(query)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_database"}
+        kept = {"_known", *(field.name for field in fields(self))}
+        return {key: value for key, value in vars(self).items() if key in kept}
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self) or self.protocol != other.protocol:
