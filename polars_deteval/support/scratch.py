@@ -72,7 +72,7 @@ def exit_on_interrupt() -> None:
 
 
 def take_signals() -> None:
-    """Leave the signals to that thread alone. Importing Polars adds a handler, so call this again after it."""
+    """Leave the signals to that thread. Importing Polars adds a handler, so call this again after it."""
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)

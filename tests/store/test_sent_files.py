@@ -20,7 +20,8 @@ ALTERATIONS = {
         create view findings as from old union all by name select {READ} as message""",
     "a view that writes": """
         alter table run rename to old;
-        create view run as select old.* from old left join enable_profiling(save_location := '{secret}') on true""",
+        create view run as select old.* from old
+        left join enable_profiling(save_location := '{secret}') on true""",
     "our view": f"create or replace view matches as select {READ} as label",
     "our macro": f"create or replace macro box_iou(a, b) as {READ}",
     "a function's name": f"create macro upper(a) as {READ}",
@@ -90,7 +91,8 @@ def test_own_files_and_added_tables_stay_in_reach(saved, original, tmp_path, ver
         saved.write_bytes(lzma.decompress(Path(__file__).with_name("version_1.duckdb.xz").read_bytes()))
     edit(
         saved,
-        """create table notes (id int primary key, "default" enum('check')); insert into notes values (1, null)""",
+        """create table notes (id int primary key, "default" enum('check'));
+        insert into notes values (1, null)""",
     )
     pl.DataFrame({"id": [1]}).write_parquet(table := tmp_path / "own.parquet")
     edit(own := tmp_path / "own.duckdb", f"create view rows as from read_parquet('{table}')")

@@ -137,9 +137,8 @@ class Joined:
         outside = side.objects["image_id"].filter(~image["listed"])
         reading.note("outside_image_list", "image " + outside.cast(pl.String))
         objects = in_pixels(objects.filter(image["listed"]), side, self.sizes, reading)
-        return pl.DataFrame(
-            [objects.get_column(name) for name in self.schema], schema=self.schema
-        ), gather_notes(reading)
+        ordered = [objects.get_column(name) for name in self.schema]
+        return pl.DataFrame(ordered, schema=self.schema), gather_notes(reading)
 
 
 def _surveyed(layout: _Layout, batches: Batches, exchange: Exchange) -> tuple[Frames, pl.DataFrame]:

@@ -57,6 +57,8 @@ def _needs_memory(protocol: Protocol) -> str | None:
         return "looks for its best confidence among all the detections"
     if protocol.interpolation == "trapezoid-extended":
         return "extends each curve from its last detection"
+    if rules.cap_per == "class":
+        return "caps each class over all the images"
     return "marks rows before it matches them" if rules.mark else None
 
 

@@ -15,7 +15,7 @@ from polars_deteval.engines.shards.matcher import ShardedMatcher, band_edges, ra
 from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.marks import apply_protocol, detections_under
 from polars_deteval.matching.numbering import number_classes
-from polars_deteval.protocols import Protocol
+from polars_deteval.protocols import Protocol, marks_of
 from polars_deteval.tables import Tables
 from polars_deteval.validation import derived
 from polars_deteval.validation.checks import Columns, Derived
@@ -160,7 +160,7 @@ def _for_shards(tables: Tables, protocol: Protocol, shards: pl.DataFrame) -> Tab
     images = sizes.join(shards.select("image_id", "image"), on="image_id", maintain_order="left")
     geometry = geometry_of(protocol)
     needed = {"annotation_id", "image_id", "label", "area", "iscrowd", "ignore"}
-    needed.update(geometry.columns, geometry.truth_columns)
+    needed.update(geometry.columns, geometry.truth_columns, marks_of(protocol))
     annotations = tables.annotations[[name for name in tables.annotations.columns if name in needed]]
     return replace(tables, images=images, annotations=annotations)
 
@@ -209,8 +209,8 @@ def validated(
     )
     sample = dict(exchange.groups(sampled)).get(0, {})
 
-    extremes = replace(tables, detections=sample.get("sample", tables.detections))
-    overall = derived.from_checks(extremes, protocol)
+    with_sample = replace(tables, detections=sample.get("sample", tables.detections))
+    overall = derived.from_checks(with_sample, protocol)
     checks = replace(checks, parameters=overall.parameters)
     held, found = _validate_truth(tables, protocol, checks, overall)
     found += gather(exchange, shuffled) + repeats
