@@ -9,29 +9,39 @@ from polars_deteval.geometry.kernels.arrays import Flags, Floats
 from polars_deteval.geometry.kernels.poses import points_of, variances
 from polars_deteval.geometry.keypoints import COCO_SIGMAS, point_count, sigmas_for
 from polars_deteval.protocols import Protocol
-from polars_deteval.tables import Tables
 
 _CLOSE = 0.5
 """The similarity from which a point counts as being at a true one."""
 
 
-def keypoint_errors(tables: Tables, matches: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
+def keypoint_errors(
+    matches: pl.LazyFrame,
+    annotations: pl.LazyFrame,
+    detections: pl.LazyFrame,
+    categories: pl.LazyFrame,
+    protocol: Protocol,
+    min_score: float | None,
+) -> pl.DataFrame:
     """A row per class and keypoint, from the `matches` at one threshold. See `Evaluation.keypoint_errors`."""
     if "keypoints" not in geometry_of(protocol).columns:
-        raise InputError(
-            f"this run scored {geometry_of(protocol).plural}; evaluate with geometry='keypoints'"
-        )
-    sigmas = sigmas_for(protocol, point_count(tables.annotations))
-    objects = (
+        raise InputError(f"this run scored {geometry_of(protocol).plural}; evaluate it as keypoints")
+    counted = (
         matches.filter(pl.col("outcome").is_in(["tp", "fn"]))
         .select("annotation_id", "detection_id")
-        .join(
-            tables.annotations.select("annotation_id", "label", "area", truth="keypoints"), on="annotation_id"
-        )
-        .join(tables.detections.select("detection_id", found="keypoints"), on="detection_id", how="left")
-        .sort("annotation_id")
+        .collect()
     )
-    truth, found = (points_of(objects[name], len(sigmas)) for name in ("truth", "found"))
+    hits = detections.filter(pl.col("detection_id").is_in(counted["detection_id"].implode()))
+    if min_score is not None:
+        hits = hits.filter(pl.col("score") >= min_score)
+    objects = (
+        counted.lazy()
+        .join(annotations.select("annotation_id", "label", "area", "keypoints"), on="annotation_id")
+        .join(hits.select("detection_id", found="keypoints"), on="detection_id", how="left")
+        .sort("annotation_id")
+        .collect()
+    )
+    sigmas = sigmas_for(protocol, point_count(objects))
+    truth, found = (points_of(objects[name], len(sigmas)) for name in ("keypoints", "found"))
     area, labelled = objects["area"].to_numpy(), truth[..., 2] > 0
     squared = ((found - truth)[..., :2] ** 2).sum(axis=2)  # NaN where the object was missed
     similarity = np.exp(-squared / variances(area, sigmas))
@@ -59,7 +69,7 @@ def keypoint_errors(tables: Tables, matches: pl.DataFrame, protocol: Protocol) -
         similarity=pl.mean("similarity"),
         swapped=pl.col("swapped").filter(distance.is_not_null()).mean(),
     )
-    names = _names(tables.categories, each["label"].unique(), protocol, len(sigmas))
+    names = _names(categories.collect(), each["label"].unique(), protocol, len(sigmas))
     return (
         names.join(errors, on=["label", "point"], how="left")
         .with_columns(pl.col("labelled", "matched").fill_null(0))

@@ -67,10 +67,10 @@ def oks(
     spreads = tuple(COCO_SIGMAS.values()) if sigmas is None else checked_sigmas(sigmas)
     sides = [pl.lit(None, pl.Float64)] * 4 if box is None else sides_of(box)
     rows = pl.struct(
+        [side.alias(name) for name, side in zip(BOX, sides, strict=True)],
         a=as_expression(detection).cast(KEYPOINTS),
         b=as_expression(truth).cast(KEYPOINTS),
         area=as_expression(area).cast(pl.Float64),
-        **dict(zip(BOX, sides, strict=True)),
     )
     return rows.map_batches(
         lambda part: oks_by_row(part.struct.unnest(), spreads), pl.Float64, is_elementwise=True

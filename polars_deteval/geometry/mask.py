@@ -28,7 +28,7 @@ _HEIGHT, _WIDTH = (pl.col("mask").struct.field("size").list.get(axis, null_on_oo
 
 
 def mask_iou(a: Column, b: Column, *, crowd: bool | Column = False) -> pl.Expr:
-    """Intersection over union of two masks, each a struct of `size` and `counts` in COCO's compressed RLE.
+    """Intersection over union of two masks, each a struct of `size` and `counts` as in COCO's RLE.
 
     Where `crowd` is true, `b` is a crowd and the intersection is divided by the pixels of `a` alone.
     Masks that share no pixel give 0. A missing or corrupt mask, or two of different sizes, give null.
@@ -39,11 +39,8 @@ def mask_iou(a: Column, b: Column, *, crowd: bool | Column = False) -> pl.Expr:
     """
     from polars_deteval.geometry.kernels.masks import iou_by_row
 
-    def as_mask(column: Column) -> pl.Expr:
-        fields = as_expression(column).struct
-        return pl.struct(fields.field(name).cast(dtype) for name, dtype in MASK.to_schema().items())
-
-    rows = pl.struct(a=as_mask(a), b=as_mask(b), crowd=as_expression(crowd).cast(pl.Boolean).fill_null(False))
+    is_crowd = as_expression(crowd).cast(pl.Boolean).fill_null(False)
+    rows = pl.struct(a=as_expression(a), b=as_expression(b), crowd=is_crowd)
     return rows.map_batches(
         lambda part: iou_by_row(part.struct.unnest()), pl.Float64, is_elementwise=True
     ).alias("iou")
@@ -91,7 +88,8 @@ class Masks(Bounded):
     def derived_columns(self, rows: pl.DataFrame, images: pl.DataFrame) -> dict[str, pl.Expr | pl.Series]:
         given, readable = pl.col("mask").is_not_null(), pl.col("mask_area").is_not_null()
         columns: dict[str, pl.Expr | pl.Series] = {
-            "_has_shape": given,
+            # A polygon on an unknown image can't be filled, and that image is the fault.
+            "_has_shape": given | ~pl.col("image_id").is_in(images["image_id"].implode()).fill_null(False),
             "_readable": readable | ~given,
             "_shape": pl.col("mask").struct.field("counts").hash(),
         }

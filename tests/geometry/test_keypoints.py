@@ -90,6 +90,15 @@ def test_points_with_no_box_choose_the_geometry_and_keep_the_users_cap(scene):
     assert de.evaluate(*inputs, sigmas=TWO["sigmas"], max_detections=100).protocol.max_detections == 100
 
 
+def test_a_mask_sizes_a_detection_with_no_box(scene):
+    detection = {
+        "keypoints": POSE["keypoints"],
+        "segmentation": {"size": [6, 6], "counts": "724000;"},
+        "area": 9,
+    }
+    assert de.read(*scene([POSE], [detection])).detections.select("area", "source_area").rows() == [(6, 9)]
+
+
 def test_a_missing_area_is_estimated_and_fractions_are_scaled(scene, found):
     inputs = scene([{"keypoints": [0.1, 0.2, 2, 0, 0, 0], "bbox": [0, 0, 1, 1]}], [POSE], 50, 100)
     ev = de.evaluate(*inputs, truth_box_format="rel-xywh", **TWO)

@@ -126,6 +126,7 @@ def test_the_tables_of_a_run_give_the_same_run(scene):
         ({"size": [6, 6], "counts": "724000"}, "valid_mask"),
         ({"size": [6, 6], "counts": [7, -2, 31]}, "valid_mask"),
         ({"size": [6, 6], "counts": [7, float("nan"), 29]}, "valid_mask"),
+        ({"size": [6, 6], "counts": [7.5, 29.2]}, "valid_mask"),
         ({"size": [6, 6], "counts": "é"}, "valid_mask"),
         ({"size": [10**9, 10**9], "counts": [0, 10**18]}, "valid_mask"),
         ({"size": [36], "counts": "724000;"}, "valid_mask"),
@@ -180,3 +181,20 @@ def test_no_detections_or_no_objects(scene):
     row = {"segmentation": RLE}
     assert de.evaluate(*scene([row], []), geometry="mask").metrics["AP"] == 0
     assert de.read(*scene([], [row])).annotations["mask"].to_list() == []
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, float])
+def test_a_picture_is_not_taken_for_polygons(scene, dtype):
+    with pytest.raises(de.InputError, match="neither polygons"):
+        de.read(*scene([{"segmentation": RLE}], [{"mask": np.eye(6, dtype=dtype)}]))
+
+
+def test_undeclared_fractions_are_critical(scene, found):
+    inputs = scene([{"segmentation": RLE}], [{"polygons": [n / 6 for n in SQUARE]}] * 10)
+    assert found(de.validate(*inputs))["shapes_in_fractions"] == "critical"
+    assert de.evaluate(*inputs, box_format="rel-xywh").metrics["AP"] == 1
+
+
+def test_a_polygon_on_an_unknown_image_is_one_fault(scene):
+    inputs = scene([{"segmentation": RLE}, {"segmentation": [SQUARE], "image_id": 5}], [{"mask": RLE}])
+    assert de.evaluate(*inputs, allow=["known_image"]).metrics["AP"] == 1

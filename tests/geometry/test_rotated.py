@@ -77,6 +77,8 @@ def test_crossing_boxes_no_longer_match(scene, found):
         {"corners": TURNED},
         {"corners": np.reshape(TURNED, (4, 2))},
         {"corners": " ".join(map(str, TURNED))},
+        {"corners": [*TURNED, *TURNED[:2]]},
+        {"corners": list(map(str, TURNED))},
         {"obb": [5, 3, 4, 2, math.pi / 6]},
         {"rbox": [5, 3, 4, 2, 0.5], "poly": TURNED},
         {"segmentation": [TURNED], "bbox": [1, 1, 5, 5]},

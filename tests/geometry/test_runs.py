@@ -95,6 +95,8 @@ def test_iou_is_null_for_what_is_no_pair_of_masks():
     others = [None, {"size": [4, 9], "counts": "724000;"}, {"size": [6, 6], "counts": "72"}, good]
     rows = pl.DataFrame({"a": [good] * 4, "b": others})
     assert rows.select(de.mask_iou("a", "b"))["iou"].to_list() == [None, None, None, 1]
+    plain_runs = pl.lit({"size": [6, 6], "counts": [7, 29]})
+    assert rows.select(de.mask_iou("a", plain_runs))["iou"][0] == 6 / 29
     assert rows.clear().select(de.mask_iou("a", "b")).height == 0
 
 

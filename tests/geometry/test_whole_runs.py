@@ -14,6 +14,8 @@ from benchmarks import shaped_workload
 from benchmarks.workload import Shape, make
 from polars_deteval.engines.shards.budget import Budget
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+
 DRESS = {
     "mask": shaped_workload.with_masks,
     "keypoints": shaped_workload.with_keypoints,
@@ -76,6 +78,8 @@ def test_shards_agree(run):
         sharded = de.evaluate(*run[:2], memory_limit="1GB")
     assert type(sharded) is not type(run[2])
     assert_same(run[2], sharded)
+    if sharded.protocol.geometry == "keypoints":
+        assert_frame_equal(sharded.keypoint_errors(min_score=0.5), run[2].keypoint_errors(min_score=0.5))
 
 
 def test_converted_folders_keep_their_geometry(run, deteval, tmp_path):
@@ -94,7 +98,7 @@ def test_converted_folders_keep_their_geometry(run, deteval, tmp_path):
 
 def test_compare_notices_a_truth_that_differs_only_in_shape(run):
     truth, detections, ev = run
-    assert de.compare(ev, ev)["AP"].to_list() == [0]
+    assert de.compare(ev, ev)["difference"][0] == 0
     tables = de.read(truth, detections)
     column = {"rotated": "corners"}.get(ev.protocol.geometry, ev.protocol.geometry)
     shifted = tables.annotations.with_columns(pl.col(column).reverse().over("image_id"))

@@ -56,7 +56,7 @@ def pairs_by_block(
     in use and keeps it in the processor's cache.
     """
     cells = [rows["cell"].to_numpy() for rows in (detections, objects)]
-    shared = np.intersect1d(*(rows["cell"].unique() for rows in (detections, objects)), assume_unique=True)
+    shared = np.intersect1d(detections["cell"].unique(), objects["cell"].unique(), assume_unique=True)
     orders, firsts, totals = [], [], np.zeros(len(shared), np.int64)
     for cell, cost in zip(cells, costs, strict=True):
         order = np.flatnonzero(np.isin(cell, shared))

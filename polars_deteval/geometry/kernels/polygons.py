@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_deteval.geometry.kernels.arrays import (
+    Flags,
     Floats,
     Ints,
     blocks,
@@ -78,13 +79,13 @@ def _rows_crossed(x0: Floats, y0: Floats, x1: Floats, y1: Floats, counts: Ints, 
     at = np.flatnonzero(np.repeat(steep, counts))
     x, slope, middle = x[at], slope[at], middle[at]
 
-    def is_before(step: Floats) -> Floats:
-        return ((x + slope * step + 0.5 >= middle + 1) == (slope < 0)).astype(np.float64)
+    def is_before(step: Floats) -> Flags:
+        return np.asarray((x + slope * step + 0.5 >= middle + 1) == (slope < 0))
 
     # A steep line flips at its last step before the middle. Rounding may put this estimate one step off.
     step = np.floor((middle + 0.5 - x) / slope)
     fine_row[at] = y[at] + step - 1 + is_before(step) + is_before(step + 1)
-    return np.ceil((fine_row - _MIDDLE) / _FINE).astype(np.int64)
+    return np.asarray(np.ceil((fine_row - _MIDDLE) / _FINE), np.int64)
 
 
 def _united(flips: Ints, object_of: Ints) -> tuple[Ints, Ints, Ints]:

@@ -28,7 +28,7 @@ def points_of(keypoints: pl.Series, count: int) -> Floats:
 
 def variances(area: Floats, sigmas: Sequence[float]) -> Floats:
     """Twice the variance of each point of each object, by which a squared distance is divided."""
-    return 2 * (area[:, None] + np.spacing(1)) * (2 * np.array(sigmas)) ** 2
+    return np.outer(2 * (area + np.spacing(1)), (2 * np.array(sigmas)) ** 2)
 
 
 def similarity(found: Floats, truth: Floats, area: Floats, box: Floats, sigmas: Sequence[float]) -> Floats:

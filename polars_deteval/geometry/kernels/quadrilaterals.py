@@ -31,9 +31,10 @@ class Quadrilaterals:
     """`x` and `y` have a row for each of the four corners. A shape that is not `finite` becomes a point."""
 
     def __init__(self, numbers: Floats) -> None:
-        self.finite: Flags = (np.abs(numbers) <= _FARTHEST).all(axis=1)
-        numbers = np.where(self.finite, numbers.T, 0.0)
-        self.x, self.y = np.ascontiguousarray(numbers[0::2]), np.ascontiguousarray(numbers[1::2])
+        numbers = np.ascontiguousarray(numbers.T)
+        self.finite: Flags = np.abs(numbers).max(axis=0) <= _FARTHEST
+        numbers = np.where(self.finite, numbers, 0.0)
+        self.x, self.y = numbers[0::2], numbers[1::2]
         x, y = self.x, self.y
         self.area: Floats = np.abs((x[2] - x[0]) * (y[3] - y[1]) - (x[3] - x[1]) * (y[2] - y[0])) / 2
 

@@ -31,8 +31,11 @@ class Encoded:
     """A column of masks, to be decoded a few at a time."""
 
     def __init__(self, masks: pl.Series) -> None:
-        size = np.nan_to_num(as_matrix(masks.struct.field("size"), 2)).T
-        self._text = masks.struct.field("counts").fill_null("0")
+        size = np.nan_to_num(as_matrix(masks.struct.field("size").cast(pl.List(pl.Int64)), 2)).T
+        counts = masks.struct.field("counts")
+        self._text = (
+            compress_lists(counts) if counts.dtype.is_nested() else counts.cast(pl.String)
+        ).fill_null("0")
         if (self._text == "").any():
             self._text = self._text.replace("", "0")
         self.lengths: Ints = self._text.str.len_bytes().to_numpy().astype(np.int64) + 1
@@ -142,9 +145,11 @@ def compress(runs: Ints, lengths: Ints) -> pl.Series:
 
 
 def compress_lists(counts: pl.Series) -> pl.Series:
-    """The text of masks whose runs are lists of Int64. What is no length stays corrupt."""
-    runs = items_of(counts).fill_null(-1).clip(-1, MAX_PIXELS + 1)
-    return compress(runs.to_numpy(), lengths_of(counts))
+    """The text of masks whose runs are lists of numbers. What is no length stays corrupt."""
+    counts = counts.cast(pl.List(pl.Float64), strict=False)
+    runs = items_of(counts).to_numpy()
+    is_length = (runs >= 0) & (runs <= MAX_PIXELS) & (runs == np.floor(runs))
+    return compress(np.where(is_length, runs, -1).astype(np.int64), lengths_of(counts))
 
 
 def encode(mask_of: Ints, starts: Ints, ends: Ints, pixels: Ints) -> pl.Series:

@@ -29,6 +29,7 @@ class _Manifest(msgspec.Struct):
     fixed: bool
     relative: bool
     geometry: str | None = None
+    format: str | None = None
 
 
 def with_sources(objects: pl.DataFrame, sources: pl.DataFrame | None, table: str) -> pl.DataFrame:
@@ -98,6 +99,7 @@ def write_converted(
         side.fixed,
         side.relative,
         geometry,
+        reading.format,
     )
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
     return written
@@ -123,6 +125,7 @@ def read_converted(folder: Path, reading: Reading, head: pl.DataFrame | None = N
     }
     objects = tables[reading.table]
     require_geometry(objects, manifest.geometry, reading)
+    reading.format = manifest.format
     if "notes" in tables:
         reading.notes.append(tables["notes"].cast(NOTES))
     categories = tables.get("categories")

@@ -51,7 +51,7 @@ def _skipped(first: Mapping[Any, Any], reading: Reading) -> list[str]:
     """The bulky keys that aren't needed. Records that start without a box may need any of them."""
     geometry = reading.geometry
     meanings = {meaning(str(key), reading) for key, value in first.items() if not _is_empty(value)}
-    is_object = bool(meanings & {"image_id", "file_name", "image"})
+    is_object = meanings & {"image_id", "file_name", "image"} and meanings & {"label", "category_id"}
     if is_object and not meanings & _BOX_KEYS and set(BOX) <= set(geometry.columns):
         return []
     if "corners" in geometry.columns and not first.keys() & _ROTATED_KEYS:

@@ -5,10 +5,14 @@ import polars as pl
 from polars_deteval.geometry import Geometry
 from polars_deteval.geometry.bounded import Bounded
 from polars_deteval.readers.base import Reading, Side, some
-from polars_deteval.readers.joining.shapes.lists import scaled_points
+from polars_deteval.readers.joining.shapes.lists import flattened, scaled_points
 from polars_deteval.readers.joining.shapes.masks import POLYGONS, filled
 from polars_deteval.readers.parsing.cells import as_number
 from polars_deteval.tables import BOX, has_bounds
+
+_ENOUGH_ROWS = 10
+_SAMPLED_ROWS = 1000
+_NEARLY_ONE = 1.5
 
 
 def in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading: Reading) -> pl.DataFrame:
@@ -18,6 +22,8 @@ def in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading: 
         # Rows on unknown images stay as they are, for validation to find.
         sizes = _sizes(objects, images, reading, cause).fill_null(1)
         objects = _scaled(objects, sizes["width"], sizes["height"], reading.geometry)
+    elif isinstance(reading.geometry, Bounded) and _are_fractions(objects, images, reading.geometry):
+        reading.note("shapes_in_fractions", f"{reading.flag('box-format')} rel-xywh")
     if POLYGONS in objects.columns:
         cause = "its polygons become masks of the image's size"
         objects = filled(objects, _sizes(objects, images, reading, cause), reading, relative=side.relative)
@@ -33,6 +39,24 @@ def measured(objects: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     if reading.table == "detections":
         return objects.with_columns(area=geometry.detection_area(reading.protocol))
     return objects
+
+
+def _are_fractions(objects: pl.DataFrame, images: pl.DataFrame, geometry: Geometry) -> bool:
+    """Whether the first shapes all lie within one pixel, on images that have many more."""
+    if objects.height < _ENOUGH_ROWS or "width" not in images.columns or not (images["width"] > 2).any():
+        return False
+    for name, stride in (("corners", 2), ("keypoints", 3), (POLYGONS, 2)):
+        if name in objects.columns and name in (POLYGONS, *geometry.columns):
+            lists = objects[name].head(_SAMPLED_ROWS)
+            x = (
+                (flattened(lists) if name == POLYGONS else lists)
+                .list.gather_every(stride)
+                .explode()
+                .drop_nulls()
+            )
+            if (x.abs() <= _NEARLY_ONE).all() and (x != x.round()).sum() >= _ENOUGH_ROWS:
+                return True
+    return False
 
 
 def _sizes(objects: pl.DataFrame, images: pl.DataFrame, reading: Reading, cause: str) -> pl.DataFrame:

@@ -23,7 +23,9 @@ def take_corners(columns: Columns) -> dict[str, pl.Series]:
         numbers = [columns.require(name, as_number) for name in EIGHT_COLUMNS]
         found.append(pl.select(pl.concat_arr(numbers).arr.to_list()).to_series())
     if not found and (polygons := take_mask(columns).get(POLYGONS)) is not None:
-        found.append(only_where(polygons.list.len() > 0, flattened(polygons)))
+        found.append(
+            _as_corners(only_where(polygons.list.len() > 0, flattened(polygons)), columns, "polygon")
+        )
     if not found and (angle := next(filter(columns.has, _ANGLES), None)):
         raise columns.reading.error(
             f"has a column {angle!r}, whose unit and sign differ between tools; give `corners`, or an `obb` "
@@ -33,6 +35,9 @@ def take_corners(columns: Columns) -> dict[str, pl.Series]:
 
 
 def _as_corners(numbers: pl.Series, columns: Columns, name: str) -> pl.Series:
+    if (closed := numbers.list.len() == 10).any():  # A ring may end with its first corner.
+        closed &= numbers.list.head(2) == numbers.list.tail(2)
+        numbers = numbers.list.head(8).zip_with(closed.fill_null(False), numbers)
     has_angle = (numbers.list.len() == 5).fill_null(False)
     if not has_angle.any():
         return numbers

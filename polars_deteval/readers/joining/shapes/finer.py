@@ -84,10 +84,12 @@ def take_finer(
             reading.note("estimated_area", "0.53 of the box")
     elif is_ours and columns.has("area"):
         taken["area"] = columns.require("area", as_number)
-    elif not _first_has_box(box, reading):
+    elif not box or not _first_has_box(box, reading):
         box = {}
         if "keypoints" in taken and holds_lists(columns, "segmentation"):
             taken["area"] = masks.pixel_counts(masks.take_mask(columns)["mask"])
+    if columns.table == "detections" and name is None and (own := columns.take("area")) is not None:
+        taken["source_area"] = own
     if not box:
         declared = reading.box_format or side.box_format or box_format or ""
         box_format = "rel-xywh" if declared.startswith("rel-") else None
@@ -96,7 +98,7 @@ def take_finer(
 
 def _first_has_box(box: dict[str, pl.Series], reading: Reading) -> bool:
     """As in pycocotools, the first detection decides whether all are sized by their boxes."""
-    if reading.first_has_box is None and box and len(box["x"]):
+    if reading.first_has_box is None and len(box["x"]):
         reading.first_has_box = any(side[0] is not None for side in box.values())
     return reading.first_has_box is not False
 

@@ -3,9 +3,11 @@
 import polars as pl
 
 from polars_deteval.readers.joining.shapes.boxes import as_items
+from polars_deteval.readers.parsing.cells import as_number
 from polars_deteval.readers.parsing.columns import Columns
 
 NUMBERS = pl.List(pl.Float64())
+_SAMPLED = 100
 
 
 def depth_of(dtype: pl.DataType | type[pl.DataType]) -> int:
@@ -48,7 +50,12 @@ def holds_lists(columns: Columns, column: str) -> bool:
     if values.dtype == pl.String:
         return bool(values.str.contains(r"^\s*[\[{(]\s*[^\s\])]|^(?:[-+.\de]+[\s,;]+){4}").any())
     if values.dtype == pl.List:
-        return innermost(values.dtype).is_numeric() and bool(values.list.len().sum())
+        items = values.gather((values.list.len() > 0).arg_true().head(_SAMPLED))
+        while depth_of(items.dtype):
+            items = items.explode()
+        return as_number(items).count() > 0 or (
+            innermost(values.dtype) == pl.Boolean and depth_of(values.dtype) > 1
+        )
     return values.dtype.is_nested() and values.count() > 0
 
 

@@ -25,6 +25,7 @@ from polars_deteval.readers.parsing.json_values import segmentations
 NAMES = ("mask", "segmentation", "polygons")
 POLYGONS = "__polygons__"
 """The column that holds an object's polygons until its image's size is known."""
+_ROWS_SAMPLED = 10_000
 _FARTHEST = 2 * MAX_SIDE
 
 
@@ -79,7 +80,7 @@ def _as_mask(size: pl.Series, counts: pl.Series) -> pl.Series:
     given = size.is_not_null() | counts.is_not_null()
     size = as_nested_numbers(size) if depth_of(size.dtype) == 1 else nulls(NUMBERS, len(size))
     if depth_of(counts.dtype) == 1:
-        counts = _compressed(as_nested_numbers(counts))
+        counts = _compressed(counts)
     elif counts.dtype.is_nested():
         counts = nulls(pl.String(), len(counts))
     else:
@@ -87,7 +88,7 @@ def _as_mask(size: pl.Series, counts: pl.Series) -> pl.Series:
         # Beside text, plain runs were kept as JSON. Compressed ones never end in a bracket.
         if (plain := counts.str.ends_with("]").fill_null(False)).any():
             runs = only_where(plain, counts).str.extract_all(r"[^\s,\[\]]+")
-            counts = _compressed(as_nested_numbers(runs)).zip_with(plain, counts)
+            counts = _compressed(runs).zip_with(plain, counts)
     fields = {"size": size.cast(pl.List(pl.Int64), strict=False), "counts": counts}
     return only_where(given, pl.DataFrame(fields).to_struct("mask"))
 
@@ -95,7 +96,7 @@ def _as_mask(size: pl.Series, counts: pl.Series) -> pl.Series:
 def _compressed(runs: pl.Series) -> pl.Series:
     from polars_deteval.geometry.kernels.rle import compress_lists
 
-    return compress_lists(runs.cast(pl.List(pl.Int64), strict=False))
+    return compress_lists(runs)
 
 
 def _as_polygons(values: pl.Series, reading: Reading, name: str) -> pl.Series:
@@ -108,7 +109,10 @@ def _as_polygons(values: pl.Series, reading: Reading, name: str) -> pl.Series:
         return lists.list.eval(pl.element().list.eval(pl.element().explode(empty_as_null=False)))
     if depth == 2:
         parts = lists.explode(empty_as_null=False, keep_nulls=False)
-        if items.is_integer() and name == "mask" and parts.explode().is_in([0.0, 1.0, 255.0]).all():
+        if (
+            len(parts) > 2 * lists.count()
+            and parts.head(_ROWS_SAMPLED).explode().is_in([0.0, 1.0, 255.0]).all()
+        ):
             raise _no_mask(reading, name)  # These are a picture's rows.
         if not len(parts) or not (parts.list.len() == 2).all():
             return lists
