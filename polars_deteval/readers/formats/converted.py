@@ -1,7 +1,10 @@
 """Tables that were read before: a `Tables` in memory, or the Parquet folder that `deteval convert` writes."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 import polars as pl
@@ -10,6 +13,7 @@ from polars_deteval.readers.base import SOURCE, Reading, Side
 from polars_deteval.readers.joining.shapes import require_geometry
 from polars_deteval.readers.parsing.files import read_bytes
 from polars_deteval.readers.parsing.tabular import read_table
+from polars_deteval.support.outputs import write_folder
 from polars_deteval.tables import NOTES, Tables
 
 MANIFEST = "deteval.json"
@@ -78,15 +82,12 @@ def write_converted(
         "notes": notes if notes.height else None,
         "sources": side.objects.select(_KEYS[table], source=SOURCE) if has_sources else None,
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / MANIFEST).write_bytes(b"")
-    written = {}
-    for name in _TABLES:
-        path = folder / f"{name}.parquet"
-        path.unlink(missing_ok=True)
-        if (frame := tables.get(name)) is not None:
-            frame.write_parquet(path, compression="lz4")  # reads twice as fast as zstd
-            written[path] = frame.height
+    frames = {f"{name}.parquet": tables.get(name) for name in _TABLES}
+    writers: dict[str, Callable[[BinaryIO], object] | None] = {
+        # lz4 reads twice as fast as zstd.
+        name: None if frame is None else partial(frame.write_parquet, compression="lz4")
+        for name, frame in frames.items()
+    }
     # A reader of version 1 would take a finer shape's bounds for boxes.
     version = 1 if geometry in ("box", "point") else 2
     manifest = _Manifest(
@@ -101,8 +102,9 @@ def write_converted(
         geometry,
         reading.format,
     )
-    (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-    return written
+    writers[MANIFEST] = lambda file: file.write(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    write_folder(folder, writers)
+    return {folder / name: frame.height for name, frame in frames.items() if frame is not None}
 
 
 def read_converted(folder: Path, reading: Reading, head: pl.DataFrame | None = None) -> Side:
