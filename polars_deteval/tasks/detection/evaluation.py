@@ -182,8 +182,13 @@ class Evaluation(Result[Protocol]):
         """
         from polars_deteval.analysis.keypoints import keypoint_errors
 
-        matches = self._records_at(iou_threshold).above(min_score).matches
-        return keypoint_errors(self._frames, matches, self.protocol)
+        threshold = default_threshold(self.protocol) if iou_threshold is None else iou_threshold
+        if threshold in self.protocol.iou_thresholds:  # which needs no detections in memory
+            matches = self.matches.filter(iou_threshold=threshold)
+        else:
+            matches = self._records_at(threshold).matches.lazy()
+        tables = self.annotations, self.detections, self.categories
+        return keypoint_errors(matches, *tables, self.protocol, min_score)
 
     def froc(self, *, iou_threshold: float | None = None, by: str | None = None) -> pl.DataFrame:
         """A row per distinct score, as `min_score`: `sensitivity` against `fp_per_image`, over all images.
