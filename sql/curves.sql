@@ -72,7 +72,7 @@ order by label, iou_threshold, rank;
 -- so no other match changes: their hits become misses, and their other rows go.
 create or replace macro score_cutoff(matches_table, min_score) as table
 with _de_marked as (
-    select *, coalesce(score < min_score::double, false) as _de_dropped from query_table(matches_table)
+    select *, not _deteval_is_kept(score, label, min_score) as _de_dropped from query_table(matches_table)
 )
 
 select

@@ -22,10 +22,9 @@ with _de_settings as (
 
 _de_objects as (from _deteval_objects(annotations_table, detections_table, '_de_settings', object_slice)),
 
--- Detections under the cut-off come last in their turn, so dropping them first changes no other match.
 _de_ranked as (
     select * from _deteval_detections(detections_table, '_de_settings', detection_slice)
-    where coalesce(score >= min_score::double, true)
+    where _deteval_is_kept(score, label, min_score)
 ),
 
 _de_pairs as (from _deteval_box_pairs('_de_objects', '_de_ranked', '_de_settings')),

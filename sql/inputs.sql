@@ -6,6 +6,17 @@
 create or replace macro _deteval_kind(given) as
 regexp_replace(regexp_replace(typeof(given), '^U?[A-Z]*INT(EGER)?$', 'INTEGER'), '(?s)^ENUM.*', 'VARCHAR');
 
+-- Whether a score reaches a cut-off: a number, null for none, or a map or struct from labels to numbers.
+-- A label that is not named keeps all its detections, and one whose cut-off is null keeps none.
+-- Detections under a cut-off come last in their turn, so dropping them changes no other match.
+create or replace macro _deteval_is_kept(score, label, min_score) as
+case
+    when score is null or min_score is null then true
+    when json_type(to_json(min_score)) != 'OBJECT' then score >= (to_json(min_score) ->> '$')::double
+    when label::varchar not in json_keys(to_json(min_score)) then true
+    else coalesce(score >= (to_json(min_score)::map(varchar, double))[label::varchar], false)
+end;
+
 -- One row is a detection, with its `rank` in the one total order and its `place` within its image and class.
 -- It `takes_part` unless it is over the cap or `left_out`.
 create or replace macro _deteval_ranked(detections_table, settings_table) as table
@@ -76,11 +87,14 @@ _de_marked_annotations as (
             or (
                 settings.merges_identical and settings.geometry = 'box' and row_number() over (
                     partition by
-                        given.image_id, given.label, given.x, given.y, given.w, given.h, given.iscrowd, _de_ignore
+                        given.image_id, given.label, given.iscrowd, _de_ignore,
+                        given.x, given.y, given.w, given.h
                     order by given._de_row
                 ) > 1
             )
-            or ((settings.marked or settings.merges_identical) and try_cast(given.left_out as boolean) is true)
+            or (
+                (settings.marked or settings.merges_identical) and try_cast(given.left_out as boolean) is true
+            )
         ) as _de_left_out
     from _de_annotation_rows as given
     cross join query_table(settings_table) as settings

@@ -194,8 +194,9 @@ select
     case
         when assignments.counted then 'tp'
         when assignments.object is not null then 'ignored'
-        when _deteval_is_false_positive(found.takes_part, found.forgiven, found.area, found.subset, steps.bounds)
-            then 'fp'
+        when _deteval_is_false_positive(
+            found.takes_part, found.forgiven, found.area, found.subset, steps.bounds
+        ) then 'fp'
         else 'ignored'
     end as outcome
 from query_table(ranked_table) as found

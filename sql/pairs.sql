@@ -45,7 +45,7 @@ left join _de_found as found on listed.detection_id = found.detection_id
 left join _de_truth as truth on listed.annotation_id = truth.annotation_id;
 
 -- An ignore region is a crowd for every class. A group is paired as a crowd is.
-create or replace macro _deteval_given_pairs(objects_table, ranked_table, pairs_table) as table
+create or replace macro _deteval_all_given_pairs(objects_table, ranked_table, pairs_table) as table
 select
     found.image_id,
     found.label,
@@ -53,11 +53,15 @@ select
     found.score,
     objects.object,
     objects.iscrowd or objects.group_of as iscrowd,
-    given.iou::double as iou
+    given.iou::double as iou,
+    objects.region or objects.label = found.label as may_match
 from query_table(pairs_table) as given
 inner join query_table(ranked_table) as found on given.detection_id = found.detection_id
 inner join query_table(objects_table) as objects on given.annotation_id = objects.annotation_id
-where found.takes_part and not objects.left_out and (objects.region or objects.label = found.label);
+where found.takes_part and not objects.left_out;
+
+create or replace macro _deteval_given_pairs(objects_table, ranked_table, pairs_table) as table
+select * from _deteval_all_given_pairs(objects_table, ranked_table, pairs_table) where may_match;
 
 -- The row of `_deteval_settings`, unless the protocol or the tables are not of boxes.
 create or replace macro _deteval_box_settings(annotations_table, detections_table, protocol, only_threshold)

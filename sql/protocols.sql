@@ -88,7 +88,13 @@ select
             )
         }
     ) as thresholds
-from _deteval_protocol(protocol, default_geometry);
+from _deteval_protocol(protocol, default_geometry)
+where
+    case
+        when only_threshold <= 0 or only_threshold > 1
+            then error('iou_threshold must be a fraction in (0, 1], such as 0.5')
+        else true
+    end;
 
 -- One row is a metric that the thresholds and the cap allow. A null iou_threshold stands for the mean over
 -- all thresholds; `top` counts only so many detections per image and class.

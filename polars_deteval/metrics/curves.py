@@ -32,8 +32,8 @@ def samples_upto(hits: pl.Expr, objects: pl.Expr, interpolation: Interpolation) 
 
     AP is the mean precision of all samples. Those beyond the last true positive are 0.
 
-    Trapezoids need no other method. Between two recalls the envelope is flat, so a sample has the precision of
-    the first true positive strictly beyond it. The sample at 0 counts half, and the one at 1 is always 0.
+    Between two recalls the envelope is flat, so under trapezoids a sample has the precision of the first true
+    positive strictly beyond it. The sample at 0 counts half, and the one at 1 is always 0.
     """
     steps = _GRID_STEPS.get(interpolation)
     if steps is None:

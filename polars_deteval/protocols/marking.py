@@ -33,7 +33,7 @@ def is_among(rows: pl.DataFrame, *lists: pl.DataFrame) -> list[pl.Series]:
 
 
 def with_subsets(tables: Tables, subsets: pl.DataFrame) -> Tables:
-    """Give annotations and detections the `subset` of their class or image, from a table of key and subset."""
+    """Give annotations and detections the `subset` of their class or image, from a table keyed by either."""
     key, names = subsets.columns[0], pl.Enum(subsets["subset"].drop_nulls().unique().sort())
     lookup = subsets.unique(key, keep="first").cast({"subset": names})
     annotations, detections = (

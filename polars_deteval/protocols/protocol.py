@@ -59,7 +59,7 @@ class Protocol:
     sigmas: tuple[float, ...] | None = None
     """For OKS: how far each keypoint may stray, relative to the object's size. None for COCO's 17."""
     detection_area: Literal["box", "mask"] | None = None
-    """What sizes a detection. None is as pycocotools: its box if the first one came with a box, else its shape."""
+    """What sizes a detection. None is as pycocotools: its box if the first came with one, else its shape."""
 
     _given = frozenset({"geometry"})
     """The options that were chosen, even at their usual value. It is no field, and is not saved."""

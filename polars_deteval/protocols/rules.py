@@ -100,7 +100,7 @@ class Rules:
     """A step before matching, which sees all the tables. It may set:
 
     - the annotations' `ignore` (not counted), `iscrowd` (not counted, and reusable), `left_out` (takes no
-      part) and `group_of` (overlaps and absorbs like a crowd, but counts, and is found by its best detection);
+      part) and `group_of` (overlaps and absorbs like a crowd, but counts, found by its best detection);
     - the detections' `left_out`, which still have their place under the cap, and `forgiven` (no false
       positive if left unmatched);
     - the `subset` of both, as one of `subsets`.

@@ -94,7 +94,7 @@ def test_engines_and_macros_agree(monkeypatch, scene, name):
         query = "from match_pairs('annotations', 'detections', 'pairs', ?)"
         found = connection.sql(query, params=[protocol]).pl()
         if polars.protocol.iou_thresholds:
-            query = "select metric, value from evaluate_pairs('annotations', 'detections', 'pairs', ?) where label is null"
-            metrics = dict(connection.execute(query, [protocol]).fetchall())
+            query = "from evaluate_pairs('annotations', 'detections', 'pairs', ?) where label is null"
+            metrics = dict(row[1:] for row in connection.execute(query, [protocol]).fetchall())
             assert {"AP": None} | metrics == close({name: polars.metrics[name] for name in metrics})
     assert_frame_equal(in_order(found), in_order(polars.matches), check_exact=True)

@@ -159,3 +159,29 @@ def test_every_public_macro_is_documented():
 def test_no_macro_uses_the_function_if():
     """DuckDB 2 saves it under a name that DuckDB 1.4 doesn't have."""
     assert re.findall(r".*\bif\(.*", macros_sql()) == []
+
+
+@pytest.mark.parametrize(("threshold", "min_score"), [(0.5, None), (0.3, 0.4)])
+def test_confusion_agrees_with_python(sql, example, threshold, min_score):
+    expected = example.confusion(iou_threshold=threshold, min_score=min_score)
+    assert expected.filter(pl.col("truth") != pl.col("predicted")).height
+    for call in ("confusion('annotations', 'detections'", "confusion_pairs('annotations', 'detections', 'p'"):
+        found = sql(
+            f"from {call}, 'coco', iou_threshold := ?, min_score := ?)", threshold, min_score, p=example.pairs
+        )
+        assert_frame_equal(found, expected)
+
+
+def test_a_cutoff_may_be_given_for_each_class(sql, example):
+    kept = example.detections.filter(pl.col("label") != "bus").remove(
+        pl.col("label") == "car", pl.col("score") < 0.6
+    )
+    expected = sql("from confusion('annotations', 'kept', 'coco')", kept=kept)
+    for cutoffs in ("{car: 0.6, bus: null}", "(select map(list(label), list(min_score)) from cutoffs)"):
+        table = pl.DataFrame({"label": ["car", "bus"], "min_score": [0.6, None]})
+        assert_frame_equal(
+            sql(
+                f"from confusion('annotations', 'detections', 'coco', min_score := {cutoffs})", cutoffs=table
+            ),
+            expected,
+        )

@@ -43,7 +43,7 @@ AREA_FROM_BOX = pl.col("w") * pl.col("h") * 0.53
 COCO_KEYPOINTS = replace(
     _BOXES,
     description=(
-        "In order of score, each detection takes the free object with the most similar keypoints, {thresholds}. "
+        "In order of score, each detection takes the free object with the closest keypoints, {thresholds}. "
         "Crowds and objects with no labelled point are ignored. Medium objects cover 32² to 96² pixels."
     ),
     geometry="keypoints",

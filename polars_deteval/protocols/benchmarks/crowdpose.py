@@ -28,7 +28,7 @@ _ANY_SHAPE = replace(
     COCO_KEYPOINTS,
     reference="the CrowdPose API",
     description=(
-        "In order of score, each detection takes the free person with the most similar keypoints, {thresholds}. "
+        "In order of score, each detection takes the free person with the closest keypoints, {thresholds}. "
         "An image is easy if its crowdIndex is under 0.2, and hard from 0.8."
     ),
     sizes={"all": COCO_KEYPOINTS.sizes["all"]},

@@ -86,7 +86,7 @@ OPEN_IMAGES = Rules(
     companions=("image_labels", "hierarchy"),
     if_left_out={
         "image_labels": "a class counts only in the images that have a box of it, which makes AP too high",
-        "hierarchy": "no box counts for its parent classes, which is right only if the truth is already expanded",
+        "hierarchy": "no box counts for its parent classes, which is right only for a truth already expanded",
     },
     recognise=_recognise,
     takes_fractions=True,

@@ -26,7 +26,9 @@ def _for_each_shape(rules: Rules) -> Rules:
 
 _LATEST = Rules(
     reference="Ultralytics from 8.4.176",
-    description="In order of score, each detection takes the free object that it overlaps most, {thresholds}.",
+    description=(
+        "In order of score, each detection takes the free object that it overlaps most, {thresholds}."
+    ),
     iou_thresholds=COCO.iou_thresholds,
     preset_cutoffs=tuple(map(_in_single_precision, COCO.iou_thresholds)),
     max_detections=None,
@@ -44,7 +46,9 @@ _LATEST = Rules(
 _FROM_8_4_37 = replace(
     _LATEST,
     reference="Ultralytics 8.4.37 to 8.4.175",
-    description="In order of score, each detection looks only at the object that it overlaps most, {thresholds}.",
+    description=(
+        "In order of score, each detection looks only at the object that it overlaps most, {thresholds}."
+    ),
     matching="best-only",
 )
 _EARLIEST = replace(_FROM_8_4_37, reference="Ultralytics up to 8.4.36", interpolation="trapezoid-extended")

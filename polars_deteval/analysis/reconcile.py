@@ -1,0 +1,65 @@
+"""Walks from one protocol's AP to another's."""
+
+import polars as pl
+
+from polars_deteval.analysis.scoring.detection import DetectionScorer
+from polars_deteval.engines import matcher_for
+from polars_deteval.engines.base import Matcher
+from polars_deteval.errors import InputError
+from polars_deteval.geometry import geometry_of
+from polars_deteval.matching.marks import apply_protocol, as_given
+from polars_deteval.protocols import Protocol, ProtocolOptions, metrics_of, resolve, rules_of, varied
+from polars_deteval.protocols.differences import steps_between
+from polars_deteval.tables import Tables
+
+ORDER_MATTERS = "Each step's share depends on the order of the steps; the first and last AP don't."
+_SCHEMA = pl.Schema({"rule": pl.String(), "change": pl.String(), "AP": pl.Float64(), "protocol": pl.String()})
+
+
+def other_protocol(own: Protocol, other: str | Protocol) -> Protocol:
+    """The protocol to walk to, on the run's geometry. One that the walk can't reach is refused."""
+    options: ProtocolOptions = {"geometry": own.geometry}
+    if isinstance(other, str) and "sigmas" in varied(own):
+        options["sigmas"] = own.sigmas
+    for protocol in (own, resolve(other)):
+        if metrics_of(protocol)[0].kind != "precision":
+            raise InputError(
+                f"reconcile explains AP, which {protocol.name} doesn't have; use two protocols of AP"
+            )
+    return resolve(other, **options)
+
+
+def reconcile(tables: Tables, matcher: Matcher, own_ap: float | None, other: str | Protocol) -> pl.DataFrame:
+    """A row for the run, then one for each rule that differs, with the AP once it has changed too."""
+    own = matcher.protocol
+    end, given = other_protocol(own, other), as_given(tables, own)
+    if own.class_agnostic and "categories" in rules_of(end).needs:
+        raise InputError(
+            f"{end.name} reads the classes' fields, which a class-agnostic run drops; "
+            "start from one with classes"
+        )
+    if rules_of(own).takes_fractions and rules_of(end).inclusive_pixels and not _has_sizes(given):
+        raise InputError(
+            f"{end.name} counts pixels, and this run's images have no sizes; give them with --images"
+        )
+    # Shapes are overlapped afresh, since that is among the rules. Given pairs are all there is.
+    known = {} if geometry_of(own).columns else {"pairs": matcher.pairs().lazy()}
+
+    def ap(protocol: Protocol) -> float | None:
+        scorer = DetectionScorer(matcher_for("polars", apply_protocol(given, protocol), protocol, known))
+        scores = scorer.scores(per_class=False)
+        return scores[scorer.metric_names[0]].item() if scores.height else None
+
+    steps = list(steps_between(own, end))
+    final = (
+        ap(end) if steps else own_ap
+    )  # first, so that a protocol that doesn't fit the tables fails at once
+    rows: list[tuple[str, str, float | None, str | None]] = [("start", "this run", own_ap, str(own))]
+    rows += [(step.rule, step.change, ap(step.protocol), None) for step in steps[:-1]]
+    rows += [(step.rule, step.change, final, str(end)) for step in steps[-1:]]
+    walk = pl.DataFrame(rows, schema=_SCHEMA, orient="row")
+    return walk.select("rule", "change", "AP", pl.col("AP").diff().alias("difference"), "protocol")
+
+
+def _has_sizes(tables: Tables) -> bool:
+    return "width" in tables.images.columns and not tables.images["width"].has_nulls()

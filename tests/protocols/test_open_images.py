@@ -1,0 +1,103 @@
+"""Open Images, against a plain reference and the numbers of the challenge's evaluator."""
+
+import json
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import polars_deteval as de
+from tests.oracles import EVIDENCE_RULES, close, evaluate, scenes
+from tests.protocols.references import labelled, open_images_ap
+
+HIERARCHY = {
+    "LabelName": "root",
+    "Subcategory": [
+        {"LabelName": "c", "Subcategory": [{"LabelName": "b", "Subcategory": [{"LabelName": "a"}]}]},
+        {"LabelName": "d", "Subcategory": [{"LabelName": "a"}], "Part": [{"LabelName": "b"}]},
+    ],
+}
+ANCESTORS = {"a": "bcd", "b": "c", "c": "", "d": ""}
+LABELS = st.lists(st.tuples(st.sampled_from([7, 2, 30]), st.sampled_from("abcd"), st.booleans()), max_size=3)
+
+
+@settings(max_examples=12)
+@given(scenes(), LABELS)
+def test_against_the_reference(engine, scene, image_labels):
+    truth, detections = scene
+    detections[0]["score"] = 0
+    objects, found = labelled(truth, detections)
+    objects = [{**row, "group": row["iscrowd"]} for row in objects]
+    table = pl.DataFrame(image_labels, {"ImageID": int, "LabelName": str, "Confidence": bool}, orient="row")
+    options = {"image_labels": table.cast({"Confidence": int}), "hierarchy": HIERARCHY, "engine": engine}
+    ev = evaluate(truth, detections, protocol="open-images", **options)
+    expected = {label: open_images_ap(objects, found, image_labels, ANCESTORS, label) for label in "abcd"}
+    assert dict(ev.summary(by="label").select("label", "AP").rows()) == close(expected)
+
+
+BOXES = pl.DataFrame(
+    {
+        "ImageID": "a",
+        "LabelName": "cat",
+        "XMin": [0.0, 0.6],
+        "XMax": [0.5, 0.9],
+        "YMin": 0.0,
+        "YMax": 0.5,
+        "IsGroupOf": [1, 0],
+    }
+)
+FOUND = pl.DataFrame(
+    {
+        "ImageID": list("aab"),
+        "LabelName": "cat",
+        "Score": [0.9, 0.8, 0.95],
+        "XMin": [0.1, 0.3, 0.1],
+        "YMin": 0.1,
+    }
+).with_columns(XMax=pl.col("XMin") + 0.1, YMax=0.2)
+ABSENT = pl.DataFrame({"ImageID": ["b"], "LabelName": "cat", "Confidence": 0})
+
+
+def test_worked_values_need_no_image_sizes():
+    unverified = de.evaluate(BOXES, FOUND, protocol="open-images")
+    assert unverified.metrics == {"AP": 0.5}
+    assert "--image-labels" in str(unverified.findings.filter(rule="benchmark_rules").collect().rows())
+    assert de.evaluate(BOXES, FOUND, protocol="open-images", image_labels=ABSENT).metrics == {"AP": 0.25}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"image_labels": ABSENT.drop("Confidence")}, "no Confidence"),
+        ({"image_labels": ABSENT.with_columns(Confidence=0.7)}, "0 or 1"),
+        ({"image_labels": "nowhere.csv"}, "nowhere.csv"),
+        ({"hierarchy": {"name": "root"}}, "LabelName"),
+        ({"hierarchy": HIERARCHY}, "none of the truth's classes"),
+        ({"hierarchy": {"LabelName": "cat", "Subcategory": [{"LabelName": "cat"}]}}, "below itself"),
+        ({"hierarchy": HIERARCHY, "protocol": "coco"}, "--protocol open-images"),
+    ],
+)
+def test_a_wrong_companion_is_named(options, message):
+    with pytest.raises(de.InputError, match=message):
+        de.evaluate(BOXES, FOUND, **{"protocol": "open-images", **options})
+
+
+def test_the_challenge_evaluators_numbers(public_data, engine):
+    folder = public_data / "openimages_from_coco100"
+    expected = json.loads((folder / "expected.json").read_text())
+    companions = {"image_labels": folder / "image_labels.csv", "hierarchy": folder / "hierarchy.json"}
+
+    def run(*names):
+        files, given = (
+            (folder / "boxes.csv", folder / "predictions.csv"),
+            {name: companions[name] for name in names},
+        )
+        return de.evaluate(*files, protocol="open-images", engine=engine, allow=EVIDENCE_RULES, **given)
+
+    ev = run(*companions)
+    assert ev.metrics["AP"] == close(expected["challenge"]["mAP"])
+    by_class = ev.summary(by="label").select("label", "AP").drop_nulls()
+    assert dict(by_class.rows()) == close(expected["challenge"]["per_class"])
+    assert run("hierarchy").metrics["AP"] == close(expected["variants"]["image_labels_left_out"])
+    assert run("image_labels").metrics["AP"] == close(expected["variants"]["no_hierarchy_expansion"])
