@@ -1,4 +1,4 @@
-"""Coverage, scores and faults in part of a file: each is named with its right value, and honest data is not."""
+"""Coverage, scores and faults in part of a file: each is named, with its right value."""
 
 import re
 from dataclasses import replace
@@ -221,3 +221,27 @@ def test_clean_public_data_draws_no_false_warning(public_data, monkeypatch, trut
     rows = de.evaluate(truth, detections, **options).findings.collect()
     # These two count rows that are plainly so.
     assert set(rows.remove(severity="info")["rule"]) <= {"inside_image", "detections_capped"}
+
+
+ODD_NUMBERS = [0.0, -1.0, 0.5, 1e-300, 1e99, 1e300, float("nan"), float("inf"), None]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_odd_value_breaks_a_diagnosis(seed):
+    rng = np.random.default_rng(seed)
+    settings = Settings(
+        images=rng.choice([1, 2, 12]), per_image=rng.choice([1, 5]), classes=rng.choice([1, 4])
+    )
+    broken = FAULTS[rng.choice(list(FAULTS))].apply(generate(rng, settings))
+    truth, detections = broken.documents()
+    share, odd = rng.choice([0.1, 0.6, 1]), rng.choice(ODD_NUMBERS, rng.choice([1, 9]))
+    for row in [*truth["annotations"], *detections][:: rng.choice([1, -1])][: rng.choice([9, 999])]:
+        if rng.random() < share:
+            row["bbox"][rng.integers(4)] = rng.choice(odd)
+        if rng.random() < share / 4:
+            row[rng.choice(["score", "category_id", "image_id"])] = None
+    for image in truth["images"]:
+        if rng.random() < share / 2:
+            image["width"] = rng.choice([0, None])
+    result = de.validate(truth, detections)
+    assert result.failures.height >= result.findings.height

@@ -263,7 +263,7 @@ def coco(public_data):
 
 def test_real_coco_passes_and_its_contiguous_ids_do_not(coco):
     truth, detections = coco
-    assert findings(truth, detections) == {}
+    assert critical(truth, detections) == {}
     for first in (0, 1):
         positions = renumbered(detections, lambda i, first=first: COCO_IDS.index(i) + first)
         assert f"by position, from {first}" in critical(truth, positions)["label_offset"]

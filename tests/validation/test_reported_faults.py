@@ -27,7 +27,11 @@ def refused(rule):
 
 
 CASES = {
-    "annotation id 0": (truth_of(thing(HERE, id=0), thing(THERE, id=1)), BOTH, [scored(1)]),
+    "annotation id 0": (
+        truth_of(thing(HERE, id=0), thing(THERE, id=1)),
+        BOTH,
+        [scored(1, rule="annotation_id_zero")],
+    ),
     "repeated annotation ids": (
         truth_of(thing(HERE, id=1), thing(THERE, id=1)),
         BOTH,

@@ -1,3 +1,0 @@
-"""The former home of the sample."""
-
-SAMPLE = 1_000
