@@ -14,6 +14,7 @@ from polars_deteval.analysis.errors import operating
 from polars_deteval.analysis.errors.confusion import confusion
 from polars_deteval.analysis.errors.heatmap import heatmap
 from polars_deteval.analysis.errors.types import error_summary
+from polars_deteval.analysis.reconcile import reconcile
 from polars_deteval.analysis.scoring.detection import DetectionScorer
 from polars_deteval.analysis.slices.dimensions import By, Catalogue
 from polars_deteval.engines import matcher_for
@@ -164,6 +165,14 @@ class Evaluation(Result[Protocol]):
         """
         errors = self.errors(iou_threshold=iou_threshold)
         return error_summary(self._records_at(iou_threshold), errors)
+
+    def reconcile(self, protocol: str | Protocol) -> pl.DataFrame:
+        """Walk from this run's AP to another protocol's: a row per `rule` that differs, with the `AP` after it.
+
+        The first row is this run, and the last is exactly the other protocol's AP on the same tables. Each
+        step's share, its `difference`, depends on the order of the steps.
+        """
+        return reconcile(self._frames, self._matcher, self.metrics.get("AP"), protocol)
 
     def confusion(
         self, *, min_score: float | None = None, iou_threshold: float | None = None
