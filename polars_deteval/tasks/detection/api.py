@@ -80,9 +80,7 @@ def evaluate(
     protocol = settled(protocol, given)
     if not given._provenance.has_detections:
         raise InputError("no detections were given; pass them as the second argument")
-    scorable, findings = validated(
-        given, protocol, allow=allow, suites=suites, fixed_format=given._provenance.fixed_format
-    )
+    scorable, findings = validated(given, protocol, allow=allow, suites=suites)
     tables = _lazy(apply_protocol(scorable, protocol), findings, *TABLES)
     inputs = given._provenance.inputs
     if pairs is not None:
