@@ -18,7 +18,7 @@ from polars_deteval.geometry.bounded import (
     with_bounds,
 )
 from polars_deteval.geometry.box import Box, sides_of
-from polars_deteval.protocols import Protocol
+from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.protocols.protocol import checked_sigmas
 from polars_deteval.support.resources import shipped
 from polars_deteval.tables import BOX, Tables
@@ -90,6 +90,8 @@ def sigmas_for(protocol: Protocol, count: int | None) -> Sequence[float]:
     """The sigmas of a run whose objects have `count` points."""
     sigmas = protocol.sigmas or tuple(COCO_SIGMAS.values())
     if count not in (None, len(sigmas)):
+        if count and not protocol.sigmas and rules_of(protocol).equal_sigmas:
+            return (1 / count,) * count
         known = (
             f"there are {len(sigmas)} sigmas" if protocol.sigmas else "the default sigmas are for COCO's 17"
         )

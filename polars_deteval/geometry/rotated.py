@@ -14,7 +14,7 @@ from polars_deteval.geometry.bounded import (
     as_expression,
     with_bounds,
 )
-from polars_deteval.protocols import Protocol
+from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.support.resources import shipped
 
 CORNERS = pl.List(pl.Float64())
@@ -88,13 +88,14 @@ class RotatedBoxes(Bounded):
     def find_pairs(
         self, detections: pl.DataFrame, objects: pl.DataFrame, min_iou: float, protocol: Protocol
     ) -> pl.DataFrame:
-        from polars_deteval.geometry.kernels.quadrilaterals import find_pairs
+        from polars_deteval.geometry.kernels import gaussians, quadrilaterals
 
-        return find_pairs(
-            detections.select("row", "cell", "corners"),
-            objects.select("object", "cell", "iscrowd", "corners"),
-            min_iou,
-        )
+        found = detections.select("row", "cell", "corners")
+        truth = objects.select("object", "cell", "iscrowd", "corners")
+        if not rules_of(protocol).gaussian_overlap:
+            return quadrilaterals.find_pairs(found, truth, min_iou)
+        regions = quadrilaterals.find_pairs(found, truth.filter("iscrowd"), min_iou)
+        return pl.concat([gaussians.find_pairs(found, truth.remove("iscrowd"), min_iou), regions])
 
     def outline(self, row: Mapping[str, Any]) -> Outline:
         corners = row["corners"]
