@@ -95,10 +95,16 @@ def _overhang(boxes: pl.DataFrame, sizes: pl.DataFrame) -> Columns:
 
 def _rank_over_cap(detections: pl.DataFrame, protocol: Protocol) -> Columns:
     cap, rules = protocol.max_detections, rules_of(protocol)
-    # Ranking is slow and counting is not: rank only if some image is over the cap.
-    if cap is None or not (_runs(detections).group_by("image_id").sum()["len"] > cap).any():
+    if cap is None or cap >= detections.height:
         return {}
     rank = pl.col("score").rank("max" if rules.cap_drops_ties else "ordinal", descending=True)
+    # Ranking is slow and counting is not: rank only if some class or image is over the cap.
+    if rules.cap_per == "class":
+        if protocol.class_agnostic:
+            return {"_rank": rank}
+        return {"_rank": rank.over("label")} if (detections["label"].unique_counts() > cap).any() else {}
+    if not (_runs(detections).group_by("image_id").sum()["len"] > cap).any():
+        return {}
     if protocol.class_agnostic or rules.cap_per == "image":
         return {"_rank": rank.over("image_id")}
     return {"_rank": rank.over("image_id", "label")}
