@@ -1,5 +1,7 @@
 """How far each named keypoint is from where it belongs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -69,7 +71,7 @@ def keypoint_errors(
         similarity=pl.mean("similarity"),
         swapped=pl.col("swapped").filter(distance.is_not_null()).mean(),
     )
-    names = _names(categories.collect(), each["label"].unique(), protocol, len(sigmas))
+    names = _names(categories.collect(), each["label"].unique(), sigmas)
     return (
         names.join(errors, on=["label", "point"], how="left")
         .with_columns(pl.col("labelled", "matched").fill_null(0))
@@ -88,15 +90,16 @@ def _is_at_a_true_point(found: Floats, truth: Floats, variance: Floats) -> Flags
     return close
 
 
-def _names(categories: pl.DataFrame, labels: pl.Series, protocol: Protocol, count: int) -> pl.DataFrame:
+def _names(categories: pl.DataFrame, labels: pl.Series, sigmas: Sequence[float]) -> pl.DataFrame:
     """The `keypoint` at each `point` of each class: by its own name, else by COCO's, else by number."""
-    usual = [f"point_{number}" for number in range(count)] if protocol.sigmas else list(COCO_SIGMAS)
+    is_coco = tuple(sigmas) == tuple(COCO_SIGMAS.values())
+    usual = list(COCO_SIGMAS) if is_coco else [f"point_{number}" for number in range(len(sigmas))]
     given = {}
     if categories.schema.get("keypoints") == pl.List(pl.String):
         given = {
             label: own
             for label, own in categories.select("label", "keypoints").rows()
-            if len(own or ()) == count
+            if len(own or ()) == len(sigmas)
         }
     rows = [(label, point, name) for label in labels for point, name in enumerate(given.get(label, usual))]
     return pl.DataFrame(

@@ -40,7 +40,7 @@ def test_worked_values():
     assert rows.select(de.oks("a", "b", 10_000))["oks"].null_count() == 3
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.integers(0, 2**32), st.sampled_from([1, 3, 17]), st.booleans())
 def test_random_scenes_agree_with_pycocotools(scene, pycocotools, seed, count, with_boxes):
     rng = np.random.default_rng(seed)

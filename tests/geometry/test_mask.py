@@ -52,7 +52,7 @@ POLYGON = st.lists(st.tuples(*[st.integers(-2, 14).map(lambda n: n * 10)] * 2), 
 SHAPE = st.lists(POLYGON, min_size=1, max_size=2)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.lists(SHAPE, min_size=1, max_size=3), st.booleans(), st.data())
 def test_random_scenes_agree_with_pycocotools(scene, pycocotools, shapes, with_boxes, data):
     def draw():

@@ -20,7 +20,7 @@ from polars_deteval.geometry.kernels.pairing import (
 )
 from polars_deteval.geometry.kernels.rle import Encoded, encode
 
-_BYTES_AT_ONCE = 1 << 19
+_BYTES_AT_ONCE = 1 << 18
 
 
 def measure(masks: pl.Series, *, with_bounds: bool) -> pl.DataFrame:
