@@ -28,9 +28,11 @@ def read_image_labels(source: Source, pool: ImagePool, reading: Reading) -> pl.D
     rows = pl.DataFrame({"image_id": image_ids, "label": labels, "present": confidence == 1})
     known = pool.images["image_id"]
     rows = pool.attach(Side(rows, listed=False), reading)
-    if rows.height and len(known) and not rows["image_id"].is_in(known.implode()).any():
-        raise reading.error(
-            f"names none of the truth's images ({some(known, 3)}); give the same split's labels"
+    present = rows["image_id"].filter(rows["present"])
+    if len(present) and not present.is_in(known.implode()).any():
+        reading.note(
+            "benchmark_rules",
+            "no positive image label is on an image of the truth; give the same split's labels",
         )
     unknown = rows["image_id"].filter(~rows["image_id"].is_in(pool.images["image_id"].implode()))
     reading.note("metadata_unmatched", "image labels of " + unknown.unique().sort().cast(pl.String), "images")
