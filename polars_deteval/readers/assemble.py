@@ -37,7 +37,7 @@ from polars_deteval.readers.parsing.columns import meaning
 from polars_deteval.support.threads import both
 from polars_deteval.tables import ANNOTATIONS, DETECTIONS, Provenance, Tables
 
-_QUICK_BYTES = 128 << 20
+_QUICK_BYTES = 256 << 20
 _UNKNOWN_DIAMETER = 10.0
 """What LUNA16's script takes for an excluded finding whose diameter is -1."""
 
