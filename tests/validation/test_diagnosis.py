@@ -51,7 +51,7 @@ def test_the_test_keeps_its_false_alarm_rate():
 
 def test_a_fitted_size_and_the_share_of_a_file_are_named():
     message = warned(FAULTS["every third image: stretched"].apply(SOUND).read())["box_format"]
-    share, across, down = map(int, re.findall(r"\d+", message))
+    across, down, share = map(int, re.findall(r"\d+", message))
     assert share == pytest.approx(33, abs=6)
     assert (across, down) == pytest.approx((300, 300), abs=6)
 
@@ -208,7 +208,7 @@ CLEAN = {
                 "image_labels": "openimages_from_coco100/image_labels.csv",
                 "hierarchy": "openimages_from_coco100/hierarchy.json",
             },
-        )
+        ),
     ],
 }
 
@@ -219,8 +219,15 @@ CLEAN = {
 def test_clean_public_data_draws_no_false_warning(public_data, monkeypatch, truth, detections, options):
     monkeypatch.chdir(public_data)
     rows = de.evaluate(truth, detections, **options).findings.collect()
-    # These two count rows that are plainly so.
+    # These count rows that are plainly so.
     assert set(rows.remove(severity="info")["rule"]) <= {"inside_image", "detections_capped"}
+
+
+def test_detections_of_a_class_and_of_its_parent_are_no_renumbering():
+    parents = SOUND.detections.with_columns(category_id=CLASS + 10)
+    names = SOUND.classes | {number + 10: f"parent {number}" for number in SOUND.classes}
+    both = replace(SOUND, classes=names, detections=pl.concat([parents, SOUND.detections]))
+    assert "label_offset" not in warned(both.read())
 
 
 ODD_NUMBERS = [0.0, -1.0, 0.5, 1e-300, 1e99, 1e300, float("nan"), float("inf"), None]

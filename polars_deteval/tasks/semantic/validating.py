@@ -10,7 +10,6 @@ from polars_deteval.tasks.semantic.protocol import SegmentationProtocol
 from polars_deteval.tasks.semantic.scan import Scan
 from polars_deteval.validation import require_passed, run_suites, scorable
 from polars_deteval.validation.diagnosis.classes.label_maps import renumbered_maps, stray_values
-from polars_deteval.validation.diagnosis.significance import share_words
 from polars_deteval.validation.running.suites import SuitePath
 
 _PIXELS = ("image_id", "truth", "predicted", "pixels")
@@ -96,7 +95,7 @@ def _diagnosed(
     stored = {value: remap.get(value, value) for value in scan.cells["truth"].unique()}
     if found := renumbered_maps(pixels, scan.images, stored, declared):
         column = "_label_offset" if found.is_certain else "_likely_label"
-        parameters = {"renumbering": found.renumbering.words, "renumbered_part": share_words(found.evidence)}
+        parameters = {"renumbering": found.evidence.qualified(found.renumbering.words)}
         return pixels.with_columns(pl.when(truth != predicted).then(True).alias(column)), parameters
     return pixels.with_columns(_no_objects=(truth == 0).all()), {}
 

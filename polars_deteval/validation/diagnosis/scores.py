@@ -60,7 +60,10 @@ def _score_order(sample: Sample) -> str | None:
 def _score_floor(sample: Sample) -> str | None:
     """A cut costs AP where the lowest scores left are still mostly hits, and objects remain to be found."""
     scores: Any = sample.detections["score"]
-    if len(scores) < _FEWEST or not (_HIGHEST_FLOOR <= scores.min() < scores.max() <= 1):
+    if len(scores) < _FEWEST:
+        return None
+    certain = 100 if scores.max() > 50 else 1
+    if not _HIGHEST_FLOOR * certain <= scores.min() < scores.max() <= certain:
         return None
     cost = sample.images["objects"].cum_sum() * len(scores) / sample.images.height
     last = max(int((cost <= _PAIRS).sum()), 1)

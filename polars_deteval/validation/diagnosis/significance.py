@@ -49,6 +49,12 @@ class Evidence(NamedTuple):
         """With Bonferroni's correction for the number of candidates."""
         return self.log_ratio >= log(candidates / FALSE_ALARM_RATE)
 
+    def qualified(self, words: str) -> str:
+        """A cause and its remedy, which is no use for the whole of a file if only a part is at fault."""
+        if self.share == 1:
+            return words
+        return f"{words}, for that part alone: only about {self.share:.0%} of the images show it"
+
 
 def log_mean_exp(values: Sequence[float]) -> float:
     top = max(values, default=-inf)
@@ -124,8 +130,3 @@ def beats_chance(objects: pl.DataFrame, given: pl.Series, chance: pl.Series) -> 
     """Whether there is any real agreement: at the 5 % level or, among few objects, over twice the hits."""
     hits, by_chance = (int((agreement >= HIT).sum()) for agreement in (given, chance))
     return hits > 2 * by_chance + 3 or compare(objects, given, chance, slight=True).log_ratio >= -log(0.05)
-
-
-def share_words(evidence: Evidence) -> str:
-    """How a message starts, where a fault touches only part of a file."""
-    return f"in about {evidence.share:.0%} of the images, " if evidence.share < 1 else ""

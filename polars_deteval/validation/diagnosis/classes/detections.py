@@ -17,25 +17,39 @@ from polars_deteval.validation.diagnosis.classes.renumbering import (
     worth,
 )
 from polars_deteval.validation.diagnosis.sample import Sample
-from polars_deteval.validation.diagnosis.significance import HIT, share_words
+from polars_deteval.validation.diagnosis.significance import HIT
 
 _AS_GOOD = 0.05
 """In IoU."""
+_AS_SURE = 0.25
+"""As a share of a score."""
 
 
 def _votes(sample: Sample, pairs: pl.DataFrame) -> pl.DataFrame:
     """A row per object that is hit: its `truth`, and the `label` and `category_id` of its best-scored hit.
 
     A detection that fits several objects as well, such as a rider and a person, sides with its own class.
+    So does an object that is detected about as surely in several classes, such as a class and its parent.
     """
     hits = pairs.filter(pl.col("iou") >= HIT)
     found, objects = sample.detections[hits["row"]], sample.objects[hits["object"]]
     return (
         hits.lazy()
-        .with_columns(found["image"], found["label"], category_id=found["given_id"], truth=objects["label"])
+        .with_columns(
+            found["image"],
+            found["label"],
+            found["score"],
+            category_id=found["given_id"],
+            truth=objects["label"],
+        )
         .filter(pl.col("iou") >= pl.col("iou").max().over("row") - _AS_GOOD)
         .drop_nulls(["label", "truth"])
-        .sort("row", LABEL != TRUTH, -pl.col("iou"), "object")
+        .sort(
+            -(pl.col("score") + pl.col("score").abs() * _AS_SURE * (LABEL == TRUTH)),
+            "row",
+            -pl.col("iou"),
+            "object",
+        )
         .filter(pl.col("row").is_first_distinct())
         .filter(pl.col("object").is_first_distinct())
         .collect(engine="in-memory")
@@ -45,8 +59,7 @@ def _votes(sample: Sample, pairs: pl.DataFrame) -> pl.DataFrame:
 def diagnose_classes(sample: Sample, pairs: pl.DataFrame, tables: Tables) -> Derived:
     """On evidence, a derived column on the detections that a renumbering would change."""
     votes = _votes(sample, pairs)
-    # Under a hierarchy, a detection rightly has a parent of its object's class.
-    if any(source.role == "hierarchy" for source in tables._provenance.inputs) or not needs_a_look(votes):
+    if not needs_a_look(votes):
         return Derived()
     # A bare number is among the classes only because a detection has it.
     declared = tables.categories["label"].filter(~tables.categories["label"].str.contains(r"^-?\d+$"))
@@ -60,7 +73,7 @@ def diagnose_classes(sample: Sample, pairs: pl.DataFrame, tables: Tables) -> Der
         )
     column = "_label_offset" if found.is_certain else "_likely_label"
     changed = pl.when(found.renumbering.label.ne_missing(LABEL)).then(True)
-    parameters = {"renumbering": found.renumbering.words, "renumbered_part": share_words(found.evidence)}
+    parameters = {"renumbering": found.evidence.qualified(found.renumbering.words)}
     return Derived({"detections": {column: changed}}, parameters=parameters)
 
 

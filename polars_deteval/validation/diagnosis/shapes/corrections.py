@@ -82,6 +82,8 @@ FRAMES = (
     Frame("mirrored left to right", _MIRROR, (-1, 1), (_W, 0)),
     Frame("mirrored top to bottom, as where y runs upwards", _MIRROR, (1, -1), (0, _H)),
     Frame("turned by half a circle", _MIRROR, (-1, -1), (_W, _H)),
+    Frame("fractions of the image padded to a square", _UNPAD, (_LONG, _LONG)),
+    Frame("fractions of a letterboxed square", _UNPAD, (_LONG, _LONG), _PADDING),
     Frame("fractions of the image padded to a square, times the unpadded size", _UNPAD, _IN_SQUARE),
     Frame("fractions of a letterboxed square, times the unpadded size", _UNPAD, _IN_SQUARE, _PADDING),
     Frame(

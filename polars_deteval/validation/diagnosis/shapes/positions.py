@@ -14,7 +14,13 @@ from polars_deteval.validation.checks.base import Derived
 from polars_deteval.validation.diagnosis.sample import Sample
 from polars_deteval.validation.diagnosis.shapes.search import Correction, Side, shortlist
 from polars_deteval.validation.diagnosis.shapes.units import in_other_units, is_plain_box, misfit, sides_of
-from polars_deteval.validation.diagnosis.significance import Evidence, compare, judge, share_words
+from polars_deteval.validation.diagnosis.significance import (
+    CLOSE,
+    MARGIN,
+    Evidence,
+    compare,
+    judge,
+)
 
 _SCREENED_PAIRS = 400
 _FEWEST_SCREENED, _MOST_SCREENED = 12, 60
@@ -40,8 +46,7 @@ class Misreading(NamedTuple):
         """It marks every row of the side or, for a part of a file, those of the images that show it."""
         rows = pl.lit(True) if self.evidence.share == 1 else sample.marking(self.evidence.images)
         parameters = {
-            "misreading": self.words,
-            "misread_part": share_words(self.evidence),
+            "misreading": self.evidence.qualified(self.words),
             "shapes": geometry_of(sample.protocol).plural,
         }
         table = "annotations" if self.is_truth else "detections"
@@ -114,9 +119,10 @@ def _misread_boxes(sample: Sample, sides: tuple[Side, Side]) -> Misreading | Non
 
 
 def _screened(sample: Sample) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The best-scored detections of the images that agree least, and those images' objects."""
+    """The best-scored detections that fit no object well, in the images that agree least, and the objects."""
     agreement = pl.col("iou").mean().over("image")
     rows = sample.expected_hits.filter(agreement <= pl.max_horizontal(agreement.median(), 0.3))
+    rows = rows.filter(pl.col("iou") < CLOSE - MARGIN / 2)
     affordable = int((sample.images["objects"][rows["image"]].cum_sum() <= _SCREENED_PAIRS).sum())
     rows = rows.head(min(max(affordable, _FEWEST_SCREENED), _MOST_SCREENED))
     return rows, sample.objects.filter(pl.col("image").is_in(rows["image"].implode()))

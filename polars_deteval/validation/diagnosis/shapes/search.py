@@ -69,9 +69,7 @@ class Correction(NamedTuple):
         if self.form != self.side.form:
             flag = "--truth-box-format" if self.side.is_truth else "--box-format"
             causes.append(self.form)
-            remedies.append(
-                f"pass {flag} {self.form}" if self.form in BOX_FORMATS else "reorder the four numbers"
-            )
+            remedies.append(f"pass {flag} {self.form}" if self.form in BOX_FORMATS else "write them as xywh")
         if self.frame:
             frame, (scale_x, scale_y, shift_x, shift_y) = FRAMES[self.frame], self.fitted.values()
             long = images.select(pl.max_horizontal("width", "height").median()).item() or 0
