@@ -39,7 +39,7 @@ from polars_deteval.support.progress import track
 _HEAD_BYTES = 1 << 16
 _HEAD_RECORDS = 50
 _SAMPLED_FILES = 200
-_TWO_LINES = re.compile(r"\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
+_TWO_LINES = re.compile(r"\{.*\}[ \t]*\n\s*\{")
 _BETWEEN_RECORDS = re.compile(r"\s*[\[,]?\s*")
 
 
@@ -101,7 +101,7 @@ class Probe:
         else:
             with self.path.open("rb") as file:
                 data = file.read(_HEAD_BYTES)
-        return data.decode("utf-8-sig", "replace").lstrip()
+        return data.decode("utf-8-sig", "replace").lstrip().replace("\r\n", "\n").replace("\r", "\n")
 
     @property
     def is_json(self) -> bool:

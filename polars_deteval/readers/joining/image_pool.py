@@ -133,7 +133,7 @@ class ImagePool:
             details = "unknown image '" + names.cast(pl.String) + "' is shown as " + ids.cast(pl.String)
             has_rows = given.is_in(seen["image_id"].implode())
             reading.note("image_join", details.filter(~found & ~kept_own_id & has_rows))
-        shared = [name for name in ("width", "height") if name in references.columns]
+        shared: list[str] = [name for name in ("width", "height") if name in references.columns]
         if (key := frame_key(references.columns)) == frame_key(self.images.columns):
             shared += [name for name in key or () if references[name].dtype == self.images[name].dtype]
         self.images = add_columns(self.images, references.select(*shared, image_id=ids), reading)

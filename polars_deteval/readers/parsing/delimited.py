@@ -62,6 +62,12 @@ def read_delimited(text: str, reading: Reading) -> pl.DataFrame:
     start, separator, header = _find_header(lines[:_HEADER_WITHIN], reading)
     if (named := sum(map(bool, header))) > MAX_COLUMNS:
         raise reading.error(f"has {named:,} columns, over the limit of {MAX_COLUMNS:,}; drop some")
+    rows_above = [
+        f"line {number} stands above the header, and is as wide"
+        for number, line in enumerate(lines[:start], 1)
+        if named > 2 and sum(map(bool, line.split(separator))) >= named
+    ]
+    reading.note("skipped_annotation", rows_above)
     return _table("\n".join(lines[start + 1 :]), separator, header, start + 1, reading)
 
 
@@ -86,19 +92,19 @@ def _table(body: str, separator: str, header: list[str], above: int, reading: Re
 
 def _cells(body: str, separator: str, width: int, above: int, reading: Reading) -> pl.DataFrame:
     """Every cell as stripped text, or null."""
-    text, between = pl.Series([body]), f"[{separator}]"
+    between = f"[{separator}]"
     quoted = rf'(^|{between}) *("(?:[^"]|"")*")'
-    if text.str.contains(rf'(?m) "|{between} *$').item():
-        # Polars takes neither spaces before a cell's quotes, nor empty cells past the header.
-        text = text.str.replace_all(rf"(?m){quoted} *|(?:{between} *)+$", "${1}${2}")
+    if any(mark in body for mark in (' "', '" ', f"{separator}\n", " \n")) or body.endswith((separator, " ")):
+        # Polars takes neither spaces around a cell's quotes, nor empty cells past the header.
+        body = pl.Series([body]).str.replace_all(rf"(?m){quoted} *|(?:{between} *)+$", "${1}${2}").item()
     # Where no cell starts with a quote, any quote is an inch mark.
-    quote = '"' if text.str.contains(f'(?m)(^|{between})"').item() else None
+    is_quoted = '"' in body and (f'{separator}"' in body or '\n"' in body or body.startswith('"'))
     schema = {str(position): pl.String() for position in range(width)}
     try:
-        data = f"{separator.join(schema)}\n{text.item()}".encode()
-        cells = pl.read_csv(data, separator=separator, schema=schema, quote_char=quote)
+        data = f"{separator.join(schema)}\n{body}".encode()
+        cells = pl.read_csv(data, separator=separator, schema=schema, quote_char='"' if is_quoted else None)
     except pl.exceptions.PolarsError:
-        lines = text.str.split("\n").explode().str.replace_all(quoted, "${1}")
+        lines = pl.Series(body.split("\n")).str.replace_all(quoted, "${1}")
         counts, has_quote = lines.str.count_matches(between) + 1, lines.str.contains('"')
         line = ((counts > width) | has_quote).arg_max() or 0
         problem = "is not valid CSV; check its quotes"
@@ -111,7 +117,7 @@ def _cells(body: str, separator: str, width: int, above: int, reading: Reading) 
 
 def _without_spaces(values: pl.Series, column: str | None) -> pl.Series:
     """Drop the spaces between thousands. In metadata a plain space may part two numbers, so it stays."""
-    if column in (*_NAMES, "bbox"):
+    if column in (*_NAMES, "bbox") or not values.str.contains_any(list(_SPACES)).any():
         return values
     space = f"[{_SPACES if column else _SPACES.strip(' ')}]"
     is_grouped = values.str.contains(f"^[-+]?[1-9][0-9]{{0,2}}({space}[0-9]{{3}})+([.,][0-9]+)?$")

@@ -30,6 +30,8 @@ def test_retinanet(write, boxes):
     )
     with pytest.raises(InputError, match="no score after the class"):
         read(truth, truth)
+    with pytest.raises(InputError, match="has no image_id"):  # a class and then a box, perhaps
+        read(write("other.csv", "a.jpg,3,50,2,20,30"))
 
 
 ROWS = [

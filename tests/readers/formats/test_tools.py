@@ -179,6 +179,7 @@ def test_labelme(write, boxes, notes):
     document = {"imagePath": "..\\x\\a.jpg", "imageWidth": 200, "imageHeight": 100, "flags": {"night": True}}
     folder = write("labels/a.json", document | {"shapes": shapes}).parent
     write("labels/b.json", document | {"shapes": [], "imagePath": "b.jpg"})
+    write("labels/classes.txt", "cat\ndog")
     tables = read(folder)
     assert tables.images.rows() == [("a", "a.jpg", 200, 100, True), ("b", "b.jpg", 200, 100, True)]
     expected = [("a", "cat", 10, 20, 30, 40), ("a", "dog", 0, 0, 9, 5), ("a", "cat", 45, 45, 10, 10)]

@@ -260,3 +260,8 @@ def test_metadata_cells(write, coco, cells, values):
 def test_dates_in_a_json_sidecar(write, coco):
     sidecar = write("m.json", [{"image_id": 1, "day": "2024-02-29"}])
     assert read(coco, metadata=sidecar).images["day"].to_list() == [date(2024, 2, 29), None]
+
+
+def test_rows_above_the_header_are_counted(write, coco, notes):
+    tables = read(coco, write("d.csv", "Run 4\n1,cat,1,2,3,4,0.5\n" + CSV))
+    assert notes(tables, "skipped_annotation") == ["line 2 stands above the header, and is as wide"]

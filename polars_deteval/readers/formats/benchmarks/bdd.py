@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_deteval.readers.base import SOURCE, Reading, Side
 from polars_deteval.readers.formats.base import Probe
-from polars_deteval.readers.parsing.cells import as_flag
+from polars_deteval.readers.parsing.cells import as_flag, as_text
 from polars_deteval.readers.parsing.rows import CORNERS, Rows
 from polars_deteval.support.progress import track
 
@@ -59,7 +59,7 @@ def _with_crowds(objects: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     def flag(name: str) -> pl.Series:
         return as_flag(objects.get_column(name, default=pl.repeat(False, objects.height, eager=True)))
 
-    labels, ignored = objects["label"].cast(pl.String), flag("ignore").fill_null(False)
+    labels, ignored = as_text(objects["label"]), flag("ignore").fill_null(False)
     if set(labels) <= {*_CLASSES, *_IGNORED_AS} and (is_other := labels.is_in(list(_IGNORED_AS))).any():
         others = labels.filter(is_other)
         details = "as in BDD100K, each " + others + " is an ignored " + others.replace(_IGNORED_AS)

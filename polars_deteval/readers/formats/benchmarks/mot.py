@@ -13,7 +13,7 @@ from polars_deteval.readers.joining.videos import frame_ids
 from polars_deteval.readers.parsing.files import MAX_FRAMES, read_text
 from polars_deteval.readers.parsing.lines import COUNT, field, label_files, number, read_lines, refuse_lines
 
-_LINE = re.compile(r"[0-9]+(\.0*)? *, *-?[0-9]+(\.0*)?( *, *[-+0-9.e]+){4,8},?\s*(\n|$)")
+_LINE = re.compile(r"[0-9]+(\.0*)?,-?[0-9]+(\.0*)?(,[-+0-9.eE]+){4,8},?")
 _CLASSES = {
     **{1: "pedestrian", 2: "person on vehicle", 3: "car", 4: "bicycle", 5: "motorbike"},
     **{6: "non-motorized vehicle", 7: "static person", 8: "distractor", 9: "occluder"},
@@ -27,7 +27,12 @@ _CLASS = pl.col("category_id")
 def recognise(probe: Probe) -> bool:
     files = _files(probe.text_files, probe.reading)
     first = next((file for file in files if file.stat().st_size), None)
-    return first is not None and bool(_LINE.match(Probe(first, probe.reading).head))
+    if first is None:
+        return False
+    # Numbers between spaces could be many things, so there the file's name must say so.
+    between = r"\s*,\s*|\s+" if first.name in ("gt.txt", "det.txt") else r"\s*,\s*"
+    line = Probe(first, probe.reading).head.partition("\n")[0].strip()
+    return bool(_LINE.fullmatch(re.sub(between, ",", line)))
 
 
 def _files(files: list[Path], reading: Reading) -> list[Path]:

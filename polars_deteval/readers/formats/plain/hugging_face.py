@@ -28,7 +28,7 @@ _PLURALS = {"categories": "category", "classes": "class", "bboxes": "bbox", "are
 
 
 def recognise(probe: Probe) -> bool:
-    """By `objects` of parallel lists. A list of structs is a plain table's too, so that needs the features."""
+    """By `objects` of parallel lists. A plain table may have a list of structs, so that needs features."""
     if _is_dataset(source := _any_split(probe.source)):
         return _objects_column(_of_dataset(source, 1).schema, _TRUTH + _DETECTIONS) is not None
     first = next(filter(None, map(probe.first, (".parquet", ".arrow", ".jsonl"))), probe)
@@ -73,8 +73,12 @@ def _any_split(source: Any) -> Any:
     return next(iter(source.values()), None) if isinstance(source, Mapping) else source
 
 
+def _meaning(name: str) -> str | None:
+    return meaning(_PLURALS.get(name, name))
+
+
 def _is_shape(name: str) -> bool:
-    return meaning(_PLURALS.get(name, name)) == "bbox" or name in ("corners", "obb", "keypoints", "polygons")
+    return _meaning(name) == "bbox" or name in ("corners", "obb", "keypoints", "polygons")
 
 
 def _objects_column(schema: Mapping[str, Any], names: tuple[str, ...]) -> str | None:
@@ -219,9 +223,8 @@ def _class_names(feature: Any) -> list[str] | None:
         return None
     if isinstance(feature.get("names"), list):
         return [str(name) for name in feature["names"]]
-    wanted = (
-        key
-        for key in feature
-        if key == "feature" or meaning(_PLURALS.get(key, key)) in ("label", "category_id")
-    )
-    return next(filter(None, (_class_names(feature[key]) for key in wanted)), None)
+    for key, inner in feature.items():
+        may_hold_them = key == "feature" or _meaning(key) in ("label", "category_id")
+        if may_hold_them and (names := _class_names(inner)):
+            return names
+    return None

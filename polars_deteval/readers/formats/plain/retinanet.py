@@ -1,5 +1,6 @@
 """RetinaNet's CSV: `path,x1,y1,x2,y2,class` with no header, and `path,,,,,` for an image without objects."""
 
+import csv
 import re
 
 import polars as pl
@@ -7,32 +8,50 @@ import polars as pl
 from polars_deteval.readers.base import Side
 from polars_deteval.readers.formats.base import Probe
 from polars_deteval.readers.joining.locate import SUFFIX
+from polars_deteval.readers.parsing.cells import as_number
 from polars_deteval.readers.parsing.columns import meaning
 from polars_deteval.readers.parsing.delimited import read_headless
 from polars_deteval.readers.parsing.rows import CORNERS
 
-_NUMBER = r' *"?[-+]?[0-9.,]*[0-9](?:[eE][-+]?[0-9]+)?"? *'
-_LINE = re.compile(
-    rf'(?P<path>"[^"\r\n]+"|[^,;\t\r\n]+)(?P<by>[,;\t])(?:(?:{_NUMBER}(?P=by)){{4}}[^\r\n]+|(?P=by){{4,}})\r?$',
-    re.M,
-)
 _COLUMNS = ("file_name", *CORNERS, "label")
 
 
 def recognise(probe: Probe) -> bool:
-    """By a first line that is data, not a header or a title."""
-    found = _LINE.match(probe.head[:2000]) if probe.suffix in (".csv", ".tsv", ".txt") else None
-    if found is None or not re.search(SUFFIX, found["path"].strip('" ')):
+    """By lines that start with a picture's name, and no header."""
+    if probe.suffix not in (".csv", ".tsv", ".txt") or probe.is_json:
         return False
-    rows = [line.split(found["by"]) for line in probe.head.splitlines()[:30]]
-    return not any(sum(meaning(cell.strip('" ')) is not None for cell in row) > 2 for row in rows)
+    rows = _first_rows(probe)
+    if not rows or len(rows[0]) < 6 or not re.search(SUFFIX, rows[0][0]):
+        return False
+    if any(sum(meaning(cell) is not None for cell in row) > 2 for row in rows):
+        return False
+    cells = pl.DataFrame([row[1:6] for row in rows if len(row) > 5 and row[1]], _COLUMNS[1:], orient="row")
+    left, top, right, bottom, label = (
+        as_number(column.cast(pl.String).str.replace(",", ".")) for column in cells
+    )
+    # Five numbers could be in any order. They pass only as two corners and a class id.
+    fits = left.is_not_null() if not label.count() else (left < right) & (top < bottom) & (label % 1 == 0)
+    return fits.sum() * 2 >= cells.height
+
+
+def _separator(probe: Probe) -> str:
+    line = probe.head.partition("\n")[0]
+    return next((separator for separator in "\t;" if line.count(separator) >= 5), ",")
+
+
+def _first_rows(probe: Probe) -> list[list[str]]:
+    lines = probe.head.replace("\0", "").split("\n")[:30]
+    return [
+        [cell.strip() for cell in row]
+        for row in csv.reader(lines, delimiter=_separator(probe), skipinitialspace=True)
+        if row
+    ]
 
 
 def read(probe: Probe) -> Side:
     reading = probe.reading
-    separator = found["by"] if (found := _LINE.match(probe.head[:2000])) else ","
     names = [*_COLUMNS, "score"] if reading.role == "detections" else list(_COLUMNS)
-    rows = read_headless(probe.path, names, separator, reading)
+    rows = read_headless(probe.path, names, _separator(probe), reading)
     images = rows.select(image_id="file_name", file_name="file_name").unique(maintain_order=True).drop_nulls()
     objects = rows.filter(pl.any_horizontal(pl.exclude("file_name").is_not_null()))
     if reading.role == "detections" and objects.height and not objects["score"].count():

@@ -13,7 +13,7 @@ _BOX = {"cx": "x", "cy": "y", "w": "width", "h": "height"}
 
 def recognise(probe: Probe) -> bool:
     first = probe.first(".json") or probe
-    if first.keys.isdisjoint(_NAMES):
+    if not (first.in_memory or '"annotation' in first.head) or first.keys.isdisjoint(_NAMES):
         return False
     lists = [record[key] for record in first.records for key in _LISTS if isinstance(record.get(key), list)]
     items = [item for one in lists for item in one]

@@ -108,11 +108,11 @@ def _frames(document: Element, reading: Reading) -> pl.DataFrame:
 
 def _skeleton_points(document: Element) -> dict[str | None, list[str | None]]:
     """The names of each skeleton's points, in their declared order."""
-    points = defaultdict(list)
+    points: dict[str | None, list[str | None]] = defaultdict(list)
     for label in document.findall("meta/*/labels/label"):
         if parent := label.findtext("parent"):
             points[parent].append(label.findtext("name"))
-    return dict(points)  # type: ignore[arg-type]
+    return dict(points)
 
 
 def _shapes(document: Element, images: pl.DataFrame) -> Iterator[_Drawn]:
@@ -178,7 +178,8 @@ def _shape(element: Element) -> drawn.Shape:
     if element.tag == "polygon":
         return drawn.polygon(_points(element))
     if element.tag == "ellipse":
-        return drawn.ellipse(*numbers("cx", "cy", "rx", "ry"), degrees)  # type: ignore[call-arg]
+        cx, cy, rx, ry = numbers("cx", "cy", "rx", "ry")
+        return drawn.ellipse(cx, cy, rx, ry, degrees)
     left, top, width, height = numbers("left", "top", "width", "height")
     bitmap = partial(_bitmap, element.get("rle", ""), int(width), int(height))
     return drawn.Shape((left, top, left + width, top + height), bitmap=bitmap)

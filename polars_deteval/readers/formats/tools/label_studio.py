@@ -32,7 +32,8 @@ def recognise(probe: Probe) -> bool:
 def read(probe: Probe) -> Side:
     tasks, reading = probe.parse(), probe.reading
     tasks = [tasks] if isinstance(tasks, Mapping) else tasks
-    images, objects, left_out = Rows(reading, "images"), Rows(reading, reading.table), []
+    images, objects = Rows(reading, "images"), Rows(reading, reading.table)
+    is_annotated: list[bool] = []
     remedy = "export it from Label Studio as JSON, not JSON-MIN"
     with reading.malformed("is not a list of tasks", remedy):
         # A picture without regions is still an image, so the other tasks say which values are pictures.
@@ -49,12 +50,13 @@ def read(probe: Probe) -> Side:
             chosen = (
                 _prediction(task, objects) if reading.role == "detections" else _annotation(task, objects)
             )
-            ids = _read_task(task, chosen or {"result": []}, targets, images, objects)
-            # Nobody has said that this image is empty, so detections on it are not known to be false.
-            left_out += [] if chosen else range(len(images.fields) - ids, len(images.fields))
-    table = _with_short_names(images.frame())
-    unscored = table["image_id"].gather(left_out) if left_out and reading.role != "detections" else None
-    return Side(objects.frame(), table, box_format="xywh", fixed=True, left_out=unscored)
+            count = _read_task(task, chosen or {"result": []}, targets, images, objects)
+            is_annotated += [chosen is not None] * count
+    table, left_out = _with_short_names(images.frame()), None
+    if reading.role != "detections" and not all(is_annotated):
+        # Nobody has said that these images are empty, so detections on them are not known to be false.
+        left_out = table["image_id"].filter(~pl.Series(is_annotated))
+    return Side(objects.frame(), table, box_format="xywh", fixed=True, left_out=left_out)
 
 
 def _annotations(task: Record) -> Any:

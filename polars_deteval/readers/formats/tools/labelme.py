@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
@@ -25,6 +26,8 @@ _AREAS = ("rectangle", "polygon", "circle", "mask", "oriented_rectangle", "rotat
 
 def recognise(probe: Probe) -> bool:
     first = probe.first(".json") or probe
+    if not (first.in_memory or re.search('"(shapes|imageData)"', first.head)):
+        return False
     return "shapes" in first.document and bool(first.keys & {"imagePath", "imageData", "imageWidth"})
 
 
@@ -72,7 +75,8 @@ def _shape(shape: Mapping[str, Any]) -> drawn.Shape:
     if kind == "rectangle":  # It may have been dragged from any corner.
         return drawn.Shape(around.bounds)
     if kind == "circle":
-        (cx, cy), radius = shape["points"][0], math.dist(*shape["points"])
+        cx, cy, x, y = around.outline or ()
+        radius = math.hypot(x - cx, y - cy)
         return drawn.ellipse(cx, cy, radius, radius)
     if kind == "mask":  # Its two points are the first pixel and the last.
         left, top, right, bottom = map(int, around.bounds)

@@ -19,9 +19,11 @@ def recognise(probe: Probe) -> bool:
     reading, is_truth = probe.reading, probe.reading.role != "detections"
     if _config_file(probe):
         return True
-    if not probe.text_files or not probe.lines.height:
-        has_other_labels = probe.first(".xml") or any(map(probe.first, PARQUET))
+    if not probe.text_files:  # A list of classes and pictures with no objects, or nothing of YOLO's.
+        has_other_labels = probe.is_json or any(map(probe.first, (".xml", ".json", ".jsonl", *PARQUET)))
         return is_truth and bool(probe.first(".txt")) and not has_other_labels
+    if not probe.lines.height:
+        return is_truth
     fractions = pl.all_horizontal(number(position).abs() <= 1 + SLACK for position in range(1, 5))
     if reading.box_format not in (None, "rel-cxcywh") or not probe.most_lines(
         number(0).is_not_null() & fractions

@@ -4,7 +4,9 @@ After the class come a box, a polygon's points, or a box and keypoints; then a d
 a track id. Their count settles that, except that a box with keypoints may be as long as a polygon.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import combinations, pairwise
+from statistics import fmean
 from typing import NamedTuple
 
 import polars as pl
@@ -12,11 +14,11 @@ import polars as pl
 from polars_deteval.readers.base import SOURCE, Reading
 from polars_deteval.readers.parsing.lines import COUNT, field, numbers
 
-NUMBERS = COUNT - 1
+NUMBERS = COUNT.cast(pl.Int64) - 1
 """How many follow the class."""
 ENDS_IN_INTEGER = field(-1).str.contains(r"^-?[0-9]+$")
 
-_SAMPLED_LINES = 300
+_SAMPLED_LINES, _SAMPLED_VERTICES = 100, 24
 _MARGIN = 0.2
 """How far outside its box a keypoint may lie, as a share of the box."""
 
@@ -34,76 +36,104 @@ class KeypointShape(NamedTuple):
 
 
 def keypoint_shape(lines: pl.DataFrame, reading: Reading) -> KeypointShape | None:
-    """The keypoints on these lines, if they have any: as the data set declares, or as the numbers show."""
-    long = lines.filter((5 if reading.role != "detections" else 6) < NUMBERS)
+    """The keypoints on these lines, if they have any: as the data set declares, or as the numbers show.
+
+    Keypoints lie in their box. So may a polygon's points, but those don't make a ring that crosses itself.
+    """
     if (declared := reading.hints.get("kpt_shape")) is not None:
         return KeypointShape(*declared)
-    counts = long.select(NUMBERS).to_series()
-    if not long.height or counts.n_unique() > 2 or reading.geometry.name in ("mask", "rotated"):
-        return None
-    shortest = long.filter(counts == counts.min())
-    sample = shortest.gather_every(max(1, shortest.height // _SAMPLED_LINES))
+    sample = _sample(lines, reading)
     rows = sample.select(numbers(1, NUMBERS)).to_series().to_list()
-    if any(None in row for row in rows):
+    if not rows or any(None in row for row in rows) or reading.geometry.name in ("mask", "rotated"):
         return None
-    after = [0, 1] if reading.role == "detections" else [0]
-    if sample.select(ENDS_IN_INTEGER.all()).item():
-        after.append(len(after))
-    for dimensions in (3, 2):
-        for extra in reversed(after):
-            points, rest = divmod(len(rows[0]) - extra - 4, dimensions)
-            shape = KeypointShape(points, dimensions)
-            if points > 0 and not rest and _are_keypoints(rows, shape, reading, sample[SOURCE][0]):
-                return shape
+    shares = {shape: _share_inside(rows, shape) for shape in _possible_shapes(sample, len(rows[0]), reading)}
+    best = [shape for shape, share in shares.items() if share >= max(0.8, *shares.values())]
+    if not best:
+        return None
+    shape = best[0]
+    if (
+        len(rows[0]) in (8, 9, 10)
+        and all(map(_is_parallelogram, rows))
+        and reading.geometry.name != "keypoints"
+    ):
+        return None
+    if shape.dimensions == 3 and any(2 in row[6 : shape.numbers : 3] for row in rows):
+        return shape  # No fraction is 2, but a visibility is.
+    is_wanted = reading.geometry.name == "keypoints"
+    crossed = fmean(_crosses_itself(row[: shape.numbers]) for row in rows)
+    if len(best) == 1 and (is_wanted or (crossed > 0.5 and shape.points > 2)):
+        reading.note("read_as", f"the numbers after each box are read as {shape.points} keypoints")
+        return shape
+    # With one or two points there is little to cross, but many polygons seldom all fit.
+    is_doubtful = shape.points < 3 and len(rows) >= 10 and shares[shape] > 0.95
+    is_doubtful = is_doubtful or crossed > 0.2 or fmean(_has_far_size(row, shape) for row in rows) > 0.5
+    # A data.yaml without kpt_shape says that they are polygons.
+    if is_wanted or (is_doubtful and "kpt_shape" not in reading.hints):
+        raise reading.error(
+            "its lines could be polygons, or boxes with keypoints; give the truth as a data.yaml, with "
+            "kpt_shape if they are keypoints",
+            sample[SOURCE][0],
+        )
     return None
 
 
-def _are_keypoints(rows: list[list[float]], shape: KeypointShape, reading: Reading, file: str) -> bool:
-    """Keypoints lie in their box. So may a polygon's points, so something else must rule a polygon out."""
-    people = []
-    for row in rows:
-        points = [row[at : at + shape.dimensions] for at in range(4, shape.numbers, shape.dimensions)]
-        people.append((row[:4], [point for point in points if point[0] > 0 or point[1] > 0]))
-    inside = [_is_inside(point, box) for box, points in people for point in points]
-    if not inside or sum(inside) < 0.8 * len(inside):
-        return False
-    has_visibility = any(point[2:] == [2] for _, points in people for point in points)
-    if reading.geometry.name == "keypoints" or has_visibility:
-        return True
-    if all(map(_is_parallelogram, rows)):
-        return False
-    unlike = [_is_unlike_a_polygon(box, points) for box, points in people if points]
-    if sum(unlike) * 2 <= len(unlike):
-        return False
-    if shape.points < 3:
-        if "kpt_shape" in reading.hints:  # A data.yaml without one says that they are polygons.
-            return False
-        raise reading.error(
-            "its lines could be polygons, or boxes with keypoints; give --geometry mask or --geometry "
-            "keypoints, or put kpt_shape in the data.yaml",
-            file,
-        )
-    reading.note("read_as", f"the numbers after each box are read as {shape.points} keypoints")
-    return True
+def _sample(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    """Some of the lines that are longer than a box's, if all have one length but for a track id."""
+    long = lines.filter(NUMBERS.gt(6 if reading.role == "detections" else 5))
+    counts = long.select(NUMBERS).to_series()
+    if not long.height or counts.n_unique() > 2:
+        return long.clear()
+    shortest = long.filter(counts == counts.min())
+    return shortest.gather_every(max(1, shortest.height // _SAMPLED_LINES))
 
 
-def _is_inside(point: Sequence[float], box: Sequence[float]) -> bool:
-    return all(abs(point[axis] - box[axis]) <= box[axis + 2] * (0.5 + _MARGIN) for axis in (0, 1))
+def _possible_shapes(sample: pl.DataFrame, count: int, reading: Reading) -> Iterator[KeypointShape]:
+    """Those that leave nothing of `count` numbers, or a score, or a track id too."""
+    most_left = int(reading.role == "detections") + int(sample.select(ENDS_IN_INTEGER.all()).item())
+    for dimensions in (3, 2):
+        for left in range(most_left + 1):
+            points, rest = divmod(count - left - 4, dimensions)
+            if points > 0 and not rest:
+                yield KeypointShape(points, dimensions)
+
+
+def _points(row: Sequence[float], shape: KeypointShape) -> list[Sequence[float]]:
+    """Without those at or before the origin, which stand for no point."""
+    points = (row[at : at + 2] for at in range(4, shape.numbers, shape.dimensions))
+    return [point for point in points if max(point) > 0]
+
+
+def _share_inside(rows: list[list[float]], shape: KeypointShape) -> float:
+    inside = [
+        all(abs(point[axis] - row[axis]) <= row[axis + 2] * (0.5 + _MARGIN) for axis in (0, 1))
+        for row in rows
+        for point in _points(row, shape)
+    ]
+    return fmean(inside) if inside else 0
+
+
+def _crosses_itself(row: Sequence[float]) -> bool:
+    """Whether the numbers, read as a polygon, have two edges that cross."""
+    ring = [complex(x, y) for x, y in zip(row[::2], row[1::2], strict=False)]
+    edges = list(pairwise([*ring, ring[0]]))[:_SAMPLED_VERTICES]
+
+    def parts(edge: tuple[complex, complex], ends: tuple[complex, complex]) -> bool:
+        left, right = (((edge[1] - edge[0]).conjugate() * (end - edge[0])).imag for end in ends)
+        return left * right < 0
+
+    return any(parts(one, other) and parts(other, one) for one, other in combinations(edges, 2))
+
+
+def _has_far_size(row: Sequence[float], shape: KeypointShape) -> bool:
+    """Whether a box's size, read as a vertex, would lie far from all the others."""
+    for axis in (0, 1):
+        along = [row[axis], *(point[axis] for point in _points(row, shape))]
+        low, high = min(along), max(along)
+        if max(low - row[axis + 2], row[axis + 2] - high) > 3 * max(high - low, 0.05):
+            return True
+    return False
 
 
 def _is_parallelogram(row: Sequence[float]) -> bool:
     """As a rotated box is, even in fractions of an image that is not square."""
-    return 8 <= len(row) <= 10 and all(
-        abs(row[a] + row[a + 4] - row[a + 2] - row[a + 6]) < 0.005 for a in (0, 1)
-    )
-
-
-def _is_unlike_a_polygon(box: Sequence[float], points: Sequence[Sequence[float]]) -> bool:
-    """Read as two more vertices, the size would be far from all others, or the centre in their middle."""
-    far, central = [], []
-    for axis in (0, 1):
-        along = [point[axis] for point in points]
-        low, high = min(*along, box[axis]), max(*along, box[axis])
-        far.append(max(low - box[axis + 2], box[axis + 2] - high) > 2 * max(high - low, 0.05))
-        central.append(abs(box[axis] - (low + high) / 2) < 0.25 * (high - low))
-    return any(far) or (len(points) > 2 and all(central))
+    return all(abs(row[axis] + row[axis + 4] - row[axis + 2] - row[axis + 6]) < 0.005 for axis in (0, 1))

@@ -50,7 +50,7 @@ def _with_sizes(lines: pl.DataFrame, keypoints: KeypointShape | None, reading: R
         size = pl.when(unscored.is_between(4, 5)).then(4).otherwise(keypoints.numbers)
     expected += f", then a score; {_SAVE_CONF}" if is_scored else ", and no score"
     lines = lines.with_columns(size=size.cast(pl.Int64))
-    left = unscored.cast(pl.Int64) - _SIZE
+    left = unscored - _SIZE
     fits = (4 + int(is_scored) <= NUMBERS) & ((left == 0) | ((left == 1) & ENDS_IN_INTEGER))
     refuse_lines(lines, ~fits, expected, reading)
     if is_scored:  # Without save_conf, a tracker's id stands where the score should.
@@ -69,8 +69,8 @@ def _polygon_columns(polygons: pl.DataFrame, box: dict[str, pl.Expr], reading: R
         low, high = along.list.min(), along.list.max()
         for name, value in ((centre, (low + high) * 0.5), (size, high - low)):
             columns[name] = pl.when(_SIZE > 4).then(value.cast(pl.String)).otherwise(box[name])
-    if name := {"mask": "polygons", "rotated": "corners"}.get(reading.geometry.name):
-        return columns | {name: pl.when(_SIZE > 4).then(_SHAPE)}
+    if own := {"mask": "polygons", "rotated": "corners"}.get(reading.geometry.name):
+        return columns | {own: pl.when(_SIZE > 4).then(_SHAPE)}
     reading.pass_over("rotated" if (polygons["size"] == 8).all() else "mask", made_boxes=True)
     reading.note(
         "enclosing_box", "line " + polygons["line"].cast(pl.String) + ": polygon", file=polygons[SOURCE]
