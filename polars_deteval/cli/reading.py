@@ -37,7 +37,9 @@ read_options = together(
     click.option(
         "--label-map", metavar="FILE", help="Names for class ids: JSON from name to id, or one name a line."
     ),
-    click.option("--split", metavar="NAME", help="The split of a YOLO data.yaml.  [default: val]"),
+    click.option(
+        "--split", metavar="NAME", help="The split of a YOLO or Hugging Face data set, or a VOC image set."
+    ),
     click.option("--excluded-findings", metavar="FILE", help="LUNA16's findings that count neither way."),
     click.option(
         "--image-labels", metavar="FILE", help="Open Images' labels, verified as present or absent."
