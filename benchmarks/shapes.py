@@ -7,13 +7,12 @@ The method is that of `benchmarks.speed`. It fails where a row is over its limit
 
 import argparse
 import compileall
-import statistics
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.speed import measure, python
+from benchmarks.speed import python, race
 
 _PEER = """
 import json, sys
@@ -49,12 +48,7 @@ def report(name: str, data: Path, repeats: int) -> bool:
         python("polars_deteval", "evaluate", *files, "--geometry", row.geometry, "--json"),
         [sys.executable, "-c", _PEER, *files, row.peer_mode],
     )
-    rounds = [[measure(command) for command in commands] for _ in range(repeats + 1)][1:]
-    gap = max(abs(a - b) for ours, peer in rounds for a, b in zip(ours.numbers, peer.numbers, strict=True))
-    if gap > 1e-12:
-        sys.exit(f"{name}: the answers differ by {gap:.3g}\n{rounds[0]}")
-    ours, peer = (statistics.median(run.seconds for run in runs) for runs in zip(*rounds, strict=True))
-    our_peak, peer_peak = (max(run.megabytes for run in runs) for runs in zip(*rounds, strict=True))
+    ours, peer, our_peak, peer_peak, gap = race(name, commands, repeats)
     print(
         f"| {name} | {ours:.2f} s, {our_peak:.0f} MB | {peer:.2f} s, {peer_peak:.0f} MB | {ours / peer:.2f} "
         f"| {row.most_ratio}, {row.most_megabytes} MB | {gap:.0e} |",

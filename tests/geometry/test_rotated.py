@@ -119,3 +119,10 @@ def test_a_broken_shape_is_critical_and_can_be_left_out(scene, found, corners, r
         rule
     ]
     assert de.evaluate(*inputs, allow=[rule]).detections.collect().height == 1
+
+
+def test_the_first_four_of_eight_columns_are_no_box(scene):
+    row = dict(zip(("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"), TURNED, strict=True))
+    assert de.evaluate(*scene([row], [row], 10, 10)).protocol.geometry == "rotated"
+    boxes = de.read(*scene([row], [row], 10, 10), geometry="box").detections
+    assert boxes.select("x", "y", "w", "h").row(0) == pytest.approx((2.768, 1.134, 4.464, 3.732))

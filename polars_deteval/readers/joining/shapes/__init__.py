@@ -2,8 +2,9 @@
 
 from polars_deteval.readers.joining.shapes.boxes import reinterpreted
 from polars_deteval.readers.joining.shapes.completing import in_pixels, with_areas
+from polars_deteval.readers.joining.shapes.finer import shape_columns
 from polars_deteval.readers.joining.shapes.masks import with_sizes_of_masks
-from polars_deteval.readers.joining.shapes.taking import require_geometry, shape_columns, take_shape
+from polars_deteval.readers.joining.shapes.taking import require_geometry, take_shape
 
 __all__ = [
     "in_pixels",

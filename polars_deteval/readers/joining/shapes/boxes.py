@@ -9,6 +9,10 @@ from polars_deteval.readers.parsing.cells import as_number, as_text
 from polars_deteval.readers.parsing.columns import Columns, meaning, simplify
 from polars_deteval.tables import BOX, has_bounds
 
+Named = dict[str, pl.Series]
+Taken = tuple[Named, str | None]
+"""A shape's columns, and the format in which any box was written."""
+
 # The ways to spell a box, in the order in which they are looked for. `width` and `height` come last
 # because beside corners or a list they are the image's.
 _SPELLINGS = (
@@ -38,6 +42,14 @@ def has_flat_box(columns: Columns) -> bool:
     if isinstance(boxes.dtype, pl.Struct):
         return len(boxes.dtype.fields) == 4
     return bool((as_items(boxes).list.len() == 4).all())
+
+
+def sizing_box(box: Named, columns: Columns) -> Named:
+    """The box, unless these are detections and the first has none. pycocotools then sizes all by their shapes."""
+    reading = columns.reading
+    if columns.table == "detections" and reading.first_has_box is None and columns.height:
+        reading.first_has_box = any(side[0] is not None for side in box.values())
+    return {} if columns.table == "detections" and reading.first_has_box is False else box
 
 
 def as_items(values: pl.Series) -> pl.Series:

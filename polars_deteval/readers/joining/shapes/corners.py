@@ -3,35 +3,51 @@
 import polars as pl
 
 from polars_deteval.geometry.rotated import CORNERS, corners_of
-from polars_deteval.readers.joining.shapes.lists import flattened, nulls, only_where, take_numbers
-from polars_deteval.readers.joining.shapes.masks import POLYGONS, take_mask
+from polars_deteval.readers.joining.shapes.boxes import Named
+from polars_deteval.readers.joining.shapes.lists import (
+    flattened,
+    nulls,
+    only_where,
+    require_shapes,
+    take_numbers,
+)
+from polars_deteval.readers.joining.shapes.masks import POLYGONS, take_runs_and_polygons
 from polars_deteval.readers.parsing.cells import as_number
 from polars_deteval.readers.parsing.columns import Columns
 from polars_deteval.tables import BOX
 
 NAMES = ("corners", "poly", "obb", "rbox")
 """Corners come first: Ultralytics writes both `poly` and `rbox`, and rounds the angle."""
-EIGHT_COLUMNS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
+_EIGHT_COLUMNS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
 _MOST_RADIANS = 20
 _ANGLES = ("angle", "rotation", "theta")
 
 
-def take_corners(columns: Columns) -> dict[str, pl.Series]:
-    """`corners`, which is null in the rows that have none."""
+def gather_eight_columns(columns: Columns) -> None:
+    """Make `x1`, `y1` to `x4`, `y4` one column of corners. With a fifth point, they are something else."""
+    if columns.has(*_EIGHT_COLUMNS) and not columns.has("x5") and not columns.has("corners"):
+        numbers = [columns.require(name, as_number) for name in _EIGHT_COLUMNS]
+        columns.left["corners"] = pl.select(value=pl.concat_arr(numbers).arr.to_list()).to_series()
+
+
+def take_corners(columns: Columns, box: Named) -> Named:
+    """`corners`. A row with only a box gets those of its rectangle, and bounds always come from the corners."""
+    if not box:
+        require_shapes(columns, (*NAMES, "segmentation"))
     found = [_as_corners(take_numbers(columns, name), columns, name) for name in NAMES if columns.has(name)]
-    if columns.has(*EIGHT_COLUMNS):
-        numbers = [columns.require(name, as_number) for name in EIGHT_COLUMNS]
-        found.append(pl.select(pl.concat_arr(numbers).arr.to_list()).to_series())
-    if not found and (polygons := take_mask(columns).get(POLYGONS)) is not None:
+    if not found and (polygons := take_runs_and_polygons(columns).get(POLYGONS)) is not None:
         found.append(
             _as_corners(only_where(polygons.list.len() > 0, flattened(polygons)), columns, "polygon")
         )
-    if not found and (angle := next(filter(columns.has, _ANGLES), None)):
-        raise columns.reading.error(
-            f"has a column {angle!r}, whose unit and sign differ between tools; give `corners`, or an `obb` "
-            "list of centre x and y, width, height and radians, clockwise on screen"
-        )
-    return {"corners": pl.select(pl.coalesce(found)).to_series() if found else nulls(CORNERS, columns.height)}
+    corners = pl.select(pl.coalesce(found)).to_series() if found else nulls(CORNERS, columns.height)
+    if box and columns.height and not corners.count():
+        if angle := next(filter(columns.has, _ANGLES), None):
+            raise columns.reading.error(
+                f"has a column {angle!r}, whose unit and sign differ between tools; give `corners`, or an "
+                "`obb` list of centre x and y, width, height and radians, clockwise on screen"
+            )
+        columns.reading.note("upright_boxes", "no row has corners or an angle")
+    return {"corners": _or_rectangles(corners, box)}
 
 
 def _as_corners(numbers: pl.Series, columns: Columns, name: str) -> pl.Series:
@@ -54,8 +70,7 @@ def _as_corners(numbers: pl.Series, columns: Columns, name: str) -> pl.Series:
     return only_where(~(in_degrees | negative).fill_null(False), corners)
 
 
-def or_rectangles(corners: pl.Series, box: dict[str, pl.Series]) -> pl.Series:
-    """The corners, or in a row that has none, those of its upright box."""
+def _or_rectangles(corners: pl.Series, box: Named) -> pl.Series:
     if not box or not corners.has_nulls():
         return corners
     x, y, w, h = (pl.lit(box[side]) for side in BOX)

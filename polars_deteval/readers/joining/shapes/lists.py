@@ -59,6 +59,15 @@ def holds_lists(columns: Columns, column: str) -> bool:
     return values.dtype.is_nested() and values.count() > 0
 
 
+def require_shapes(columns: Columns, names: tuple[str, ...]) -> None:
+    reading = columns.reading
+    if columns.height and not any(map(columns.has, names)):
+        raise reading.error(
+            f"has no {reading.geometry.plural} (no column {' or '.join(names)}); add them, name them with "
+            f"--column YOURS={names[0]}, or leave out {reading.geometry.option}"
+        )
+
+
 def take_numbers(columns: Columns, name: str) -> pl.Series:
     """A flat list in each row, from numbers, points or the text of either. An empty one is null."""
     given = columns.require(name)

@@ -8,6 +8,7 @@ import polars as pl
 from polars_deteval.geometry import Geometry
 from polars_deteval.geometry.mask import MASK, MAX_PIXELS, MAX_SIDE, sizes_of_masks
 from polars_deteval.readers.base import SOURCE, Reading
+from polars_deteval.readers.joining.shapes.boxes import Named, sizing_box
 from polars_deteval.readers.joining.shapes.lists import (
     NUMBERS,
     as_nested_numbers,
@@ -17,8 +18,10 @@ from polars_deteval.readers.joining.shapes.lists import (
     innermost,
     nulls,
     only_where,
+    require_shapes,
     scaled_points,
 )
+from polars_deteval.readers.parsing.cells import as_number
 from polars_deteval.readers.parsing.columns import Columns
 from polars_deteval.readers.parsing.json_values import segmentations
 
@@ -29,7 +32,16 @@ _ROWS_SAMPLED = 10_000
 _FARTHEST = 2 * MAX_SIDE
 
 
-def take_mask(columns: Columns) -> dict[str, pl.Series]:
+def take_masks(columns: Columns, box: Named) -> Named:
+    require_shapes(columns, NAMES)
+    taken = sizing_box(box, columns) | take_runs_and_polygons(columns)
+    # With `mask_area` these are the rows of an earlier reading, whose bounds may not be what sized them.
+    if columns.take("mask_area") is not None and columns.table == "detections" and columns.has("area"):
+        taken["area"] = columns.require("area", as_number)
+    return taken
+
+
+def take_runs_and_polygons(columns: Columns) -> Named:
     """`mask`, and `POLYGONS` if some rows have those."""
     masks, polygons = [], []
     present = [name for name in NAMES if columns.has(name)]

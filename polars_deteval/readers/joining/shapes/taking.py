@@ -7,29 +7,21 @@ import polars as pl
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import GEOMETRIES, Geometry
 from polars_deteval.readers.base import Reading, Side
-from polars_deteval.readers.joining.shapes.boxes import has_box, has_flat_box, take_box
+from polars_deteval.readers.joining.shapes.boxes import Taken, has_box, has_flat_box, take_box
 from polars_deteval.readers.joining.shapes.finer import (
     FINER,
     boxes_from_shapes,
     has_own_box,
     held_shapes,
     note_unused,
+    shape_columns,
     take_finer,
 )
 from polars_deteval.readers.parsing.cells import as_flag, as_number, as_text, as_whole
 from polars_deteval.readers.parsing.columns import Columns
 from polars_deteval.tables import POINT, has_bounds
 
-Taken = tuple[dict[str, pl.Series], str | None]
-"""A shape's columns, and the format in which any box was written."""
-
 _KINDS = {pl.Float64(): as_number, pl.Int64(): as_whole, pl.String(): as_text, pl.Boolean(): as_flag}
-
-
-def shape_columns(geometry: Geometry, table: str) -> dict[str, pl.DataType]:
-    if table == "annotations":
-        return {**geometry.columns, **geometry.truth_columns}
-    return dict(geometry.columns)
 
 
 def take_shape(columns: Columns, side: Side) -> Taken:
