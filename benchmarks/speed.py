@@ -98,14 +98,19 @@ def commands(row: Row, data: Path) -> tuple[list[str], list[str]]:
     ), peer
 
 
-def report(name: str, row: Row, data: Path, repeats: int) -> str:
-    pair = commands(row, data)
+def race(name: str, pair: tuple[list[str], list[str]], repeats: int) -> tuple[float, ...]:
+    """Our median seconds and the peer's, our peak megabytes and the peer's, and the answers' gap."""
     rounds = [[measure(command) for command in pair] for _ in range(repeats + 1)][1:]
     gap = max(abs(a - b) for ours, peer in rounds for a, b in zip(ours.numbers, peer.numbers, strict=True))
     if gap > 1e-12:
         sys.exit(f"{name}: the answers differ by {gap:.3g}\n{rounds[0]}")
-    ours, peer = (statistics.median(run.seconds for run in runs) for runs in zip(*rounds, strict=True))
-    our_peak, peer_peak = (max(run.megabytes for run in runs) for runs in zip(*rounds, strict=True))
+    times = (statistics.median(run.seconds for run in runs) for runs in zip(*rounds, strict=True))
+    peaks = (max(run.megabytes for run in runs) for runs in zip(*rounds, strict=True))
+    return (*times, *peaks, gap)
+
+
+def report(name: str, row: Row, data: Path, repeats: int) -> str:
+    ours, peer, our_peak, peer_peak, gap = race(name, commands(row, data), repeats)
     return (
         f"| {name} | {ours:.2f} s, {our_peak:.0f} MB | {row.peer} {peer:.2f} s, {peer_peak:.0f} MB "
         f"| {ours / peer:.2f} | {gap:.0e} |"
