@@ -73,28 +73,26 @@ _de_annotation_rows as (
     union all by name
     select
         null::bigint as annotation_id, null as area, null as iscrowd, null as "ignore",
-        null as left_out, null as group_of, null as subset,
+        null as left_out, null as group_of, null as subset, null as source_ignore,
         null as x, null as y, null as w, null as h
     where false
 ),
 
+-- The tables of a saved run have the protocol's settings applied already, and say so in these columns.
 _de_marked_annotations as (
     select
         given.*,
-        coalesce(given."ignore"::boolean, false) and not settings.count_ignored as _de_ignore,
-        not list_contains(settings.ignore_labels, given.label::varchar) and (
-            (settings.drops_ignored and (coalesce(given.iscrowd::boolean, false) or _de_ignore))
-            or (
-                settings.merges_identical and settings.geometry = 'box' and row_number() over (
-                    partition by
-                        given.image_id, given.label, given.iscrowd, _de_ignore,
-                        given.x, given.y, given.w, given.h
-                    order by given._de_row
-                ) > 1
-            )
-            or (
-                (settings.marked or settings.merges_identical) and try_cast(given.left_out as boolean) is true
-            )
+        coalesce(given."ignore"::boolean, false)
+        and not (settings.count_ignored and given.source_ignore is null) as _de_ignore,
+        settings.drops_ignored and (coalesce(given.iscrowd::boolean, false) or _de_ignore) as _de_dropped,
+        settings.merges_identical and settings.geometry = 'box' and row_number() over (
+            partition by
+                given.image_id, given.label, given.x, given.y, given.w, given.h, given.iscrowd, _de_ignore
+            order by given._de_row
+        ) > 1 as _de_repeated,
+        coalesce(
+            case when settings.marks_objects then try_cast(given.left_out as boolean) end,
+            (_de_dropped or _de_repeated) and given.label::varchar not in settings.ignore_labels
         ) as _de_left_out
     from _de_annotation_rows as given
     cross join query_table(settings_table) as settings

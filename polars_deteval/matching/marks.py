@@ -7,7 +7,7 @@ import polars as pl
 
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of
-from polars_deteval.protocols import ANY_CLASS, Protocol, rules_of, size_ranges
+from polars_deteval.protocols import ANY_CLASS, Protocol, marks_of, rules_of, size_ranges
 from polars_deteval.tables import Tables
 
 _OVERWRITTEN = ("iscrowd", "ignore", "area")
@@ -138,7 +138,8 @@ def as_given(tables: Tables, protocol: Protocol) -> Tables:
         annotations = annotations.filter(pl.col("copy_of").is_null())
     if protocol.ignore_labels:
         annotations = annotations.with_columns(iscrowd=pl.col("iscrowd") & ~is_region(protocol))
-    kept = [name for name in _OVERWRITTEN if f"source_{name}" in annotations.columns]
+    overwritten = _OVERWRITTEN if marks_of(protocol) else ("ignore",) if protocol.count_ignored else ()
+    kept = [name for name in overwritten if f"source_{name}" in annotations.columns]
     annotations = annotations.drop(kept).rename({f"source_{name}": name for name in kept})
     if protocol.class_agnostic:
         annotations, detections = (

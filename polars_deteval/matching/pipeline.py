@@ -16,7 +16,7 @@ from polars_deteval.matching.lanes import Lanes, has_bit, lanes_of
 from polars_deteval.matching.marks import detection_marks, in_size, is_region, object_marks
 from polars_deteval.matching.numbering import number_classes, number_images
 from polars_deteval.matching.pairs import by_position, shapes_of
-from polars_deteval.matching.ranking import may_pass_cap, placed, ranked, under_cap
+from polars_deteval.matching.ranking import may_pass_cap, needs_places, placed, ranked, under_cap
 from polars_deteval.protocols import Protocol, iou_cutoffs, size_ranges
 from polars_deteval.support.threads import both
 from polars_deteval.tables import ASSIGNMENTS, Tables
@@ -116,7 +116,13 @@ def find_candidates(tables: Tables, protocol: Protocol, pairs: pl.DataFrame | No
         kept = under_cap(protocol) & ~pl.col("left_out") if capped else ~pl.col("left_out")
         counted = pl.col("kept") & ~pl.col("forgiven")
         flags = {f"in_{size}": counted & in_size(protocol, size) for size in size_ranges(protocol)}
-        in_order = placed(ranked(detections.lazy())).with_columns(kept=kept)
+        in_order = ranked(detections.lazy())
+        in_order = (
+            placed(in_order)
+            if needs_places(protocol)
+            else in_order.with_columns(place=pl.lit(None, pl.UInt32))
+        )
+        in_order = in_order.with_columns(kept=kept)
         return _run(in_order.select("image", "class", "by_rank", "rank", "place", "kept", **flags))
 
     def pair(kept: pl.Series) -> pl.DataFrame:

@@ -29,6 +29,13 @@ def placed(detections: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
+def needs_places(protocol: Protocol) -> bool:
+    """Whether the cap or a metric reads `place`, which costs a sort."""
+    rules = rules_of(protocol)
+    is_capped_by_cell = protocol.max_detections is not None and rules.cap_per == "image and class"
+    return is_capped_by_cell or any(metric.top for metric in rules.metrics)
+
+
 def _cap(protocol: Protocol) -> int:
     """No count of rows is larger than this, which stands for no cap too."""
     return min(protocol.max_detections or 2**32, 2**32 - 1)

@@ -24,9 +24,12 @@ def is_among(rows: pl.DataFrame, *lists: pl.DataFrame) -> list[pl.Series]:
     """For each list of `image_id` and `label`, whether each row is on it."""
     listed = pl.concat(lists)
     images, labels = listed["image_id"].unique(), pl.Enum(listed["label"].unique())
-    # One integer for both columns is looked up far quicker than the two are joined.
-    image = pl.col("image_id").replace_strict(images, pl.int_range(len(images), eager=True), default=None)
+    # Rows of one image nearly always come together, so only the first of each run is looked up.
+    firsts = pl.col("image_id").rle().struct.field("value")
+    numbers = firsts.replace_strict(images, pl.int_range(len(images), eager=True), default=None)
+    image = numbers.gather(pl.col("image_id").rle_id())
     label = pl.col("label").cast(labels, strict=False).to_physical()
+    # One integer for both columns is looked up far quicker than the two are joined.
     key = image.cast(pl.Int64) * len(labels.categories) + label
     keys = rows.select(key).to_series()
     return [keys.is_in(own.select(key).to_series().implode()).fill_null(False) for own in lists]

@@ -25,7 +25,11 @@ def documents():
             detections.append(
                 row | wrong | shape(box + rng.integers(-4, 5, 4)) | {"score": round(rng.random(), 2)}
             )
-    objects.append(objects[0] | {"id": 999})
+    objects += [
+        objects[0] | {"id": 998},
+        objects[1] | {"id": 999, "category_id": objects[1]["category_id"] % 3 + 1},
+    ]
+    objects[5]["num_keypoints"] = 0
     images = [
         {"id": n, "width": 200, "height": 200, "night": n % 2 == 0, "crowdIndex": n / 60}
         | {"neg_category_ids": [n % 3 + 1], "not_exhaustive_category_ids": [n % 4] if n % 4 else []}

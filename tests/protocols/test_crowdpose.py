@@ -55,11 +55,11 @@ def official(truth, detections, image_ids):
 
 @settings(max_examples=5)
 @given(st.integers(0, 1000))
-def test_against_pycocotools(engine, seed):
+def test_against_pycocotools(seed):
     truth, detections = scene(seed)
     whole = official(truth, detections, list(CROWD_INDEX))
     levels = [official(truth, detections, image_ids)[0] for image_ids in ([1], [2, 3], [4])]
-    ev = evaluate(truth, detections, protocol="crowdpose", engine=engine)
+    ev = evaluate(truth, detections, protocol="crowdpose")
     assert list(ev.metrics) == ["AP", "AP50", "AP75", "AR", "AR50", "AR75", "easy", "medium", "hard"]
     assert list(ev.metrics.values()) == close([*whole[:3], *whole[5:8], *levels])
 

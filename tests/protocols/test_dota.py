@@ -36,14 +36,12 @@ def write_scene(folder, seed):
 
 @settings(max_examples=5)
 @given(seed=st.integers(0, 1000))
-def test_against_the_development_kit(tmp_path_factory, engine, seed):
+def test_against_the_development_kit(tmp_path_factory, seed):
     kit, folder = pytest.importorskip("dotadevkit.evaluate.task1"), tmp_path_factory.mktemp("dota")
     write_scene(folder, seed)
     paths = [str(folder / name) for name in ("results/Task1_{}.txt", "labels/{}.txt", "images.txt")]
     expected = {label: kit.voc_eval(*paths, label, ovthresh=0.5, use_07_metric=True)[2] for label in CLASSES}
-    ev = de.evaluate(
-        folder / "labels", folder / "results", protocol="dota", engine=engine, allow=EVIDENCE_RULES
-    )
+    ev = de.evaluate(folder / "labels", folder / "results", protocol="dota", allow=EVIDENCE_RULES)
     assert dict(ev.summary(by="label").select("label", "AP").rows()) == close(expected)
 
 

@@ -57,3 +57,20 @@ def test_a_cap_beyond_32_bits_is_no_cap(run, engine):
     assert list(huge.metrics.values()) == close(list(uncapped.metrics.values()))
     query = "from evaluate_boxes('annotations', 'detections', (select protocol from run)) where label is null"
     assert dict(huge.sql(query).select("metric", "value").rows()) == close(huge.metrics)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("ultralytics", {"class_agnostic": True}),
+        ("open-images", {"count_ignored": True}),
+        ("crowdpose", {"count_ignored": True}),
+        ("lvis", {"average": "pooled", "max_detections": 3}),
+    ],
+)
+def test_sql_and_the_duckdb_engine_repeat_a_varied_run_of_real_shapes(run, name, options):
+    ev = run(name, **options)
+    assert run(name, engine="duckdb", **options).metrics == close(ev.metrics)
+    query = "from evaluate_pairs('annotations', 'detections', 'pairs', (select protocol from run))"
+    found = dict(ev.sql(f"{query} where label is null").select("metric", "value").rows())
+    assert found == close({metric: value for metric, value in ev.metrics.items() if metric not in ("P", "R")})

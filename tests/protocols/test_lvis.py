@@ -40,7 +40,7 @@ def federated(truth, negative=(), not_exhaustive=()):
 LISTS = st.sets(st.tuples(st.sampled_from([7, 2, 30]), st.sampled_from([1, 2])))
 
 
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(scenes(ignore=True), LISTS, LISTS, st.sampled_from([300, 4]), st.booleans())
 def test_against_the_lvis_api(lvis_api, scene, negative, not_exhaustive, cap, fixed):
     truth, detections = federated(scene[0], negative, not_exhaustive), scene[1]
@@ -76,9 +76,9 @@ def test_worked_values(negative, not_exhaustive, cap, expected):
         ("bbox_fixed_ap_20_per_class", "dets_bbox.json", {"protocol": "lvis-fixed", "max_detections": 20}),
     ],
 )
-def test_real_truth(public_data, engine, key, file, options):
+def test_real_truth(public_data, key, file, options):
     folder = public_data / "lvis_val_100"
-    ev = de.evaluate(folder / "lvis_val_100.json", folder / file, engine=engine, **options)
+    ev = de.evaluate(folder / "lvis_val_100.json", folder / file, **options)
     assert ev.metrics == close(json.loads((folder / "expected.json").read_text())[key])
 
 

@@ -22,15 +22,15 @@ ANCESTORS = {"a": "bcd", "b": "c", "c": "", "d": ""}
 LABELS = st.lists(st.tuples(st.sampled_from([7, 2, 30]), st.sampled_from("abcd"), st.booleans()), max_size=3)
 
 
-@settings(max_examples=12)
+@settings(max_examples=15)
 @given(scenes(), LABELS)
-def test_against_the_reference(engine, scene, image_labels):
+def test_against_the_reference(scene, image_labels):
     truth, detections = scene
     detections[0]["score"] = 0
     objects, found = labelled(truth, detections)
     objects = [{**row, "group": row["iscrowd"]} for row in objects]
     table = pl.DataFrame(image_labels, {"ImageID": int, "LabelName": str, "Confidence": bool}, orient="row")
-    options = {"image_labels": table.cast({"Confidence": int}), "hierarchy": HIERARCHY, "engine": engine}
+    options = {"image_labels": table.cast({"Confidence": int}), "hierarchy": HIERARCHY}
     ev = evaluate(truth, detections, protocol="open-images", **options)
     expected = {label: open_images_ap(objects, found, image_labels, ANCESTORS, label) for label in "abcd"}
     assert dict(ev.summary(by="label").select("label", "AP").rows()) == close(expected)
@@ -83,7 +83,7 @@ def test_a_wrong_companion_is_named(options, message):
         de.evaluate(BOXES, FOUND, **{"protocol": "open-images", **options})
 
 
-def test_the_challenge_evaluators_numbers(public_data, engine):
+def test_the_challenge_evaluators_numbers(public_data):
     folder = public_data / "openimages_from_coco100"
     expected = json.loads((folder / "expected.json").read_text())
     companions = {"image_labels": folder / "image_labels.csv", "hierarchy": folder / "hierarchy.json"}
@@ -93,7 +93,7 @@ def test_the_challenge_evaluators_numbers(public_data, engine):
             (folder / "boxes.csv", folder / "predictions.csv"),
             {name: companions[name] for name in names},
         )
-        return de.evaluate(*files, protocol="open-images", engine=engine, allow=EVIDENCE_RULES, **given)
+        return de.evaluate(*files, protocol="open-images", allow=EVIDENCE_RULES, **given)
 
     ev = run(*companions)
     assert ev.metrics["AP"] == close(expected["challenge"]["mAP"])

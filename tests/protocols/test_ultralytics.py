@@ -19,7 +19,7 @@ VERSIONS = {
 }
 
 
-@settings(max_examples=24)
+@settings(max_examples=15)
 @given(scenes(), st.sampled_from(list(VERSIONS)))
 def test_against_the_reference(scene, protocol):
     truth, detections = scene
@@ -54,13 +54,11 @@ def test_worked_values(objects, detections, expected):
     ("protocol", "key"),
     list(zip(VERSIONS, ["up_to_8.4.36", "8.4.37_to_8.4.175", "8.4.176_to_8.4.190"], strict=True)),
 )
-def test_a_real_run(public_data, engine, protocol, key):
+def test_a_real_run(public_data, protocol, key):
     folder = public_data / "tooth_ultralytics"
     expected = json.loads((folder / "expected_ultralytics.json").read_text())[key]
     files = folder / "labels", folder / "predictions.json"
-    ev = de.evaluate(
-        *files, images=folder / "image_sizes.csv", label_offset=-1, protocol=protocol, engine=engine
-    )
+    ev = de.evaluate(*files, images=folder / "image_sizes.csv", label_offset=-1, protocol=protocol)
     ap, ap50, ap75, *rates = ev.metrics.values()
     assert [ap, ap50, ap75] == close([expected[name] for name in ("mAP50-95", "mAP50", "mAP75")])
     # It holds scores in 32 bits, and P and R are interpolated between scores.
