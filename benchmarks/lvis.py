@@ -23,7 +23,8 @@ truth = LVIS(sys.argv[1])
 run = LVISEval(truth, LVISResults(truth, sys.argv[2]), "bbox")
 run.run()
 found = {name.removesuffix("@300"): value for name, value in run.get_results().items()}
-print(json.dumps({"numbers": [found[n] for n in "AP AP50 AP75 APs APm APl APr APc APf AR ARs ARm ARl".split()]}))
+names = "AP AP50 AP75 APs APm APl APr APc APf AR ARs ARm ARl".split()
+print(json.dumps({"numbers": [found[name] for name in names]}))
 """
 
 

@@ -1,5 +1,6 @@
 -- Exact greedy matching: from pairs to assignments, and from those to matches.
 -- Each step takes the names of the tables that the earlier steps gave.
+-- Always qualify `iou_threshold`: in a saved file, the parameter of a calling macro would take its place.
 
 -- Whether a row is in a size range, which may stand for a subset of the classes or images.
 create or replace macro _deteval_is_in(area, subset, size_range, if_unknown) as
@@ -94,7 +95,9 @@ pairs as (
 
 -- Where no rival has another candidate, a detection wins the thresholds that no earlier rival reaches.
 uncontested as (
-    select roles.size, iou_threshold, pairs.rank, object, pairs.iou, roles.counted, roles.group_of, score
+    select
+        roles.size, thresholds.iou_threshold, pairs.rank, object, pairs.iou, roles.counted, roles.group_of,
+        pairs.score
     from pairs
     inner join thresholds on pairs.iou >= thresholds.cutoff and pairs.earlier_iou < thresholds.cutoff
     inner join roles using (object)
@@ -160,7 +163,8 @@ union all
 -- Of the matches with a group, only the best-ranked is a hit, and only if its score is above 0.
 select
     * exclude (group_of, score) replace (
-        counted and score > 0 and rank = min(rank) over (partition by object, size, iou_threshold) as counted
+        counted and score > 0 and rank = min(rank) over (partition by object, size, won.iou_threshold)
+            as counted
     )
 from won
 where group_of
@@ -171,7 +175,7 @@ from hits
 qualify
     counted
     or row_number() over (
-        partition by rank, size, iou_threshold order by counted desc, wanted desc, object asc
+        partition by rank, size, hits.iou_threshold order by counted desc, wanted desc, object asc
     ) = 1;
 
 -- One row is a detection, or a missed object, at one threshold.

@@ -70,7 +70,7 @@ select
     rules ->> 'cap_per' as cap_per,
     (rules ->> 'cap_drops_ties')::boolean as cap_drops_ties,
     (rules ->> 'mark')::boolean as marked,
-    marked or drops_ignored or merges_identical as marks_objects,
+    (rules ->> 'marks_objects')::boolean as marks_objects,
     (rules -> 'sizes')::struct(size varchar, low double, high double, is_subset boolean)[] as sizes,
     rules -> 'metrics' as metrics,
     -- A threshold reads as typed, and overlaps are compared with its cutoff.

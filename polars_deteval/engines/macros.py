@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from polars_deteval.geometry import GEOMETRIES
 from polars_deteval.protocols import PROTOCOLS, Protocol, rules_of, size_ranges
@@ -27,17 +28,12 @@ _CALLED_BY_OTHERS = (
 )
 """A macro must exist before one that calls it, so these files load first, in this order."""
 
-_PYTHON_ONLY = (
-    "description",
-    "reference",
-    "by_geometry",
-    "companions",
-    "object_columns",
-    "needs",
-    "if_left_out",
-    "recognise",
-    "caveat",
+_RULES_IN_SQL = (
+    *("matching", "later_wins_ties", "reuse_ignored", "drops_ignored", "merges_identical", "marks_objects"),
+    *("inclusive_pixels", "strictly_above", "preset_cutoffs", "highest_cutoff", "cap_per", "cap_drops_ties"),
 )
+"""The fields of `Rules` that `_deteval_settings` reads as they are."""
+
 _PRESETS = """
 -- One row is a protocol: its settings and rules for some geometries.
 create or replace macro _deteval_presets() as table
@@ -58,23 +54,35 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def _rules(preset: Protocol) -> dict[str, Any]:
+    """What SQL needs of a protocol's rules. Every public macro of a saved file holds a copy, so it is brief."""
+    rules = rules_of(preset)
+    return {name: getattr(rules, name) for name in _RULES_IN_SQL} | {
+        "mark": rules.mark is not None,
+        "sizes": [
+            {"size": size, "low": low, "high": high, "is_subset": size in rules.subsets}
+            for size, (low, high) in size_ranges(preset).items()
+        ],
+        "metrics": [
+            {key: value for key, value in metric._asdict().items() if value} for metric in rules.metrics
+        ],
+    }
+
+
 def _presets() -> Iterator[str]:
-    """An SQL row for each protocol, and another for each geometry under which its rules differ."""
+    """An SQL row for each protocol, and another for the geometries under which SQL sees other rules."""
     for name, own in PROTOCOLS.items():
-        usual = [geometry for geometry in own.geometries or GEOMETRIES if geometry not in own.by_geometry]
-        for geometries in filter(None, [usual, *([geometry] for geometry in own.by_geometry)]):
-            preset = Protocol.named(name, geometry=geometries[0])
-            rules = rules_of(preset)
-            data = {key: value for key, value in vars(rules).items() if key not in _PYTHON_ONLY} | {
-                "mark": rules.mark is not None,
-                "sizes": [
-                    {"size": size, "low": low, "high": high, "is_subset": size in rules.subsets}
-                    for size, (low, high) in size_ranges(preset).items()
-                ],
-                "metrics": [metric._asdict() for metric in rules.metrics],
-            }
-            documents = [json.dumps(value) for value in (geometries, asdict(preset), data)]
-            yield "(" + ", ".join(map(literal, [name, own.geometry, *documents])) + ")"
+        geometries: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for geometry in own.geometries or GEOMETRIES:
+            preset = Protocol.named(name, geometry=geometry)
+            settings = asdict(preset) | {"geometry": None, "sigmas": None}
+            geometries[_json(settings), _json(_rules(preset))].append(geometry)
+        for documents, names in geometries.items():
+            yield "(" + ", ".join(map(literal, [name, own.geometry, _json(names), *documents])) + ")"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 def macros_sql() -> str:

@@ -185,3 +185,14 @@ def test_a_cutoff_may_be_given_for_each_class(sql, example):
             ),
             expected,
         )
+
+
+def test_a_saved_files_macros_give_what_the_installed_ones_do(sql, example):
+    """Saving puts each macro's steps inside it, where its parameters could hide their columns."""
+    sql("create temp table pairs as from p", p=example.pairs)
+    for call in (
+        "heatmap('annotations', 'detections', 'images', 'coco', grid := [2, 2], min_score := 0.3)",
+        "confusion('annotations', 'detections', 'coco', iou_threshold := 0.6)",
+        "confusion_pairs('annotations', 'detections', 'pairs', 'voc12', min_score := {car: 0.5})",
+    ):
+        assert_frame_equal(example.sql(f"from {call}"), sql(f"from {call}"))
