@@ -140,17 +140,16 @@ class ImagePool:
         return _with_ids(side.objects, given, ids)
 
     def _by_frame_alone(self, side: Side) -> Side:
-        """Where the images know of no videos, the frames of a side's one video go by their numbers."""
+        """Where the images know of no videos, frames go by their numbers, unless those repeat."""
         images = side.images
         if images is None or frame_key(self.images.columns) or not is_keyed_by_frame(images):
             return side
-        video, frame = frame_key(images.columns) or ("", "")
-        if images[video].n_unique() > 1 or self.images["image_id"].dtype != pl.Int64:
-            return side
+        _, frame = frame_key(images.columns) or ("", "")
         old, new = images["image_id"], as_id(images[frame])
-        return replace(
-            side, objects=_with_ids(side.objects, old, new), images=images.with_columns(image_id=new)
-        )
+        if not new.is_unique().all() or self.images["image_id"].dtype != pl.Int64:
+            return side
+        objects = _with_ids(side.objects, old, new)
+        return replace(side, objects=objects, images=images.with_columns(image_id=new))
 
     def _left_out(self) -> pl.Series:
         every = self.images["image_id"]

@@ -66,6 +66,7 @@ _BY_LAST_PART: tuple[tuple[str, _Key], ...] = (
     ("file stem", stems),
     ("file stem without Label Studio's prefix", lambda names: stems(names).str.replace("^[0-9a-f]{8}-", "")),
 )
+_BY_FOLDER = (("folder and file stem", lambda names: _folder(names) + "/" + stems(names)),)
 _BY_NUMBER = (("number, so that 010 is 10", _number),)
 
 
@@ -113,6 +114,7 @@ def _by_name(references: list[pl.Series], targets: list[pl.Series], ids: pl.Seri
                 sole["name"], ids.gather(sole["target"]), default=None, return_dtype=ids.dtype
             )
             yield _Attempt("the end of its path", found, rows.is_in(pairs.filter(~is_sole)["name"].implode()))
+    yield from _attempts(references, targets, _BY_FOLDER, ids)
 
 
 def _in_other_folders(references: list[pl.Series], targets: list[pl.Series]) -> Iterator[pl.Series]:

@@ -19,11 +19,10 @@ def note_unpaired_files(
     pictured = set(pictures)
     orphans = [file for image_id, file in labels.items() if image_id not in pictured]
     bare = [image_id for image_id in pictures if image_id not in labels]
-    like = f", while pictures such as {bare[0]} have no label file" if bare else ""
-    details = [f"label file {file.name} has no picture{like}; give the two one name" for file in orphans]
+    details = [f"label file {file.name} has no picture" for file in orphans]
     reading.note("unjoined_images", details, "images", pl.Series(list(map(str, orphans))))
-    fate = "is taken to have no objects" if are_backgrounds else "is not among the images"
-    details = [f"picture {name} has no label file, so it {fate}; add one, empty if need be" for name in bare]
+    fate = "counts as empty" if are_backgrounds else "is left out"
+    details = [f"picture {name} has no label file and {fate}" for name in bare]
     is_suspect = orphans or len(bare) * 2 > len(pictures)
     reading.note("unjoined_images" if is_suspect else "unlabelled_pictures", details, "images")
 
@@ -50,13 +49,11 @@ def note_unjoined_names(
     if unknown.dtype == pl.String:
         others = pl.DataFrame({"other": theirs, "key": _loosely(theirs)}).unique("key", keep="first")
         near = own.with_columns(key=_loosely(unknown)).join(others, on="key", maintain_order="left")
-        detail = "image '{}' is not joined to the truth's '{}'; if they are one, spell them alike"
+        detail = "'{}' is not the truth's '{}'"
         reading.note("unjoined_images", near.select(pl.format(detail, "name", "other")).to_series())
         own = own.join(near, on="name", how="anti", maintain_order="left")
         theirs = theirs.filter(~theirs.is_in(near["other"].implode()))
     if among is not None and min(own.height, len(theirs)) >= max(_MANY * among, min(among, 2)):
-        rest = (
-            f"' is not in the truth, while {len(theirs):,} of its {among:,} images ({some(theirs, 3)}) "
-            "have no detection; spell the names alike, or list all the images with --images"
-        )
-        reading.note("unjoined_images", "image '" + own["name"] + rest)
+        details = "'" + own["name"] + "' is not in the truth"
+        others_named = f", whose {some(theirs, 2)} ({len(theirs):,} of {among:,}) have no detection"
+        reading.note("unjoined_images", details.scatter(0, details[0] + others_named))

@@ -42,6 +42,8 @@ def take_frames(columns: Columns) -> dict[str, pl.Series]:
     key = frame_key(columns.left)
     if key is None or columns.has("image_id") or columns.has("file_name") or columns.find("image") != key[1]:
         return {}
+    if columns.height and not as_text(columns.left[key[0]]).count():
+        return {}
     video, frame = (columns.left.pop(name) for name in key)
     return {"image_id": frame_ids(video, frame), key[0]: video, key[1]: frame}
 
@@ -52,7 +54,5 @@ def note_merged_images(columns: Columns, image_ids: pl.Series) -> None:
         if simplify(name) in _VIDEOS + _OTHER_SOURCES and not values.dtype.is_nested():
             ids = pl.DataFrame({"id": image_ids, "source": values}).drop_nulls().unique()["id"]
             merged = ids.filter(ids.is_duplicated()).unique().sort().cast(pl.String)
-            remedy = f"; if they are different images, make {name} a part of the id"
-            columns.reading.note(
-                "unjoined_images", "image " + merged + f" has rows of more than one {name}{remedy}"
-            )
+            details = "image " + merged + f" has rows of more than one {name}"
+            columns.reading.note("unjoined_images", details)

@@ -165,6 +165,8 @@ def test_mot(mot):
         ("car", True, 3, 1),
     ]
     assert de.evaluate(mot, mot).metrics["AP"] == pytest.approx(1)
+    with pytest.raises(InputError, match="not a score; give the truth first"):
+        read(mot / "MOT17-02/det/det.txt")
 
 
 def test_mot_results_find_their_video(mot, write):

@@ -34,3 +34,10 @@ def test_coco_files_import_no_other_format(write, coco, result):
     modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     formats = {name.rpartition(".")[2] for name in modules if ".readers.formats." in name}
     assert formats == {"base", "registry", "unread", "converted", "pycocotools", "coco"}
+
+
+@pytest.mark.parametrize("column", ["labels", "annotations"])
+def test_a_table_with_another_formats_keys_stays_a_table(write, column):
+    row = {"file_name": "a.jpg", "data": "x", column: [{"name": "cat", "bbox": [1, 2, 3, 4]}]}
+    for path in (write("t.json", [row]), write("t.jsonl", row)):
+        assert de.read(path)._provenance.formats == {"truth": "table"}

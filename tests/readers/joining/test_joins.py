@@ -239,6 +239,8 @@ def test_a_folder_that_tells_images_apart_is_not_dropped():
     assert tables.detections["image_id"].to_list() == ["cam0/1.jpg", "cam0/2.jpg"]
     tables = read(flat(["cam0/1.jpg", "cam1/1.jpg"]), found(["/data/cam1/1.png", "/data/cam0/1.png"]))
     assert tables.detections["image_id"].to_list() == ["cam1/1.jpg", "cam0/1.jpg"]
+    tables = read(flat(["old/cam0/1.jpg", "old/cam1/1.jpg"]), found(["new/cam1/1.jpg"]))
+    assert tables.detections["image_id"].to_list() == ["old/cam1/1.jpg"]
 
 
 @pytest.mark.parametrize(

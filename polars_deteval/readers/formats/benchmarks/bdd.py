@@ -31,7 +31,7 @@ _FLAGS = {"crowd": "iscrowd", "ignored": "ignore"}
 
 def recognise(probe: Probe) -> bool:
     first = probe.first(".json") or probe
-    if probe.keys & {"bbox", "image_id"}:
+    if probe.keys & {"bbox", "image_id"} or '"bbox"' in first.head or probe.is_json_lines:
         return False
     if "frames" in probe.document or "box2d" in probe.keys or probe.keys >= {"name", "labels"}:
         return True

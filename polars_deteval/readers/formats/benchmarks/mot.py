@@ -14,13 +14,11 @@ from polars_deteval.readers.parsing.files import MAX_FRAMES, read_text
 from polars_deteval.readers.parsing.lines import COUNT, field, label_files, number, read_lines, refuse_lines
 
 _LINE = re.compile(r"[0-9]+(\.0*)?,-?[0-9]+(\.0*)?(,[-+0-9.eE]+){4,8},?")
-_CLASSES = {
-    **{1: "pedestrian", 2: "person on vehicle", 3: "car", 4: "bicycle", 5: "motorbike"},
-    **{6: "non-motorized vehicle", 7: "static person", 8: "distractor", 9: "occluder"},
-    **{10: "occluder on the ground", 11: "occluder full", 12: "reflection", 13: "crowd"},
-}
-_DISTRACTORS = [2, 7, 8, 12]
-"""A detection on one of these is not counted. MOT20 adds class 6."""
+_NAMES = (
+    "pedestrian, person on vehicle, car, bicycle, motorbike, non-motorized vehicle, static person, "
+    "distractor, occluder, occluder on the ground, occluder full, reflection, crowd"
+)
+_CLASSES = dict(enumerate(_NAMES.split(", "), 1))
 _CLASS = pl.col("category_id")
 
 
@@ -58,13 +56,13 @@ def read(probe: Probe) -> Side:
     if reading.role == "detections":
         videos = _truths_names(videos, reading)
     lines = read_lines(files, videos, reading, commas=True)
-    is_whole = field(0).str.contains(r"^[0-9]{1,9}(\.0*)?$")
-    needed, last = (7, "a box and a score") if reading.role == "detections" else (6, "and a box")
-    refuse_lines(lines, (needed > COUNT) | ~is_whole, f"a frame, a track, {last}", reading)
-    has_classes = lines.select(COUNT.is_in([8, 9]).all() | (COUNT > 7).all() & (number(8) == -1).all()).item()
-    has_classes = (
-        has_classes and lines.select(((number(7) >= 0) & (number(7) % 1 == 0)).fill_null(False).all()).item()
-    )
+    is_scored, has_frame = reading.role == "detections", field(0).str.contains(r"^[0-9]{1,9}(\.0*)?$")
+    expected = "a frame, a track, a box and a score" if is_scored else "a frame, a track and a box"
+    refuse_lines(lines, COUNT.lt(7 if is_scored else 6) | ~has_frame, expected, reading)
+    if not is_scored:
+        refuse_lines(
+            lines, number(6) % 1 != 0, "a flag of 0 or 1, not a score; give the truth first", reading
+        )
     rows = lines.select(
         SOURCE,
         video="image_id",
@@ -72,12 +70,16 @@ def read(probe: Probe) -> Side:
         **{name: field(position) for position, name in enumerate("xywh", 2)},
         track_id=number(1).cast(pl.Int64, strict=False),
         score=field(6),
-        category_id=number(7).cast(pl.Int64, strict=False) if has_classes else pl.lit(None, pl.Int64),
+        category_id=number(7).cast(pl.Int64, strict=False) if _has_classes(lines) else pl.lit(None, pl.Int64),
         visibility=pl.when(COUNT == 9).then(number(8)),
     )
-    return (
-        _detections(rows, reading) if reading.role == "detections" else _truth(rows, files, videos, reading)
-    )
+    return _detections(rows, reading) if is_scored else _truth(rows, files, videos, reading)
+
+
+def _has_classes(lines: pl.DataFrame) -> bool:
+    """The eighth field is a class, unless it is -1 or the first of MOT15's three world coordinates."""
+    is_class = (number(7) >= 0) & (number(7) % 1 == 0) & (COUNT.lt(10) | (number(8) == -1))
+    return bool(lines.select(is_class.fill_null(False).all()).item())
 
 
 def _truths_names(videos: list[str], reading: Reading) -> list[str]:
@@ -111,16 +113,8 @@ def _truth(rows: pl.DataFrame, files: list[Path], videos: list[str], reading: Re
     if (labels := files[0].with_name("labels.txt")).is_file():
         names = {place + 1: name for place, name in read_label_map(labels, reading).items()}
     elif counted <= {1, 7, 8, 12} or all(video.startswith("MOT") for video in videos):
-        is_distractor = _CLASS.is_in(_DISTRACTORS) | (
-            (_CLASS == 6) & pl.col("video").str.starts_with("MOT20")
-        )
-        kinds = rows.filter(is_distractor)["category_id"].replace_strict(_CLASSES, return_dtype=pl.String)
-        reading.note("read_as", "as in MOTChallenge, a " + kinds + " is an ignored pedestrian")
-        rows = rows.with_columns(
-            category_id=pl.when(is_distractor).then(1).otherwise(_CLASS),
-            ignore=pl.col("ignore") | (_CLASS != 1),
-        )
-        names, counted = {n: _CLASSES.get(n, str(n)) for n in sorted({1, *rows["category_id"]})}, {1}
+        rows, counted = _as_in_motchallenge(rows, reading), {1}
+        names = {number: _CLASSES.get(number, str(number)) for number in sorted({1, *rows["category_id"]})}
     reading.hints["videos"] = videos
     reading.hints["mot_classes"] = [(names or {}).get(number, str(number)) for number in sorted(counted)]
     last_frames = dict(rows.group_by("video").agg(pl.max("frame")).rows())
@@ -137,6 +131,16 @@ def _truth(rows: pl.DataFrame, files: list[Path], videos: list[str], reading: Re
     )
 
 
+def _as_in_motchallenge(rows: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    """Only pedestrians count, and a detection on a distractor is no mistake."""
+    is_mot20 = pl.col("video").str.starts_with("MOT20")
+    is_distractor = _CLASS.is_in([2, 7, 8, 12]) | ((_CLASS == 6) & is_mot20)
+    kinds = rows.filter(is_distractor)["category_id"].replace_strict(_CLASSES, return_dtype=pl.String)
+    reading.note("read_as", "as in MOTChallenge, a " + kinds + " is an ignored pedestrian")
+    category = pl.when(is_distractor).then(1).otherwise(_CLASS)
+    return rows.with_columns(category_id=category, ignore=pl.col("ignore") | (_CLASS != 1))
+
+
 def _frames(file: Path, video: str, last: int, reading: Reading) -> tuple[pl.DataFrame, bool]:
     """A video's frames, and whether they are known to be all: otherwise they end with the last object."""
     home = _home(file)
@@ -144,9 +148,6 @@ def _frames(file: Path, video: str, last: int, reading: Reading) -> tuple[pl.Dat
     info = {key.lower(): int(value) for key, value in re.findall(r"(?m)^(\w+) *= *([0-9]{1,18})\s*$", text)}
     if (count := info.get("seqlength", last)) > MAX_FRAMES:
         raise reading.error(f"has {count:,} frames, past the limit of {MAX_FRAMES:,}; split the video", file)
-    size = {ours: info[f"im{ours}"] for ours in ("width", "height") if f"im{ours}" in info}
-    frames = pl.select(frame=pl.int_range(1, count + 1)).with_columns(video=pl.lit(video))
-    table = frames.select("video", "frame", image_id=frame_ids(frames["video"], frames["frame"]))
-    return table.with_columns(
-        **{side: pl.lit(value, pl.Int64) for side, value in size.items()}
-    ), "seqlength" in info
+    size = {side: pl.lit(info[f"im{side}"], pl.Int64) for side in ("width", "height") if f"im{side}" in info}
+    frames = pl.select(frame=pl.int_range(1, count + 1)).select(pl.lit(video).alias("video"), "frame", **size)
+    return frames.with_columns(frame_ids(frames["video"], frames["frame"])), "seqlength" in info

@@ -17,6 +17,7 @@ from polars_deteval.readers.parsing.rows import Rows
 from polars_deteval.support.progress import track
 
 _SHAPES = ("rectangle", "polygon", "ellipse", "keypoint", "brush", "bitmask", "vector", "videorectangle")
+_LISTS = {"annotations", "completions", "predictions"}
 _ANSWERS = ("choices", "text", "rating", "number")
 Record = Mapping[str, Any]
 Picture = tuple[str, int | None]
@@ -24,9 +25,11 @@ Picture = tuple[str, int | None]
 
 
 def recognise(probe: Probe) -> bool:
-    if "data" in probe.keys and probe.keys & {"annotations", "completions"}:
-        return True
-    return any("predictions" in task and isinstance(task.get("data"), Mapping) for task in probe.records)
+    if "data" in probe.document:
+        return not probe.keys.isdisjoint(_LISTS)
+    return any(
+        isinstance(task.get("data"), Mapping) and not _LISTS.isdisjoint(task) for task in probe.records
+    )
 
 
 def read(probe: Probe) -> Side:

@@ -96,6 +96,8 @@ def files_of_split(config: Config, home: Path, reading: Reading) -> Files:
             raise reading.error(
                 f"split {split!r} is at {entry}, which doesn't exist; fix that, or give the labels folder"
             )
+        if (beside := _place_of(entry, [home])) is not None and beside.resolve() != place.resolve():
+            reading.note("read_as", f"by `path`, the split is at {place}, and not at {beside}", "images")
         if place.is_file():
             listed = _listed(place, roots, reading)
             labels += sorted(label for label in map(_label_of, listed) if label.is_file())

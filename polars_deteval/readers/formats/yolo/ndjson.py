@@ -1,5 +1,7 @@
 """Ultralytics' NDJSON data set: a record for the data set, then one for each image with its YOLO lines."""
 
+from typing import Any
+
 import polars as pl
 
 from polars_deteval.readers.base import SOURCE, Side, some
@@ -9,7 +11,9 @@ from polars_deteval.readers.formats.yolo.objects import classes_of, declare_keyp
 from polars_deteval.readers.joining.label_map import names_by_id
 from polars_deteval.readers.parsing.rows import Rows
 
-_LINES = pl.Schema({"image_id": pl.String, SOURCE: pl.String, "line": pl.Int64, "fields": pl.List(pl.String)})
+_LINES = pl.Schema(
+    {"image_id": pl.String(), SOURCE: pl.String(), "line": pl.Int64(), "fields": pl.List(pl.String)}
+)
 _KINDS = {"detect": "boxes", "segment": "segments", "pose": "pose", "obb": "obb"}
 """Where each task has its lines."""
 
@@ -39,7 +43,9 @@ def read(probe: Probe) -> Side:
             size = {side: record.get(side) for side in ("width", "height")}
             images.add({"image_id": name, "file_name": name, **size})
             # The same objects may be there twice, as boxes and as the task's own shape.
-            own = kinds.get(_KINDS[config.get("task", "detect")]) or max(kinds.values(), key=len, default=[])
+            own: list[Any] = kinds.get(_KINDS[config.get("task", "detect")]) or max(
+                kinds.values(), key=len, default=[]
+            )
             lines += [(str(name), reading.name, line, list(map(str, numbers))) for numbers in own]
     objects = objects_of(pl.DataFrame(lines, schema=_LINES, orient="row"), reading).drop(SOURCE)
     names = names_by_id(config["class_names"], reading) if config.get("class_names") else None
