@@ -177,8 +177,10 @@ def test_fractions_are_scaled_before_filling(scene):
     assert detections.select("x", "y", "w", "h", "area").rows() == [(1, 1, 3, 2, 6)]
 
 
-def test_no_detections_or_no_objects(scene):
+def test_no_detections_or_no_objects(scene, tmp_path):
     row = {"segmentation": RLE}
+    (tmp_path / "dt.csv").write_text("image_id,category_id,score,segmentation\n")
+    assert de.evaluate(scene([row], [])[0], tmp_path / "dt.csv").protocol.geometry == "mask"
     assert de.evaluate(*scene([row], []), geometry="mask").metrics["AP"] == 0
     assert de.read(*scene([], [row])).annotations["mask"].to_list() == []
 

@@ -45,7 +45,7 @@ def has_flat_box(columns: Columns) -> bool:
 
 
 def sizing_box(box: Named, columns: Columns) -> Named:
-    """The box, unless these are detections and the first has none. pycocotools then sizes all by their shapes."""
+    """The box, unless the first detection has none: pycocotools then sizes all by their shapes."""
     reading = columns.reading
     if columns.table == "detections" and reading.first_has_box is None and columns.height:
         reading.first_has_box = any(side[0] is not None for side in box.values())

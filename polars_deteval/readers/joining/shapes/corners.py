@@ -31,7 +31,7 @@ def gather_eight_columns(columns: Columns) -> None:
 
 
 def take_corners(columns: Columns, box: Named) -> Named:
-    """`corners`. A row with only a box gets those of its rectangle, and bounds always come from the corners."""
+    """`corners`. A row with only a box gets its rectangle's. Bounds always come from the corners."""
     if not box:
         require_shapes(columns, (*NAMES, "segmentation"))
     found = [_as_corners(take_numbers(columns, name), columns, name) for name in NAMES if columns.has(name)]

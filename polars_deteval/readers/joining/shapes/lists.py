@@ -47,6 +47,8 @@ def holds_lists(columns: Columns, column: str) -> bool:
     if (name := columns.find(column)) is None:
         return False
     values = columns.left[name]
+    if values.is_empty():
+        return True
     if values.dtype == pl.String:
         return bool(values.str.contains(r"^\s*[\[{(]\s*[^\s\])]|^(?:[-+.\de]+[\s,;]+){4}").any())
     if values.dtype == pl.List:
