@@ -58,12 +58,15 @@ def confine(connection: DuckDBPyConnection, files: Iterable[Path] = ()) -> DuckD
     return connection
 
 
-def interruptible(connection: DuckDBPyConnection, work: Callable[[], T]) -> T:
-    """The result of work on a connection. While rows stream out of DuckDB, Ctrl-C would go unnoticed."""
+def interruptible(connection: DuckDBPyConnection, work: Callable[[], T], seconds: float | None = None) -> T:
+    """The result of work on a connection. It is stopped by Ctrl-C, or with a TimeoutError.
+
+    It runs in a thread, since Ctrl-C goes unnoticed while rows stream out of DuckDB.
+    """
     with ThreadPoolExecutor(1) as thread:
         future = thread.submit(work)
         try:
-            return future.result()
+            return future.result(seconds)
         finally:
             while not future.done():
                 connection.interrupt()
