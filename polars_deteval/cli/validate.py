@@ -7,53 +7,47 @@ from typing import Any
 import click
 import polars as pl
 
+from polars_deteval import report as pages
+from polars_deteval import store
+from polars_deteval.analysis.audit.rules import audit_rules
 from polars_deteval.cli.checking import check_options
 from polars_deteval.cli.options import json_option, memory_option, protocol_options, take_protocol
 from polars_deteval.cli.output import print_findings, print_json
 from polars_deteval.cli.reading import read_options, take_read_options
+from polars_deteval.engines.shards.budget import Budget
 from polars_deteval.engines.shards.run import budget_for, run_in_shards
-from polars_deteval.errors import InputError, require_choice
-from polars_deteval.geometry import settled
+from polars_deteval.errors import InputError
 from polars_deteval.protocols import Protocol
-from polars_deteval.readers import read
-from polars_deteval.store.inputs import refuse_an_input
-from polars_deteval.support.outputs import atomic_write
-from polars_deteval.tables import Tables
-from polars_deteval.validation.detection import TABLES, check
-from polars_deteval.validation.running.compiled import unnamed
-from polars_deteval.validation.running.runner import as_text
+from polars_deteval.readers import ReadOptions
+from polars_deteval.support.table_files import WRITERS, check_table_file, write_table
+from polars_deteval.tasks.audit.api import audit
+from polars_deteval.validation.detection import TABLES
 from polars_deteval.validation.running.suites import SEVERITIES
 
-
-def _write_csv(failures: pl.DataFrame, file: Any) -> None:
-    """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe."""
-
-    def inert(text: pl.Series) -> pl.Series:
-        return unnamed(text).str.replace(r"^[=+\-@\t\r]", "'$0")
-
-    names = inert(pl.Series(failures.columns))
-    columns = (as_text(column) if column.dtype.is_nested() else column for column in failures)
-    cells = (inert(as_text(c)) if c.dtype in (pl.String, pl.Categorical, pl.Enum) else c for c in columns)
-    pl.DataFrame(dict(zip(names, cells, strict=True))).write_csv(file)
+_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-_WRITERS: dict[str, Any] = {
-    ".csv": _write_csv,
-    ".parquet": pl.DataFrame.write_parquet,
-    ".json": pl.DataFrame.write_json,
-    ".jsonl": pl.DataFrame.write_ndjson,
-}
-
-
-@click.command("validate", short_help="Check annotations without scoring them.")
+@click.command("validate", short_help="Check annotations, pictures and splits, without a model.")
 @click.argument("truth")
 @click.argument("detections", required=False)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option(
-    "--failures",
-    type=click.Path(dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help=f"Write every failing row ({', '.join(_WRITERS)}).",
+    "--image-dir",
+    type=click.Path(exists=True, file_okay=False),
+    metavar="DIR",
+    help="The pictures.  [default: those beside the labels]",
+)
+@click.option(
+    "--against", metavar="SPLIT", help="Look for leakage from this export, or split of the data.yaml."
+)
+@click.option(
+    "--cluster", metavar="COL", help="An image column, such as patient, whose values no splits may share."
+)
+@click.option("--out", type=_FILE, metavar="FILE", help="Save the tables and findings as a DuckDB file.")
+@click.option("--force", is_flag=True, help="Let --out replace a file that is not a saved run.")
+@click.option("--report", type=_FILE, metavar="FILE", help="Write an HTML report.")
+@click.option(
+    "--failures", type=_FILE, metavar="FILE", help=f"Write every failing row ({', '.join(WRITERS)})."
 )
 @click.option("--gx", is_flag=True, help="Run the suites through Great Expectations itself.")
 @click.option(
@@ -71,26 +65,78 @@ def command(
     truth: str,
     detections: str | None,
     strict: bool,
+    out: Path | None,
+    force: bool,
+    report: Path | None,
     failures: Path | None,
     as_json: bool,
     memory_limit: str | None,
     **flags: Any,
 ) -> int:
-    """Check TRUTH, and DETECTIONS against it, without scoring anything."""
+    """Check TRUTH and its pictures, and DETECTIONS against it, without scoring anything."""
     protocol, reading = take_protocol(flags), take_read_options(flags)
-    if failures:
-        require_choice("--failures suffix", failures.suffix.lower(), _WRITERS)
+    outputs = _checked_outputs(out, force, report, failures)
     budget = None if memory_limit is None else budget_for(truth, detections, "polars", memory_limit)
-    if budget is None:
-        tables = read(truth, detections, protocol=protocol, **reading)
-        protocol = settled(protocol, tables)
-        findings, rows = _in_memory(tables, protocol, failures, flags)
-    elif failures or flags.pop("gx") or flags.pop("data_docs"):
-        raise InputError(
-            "--failures, --gx and --data-docs need all the detections in memory; raise the limit"
+    if budget is not None:
+        if outputs or flags["gx"] or flags["data_docs"]:
+            raise InputError(
+                "--out, --report, --failures, --gx and --data-docs need all the detections in memory; "
+                "raise the limit"
+            )
+        return _conclude(
+            *_in_shards(truth, detections, protocol, reading, budget, flags), protocol, strict, as_json
         )
-    else:
-        findings, rows, _ = run_in_shards(truth, detections, protocol, reading, budget, match=False, **flags)
+
+    validation = audit(truth, detections, protocol, reading, **flags)
+    for path in outputs:
+        validation._refuse_an_input(path, *flags["suites"])
+    if failures:
+        write_table(validation.failures, failures)
+    if out:
+        validation.save(out, force=force)
+    if report:
+        validation.report(report)
+    rows = {name: validation._tables[name].height for name in TABLES if name in validation._tables}
+    return _conclude(validation.findings, rows, validation.protocol, strict, as_json)
+
+
+def _checked_outputs(out: Path | None, force: bool, report: Path | None, failures: Path | None) -> list[Path]:
+    """The files to write. One that can't be is refused before the pictures are read, not after."""
+    if out:
+        store.check_target(out, force)
+    if report:
+        pages.check_target(report)
+    if failures:
+        check_table_file(failures, "--failures")
+    outputs = [path for path in (out, report, failures) if path]
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise InputError("two of --out, --report and --failures name one file; give each its own")
+    return outputs
+
+
+def _in_shards(
+    truth: str,
+    detections: str | None,
+    protocol: Protocol,
+    reading: ReadOptions,
+    budget: Budget,
+    flags: dict[str, Any],
+) -> tuple[pl.DataFrame, dict[str, int]]:
+    """The findings, and how many rows of each table were checked. The audit needs only the truth."""
+    ours = audit_rules()
+    allow = [rule for rule in flags["allow"] if rule not in ours]
+    findings, rows, _ = run_in_shards(
+        truth, detections, protocol, reading, budget, match=False, allow=allow, suites=flags["suites"]
+    )
+    asked = {name: flags[name] for name in ("image_dir", "against", "cluster")}
+    audited = audit(truth, None, protocol, reading, **asked).findings.filter(pl.col("rule").is_in(ours))
+    findings = pl.concat([findings, audited]).unique(["rule", "table_name", "message"], maintain_order=True)
+    return findings.sort(pl.col("severity").cast(pl.Enum(SEVERITIES)), maintain_order=True), rows
+
+
+def _conclude(
+    findings: pl.DataFrame, rows: dict[str, int], protocol: Protocol, strict: bool, as_json: bool
+) -> int:
     print_findings(findings)
     found = {severity: (findings["severity"] == severity).sum() for severity in SEVERITIES}
     passed = not found["critical"] and not (strict and found["warning"])
@@ -101,17 +147,3 @@ def command(
         counts = ", ".join(f"{count} {severity}" for severity, count in found.items())
         click.echo(f"{'Passed' if passed else 'Failed'}: {counts} ({checked})")
     return 0 if passed else 1
-
-
-def _in_memory(
-    tables: Tables, protocol: Protocol, failures: Path | None, flags: dict[str, Any]
-) -> tuple[pl.DataFrame, dict[str, int]]:
-    """The findings, and how many rows of each table were checked."""
-    if failures:
-        refuse_an_input(failures, tables._provenance.inputs, *flags["suites"])
-    validation = check(tables, protocol, **flags)
-    if failures:
-        with atomic_write(failures) as file:
-            _WRITERS[failures.suffix.lower()](validation.failures, file)
-    given = [name for name in TABLES if name != "detections" or tables._provenance.has_detections]
-    return validation.findings, {name: getattr(tables, name).height for name in given}

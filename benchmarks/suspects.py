@@ -1,0 +1,153 @@
+"""Plant mistakes in the truth, and see how well `suspect_labels` and cleanlab rank them.
+
+    python -m benchmarks.suspects [TOOTH_FOLDER]
+
+The generated set is always run. TOOTH_FOLDER has data.yaml, labels/, image_sizes.csv and predictions.json.
+"""
+
+import logging
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import polars_deteval as de
+from benchmarks import workload
+
+KINDS = ("wrong_class", "missing", "misplaced", "spurious")
+SEEDS = range(1, 6)
+EACH = 15
+CORNERS = [
+    pl.col("x"),
+    pl.col("y"),
+    pl.col("x").add(pl.col("w")).alias("x2"),
+    pl.col("y").add(pl.col("h")).alias("y2"),
+]
+
+
+def plant(tables: de.Tables, seed: int) -> tuple[de.Tables, pl.DataFrame]:
+    """The tables with `EACH` mistakes of each kind, and the mistakes with the boxes that they concern."""
+    rng = np.random.default_rng(seed)
+    rows = tables.annotations.to_dicts()
+    labels = tables.categories["label"].to_list()
+    frames = {row["image_id"]: (row["width"], row["height"]) for row in tables.images.to_dicts()}
+    ordinary = [index for index, row in enumerate(rows) if not row["iscrowd"]]
+    next_id, planted = tables.annotations["annotation_id"].max() + 1, []
+    for number, index in enumerate(rng.choice(ordinary, EACH * len(KINDS), replace=False)):
+        kind, row = KINDS[number % len(KINDS)], rows[index]
+        if kind == "wrong_class":
+            row["label"] = str(rng.choice([label for label in labels if label != row["label"]]))
+        elif kind == "missing":
+            rows[index] = None
+        elif kind == "misplaced":
+            angle, distance = rng.uniform(0, 2 * np.pi), rng.uniform(0.3, 0.6)
+            row["x"] += row["w"] * distance * np.cos(angle)
+            row["y"] += row["h"] * distance * np.sin(angle)
+        else:
+            width, height = frames[row["image_id"]]
+            x, y = rng.uniform(0, max(width - row["w"], 0)), rng.uniform(0, max(height - row["h"], 0))
+            row = row | {"annotation_id": next_id + number, "x": x, "y": y}
+            rows.append(row)
+        planted.append(row | {"kind": kind})
+    annotations = pl.DataFrame([row for row in rows if row], schema=tables.annotations.schema)
+    return replace(tables, annotations=annotations), pl.DataFrame(planted)
+
+
+def cleanlab_ranking(tables: de.Tables) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """cleanlab's images and its boxes, each with the likeliest mistake first."""
+    from cleanlab.object_detection import rank
+
+    number = pl.col("label").cast(pl.Enum(tables.categories["label"])).to_physical().cast(pl.Int64)
+    objects = tables.annotations.filter(~pl.col("iscrowd")).with_columns(number=number)
+    detections = tables.detections.with_columns(number=number).sort("number", maintain_order=True)
+    ids, labels, predictions = tables.images["image_id"], [], []
+    own = [[frame.filter(image_id=image) for image in ids] for frame in (objects, detections)]
+    for true, found in zip(*own, strict=True):
+        labels.append({"bboxes": true.select(CORNERS).to_numpy(), "labels": true["number"].to_numpy()})
+        boxes, classes = found.select(*CORNERS, "score").to_numpy(), found["number"].to_numpy()
+        predictions.append([boxes[classes == k] for k in range(tables.categories.height)])
+    quality = rank.get_label_quality_scores(labels, predictions, verbose=False)
+    both = {"labels": labels, "predictions": predictions}
+    by_box = [
+        (own[0], "annotation_id", rank.compute_swap_box_scores(**both)),
+        (own[0], "annotation_id", rank.compute_badloc_box_scores(**both)),
+        (own[1], "detection_id", rank.compute_overlooked_box_scores(**both)),
+    ]
+    boxes = pl.concat(
+        [pl.concat(frames).select(key, quality=np.concatenate(scores)) for frames, key, scores in by_box],
+        how="diagonal",
+    )
+    boxes = boxes.drop_nans("quality").sort("quality", maintain_order=True)
+    boxes = boxes.unique(["annotation_id", "detection_id"], keep="first", maintain_order=True)
+    return pl.DataFrame({"image_id": ids, "quality": quality}).sort("quality", maintain_order=True), boxes
+
+
+def hits(ranked: pl.DataFrame, planted: pl.DataFrame, detections: pl.DataFrame) -> np.ndarray:
+    """For each ranked row, whether it is the first to point at a planted mistake, whatever kind it names."""
+    box = ["x", "y", "w", "h"]
+    removed = planted.filter(kind="missing").select(
+        "image_id", mistake="annotation_id", was=pl.concat_list(box)
+    )
+    on_removed = detections.join(removed, on="image_id").filter(de.iou(box, "was") >= 0.5)
+    by_detection = dict(on_removed.select("detection_id", "mistake").rows())
+    left, found = set(planted["annotation_id"]), []
+    for annotation, detection in ranked.select("annotation_id", "detection_id").rows():
+        mistake = annotation if annotation in left else by_detection.get(detection)
+        found.append(mistake in left)
+        left.discard(mistake)
+    return np.array(found)
+
+
+def average_precision(found: np.ndarray, total: int) -> float:
+    return float((np.cumsum(found) / np.arange(1, len(found) + 1))[found].sum() / total)
+
+
+def measure(tables: de.Tables, seed: int) -> list[dict]:
+    tables, planted = plant(tables, seed)
+    run = de.evaluate(tables)
+    ours = run.suspect_labels()
+    errors = run.errors().sort("score", descending=True, nulls_last=True)
+    images, boxes = cleanlab_ranking(tables)
+    rows = []
+    for name, by_box, by_image in (
+        ("suspect_labels", ours, ours),
+        ("errors by score", errors, errors),
+        ("cleanlab", boxes, images),
+    ):
+        found = hits(by_box, planted, tables.detections)
+        wrong = by_image["image_id"].unique(maintain_order=True).is_in(planted["image_id"].implode())
+        rows.append(
+            {
+                "ranking": name,
+                "in first 80": found[:80].sum(),
+                "AP of objects": average_precision(found, planted.height),
+                "AP of images": average_precision(wrong.to_numpy(), planted["image_id"].n_unique()),
+            }
+        )
+    return rows
+
+
+def tooth(folder: Path) -> de.Tables:
+    files = folder / "data.yaml", folder / "predictions.json"
+    return de.read(*files, images=folder / "image_sizes.csv", label_offset=-1)
+
+
+def data_sets(folders: list[str]) -> dict[str, de.Tables]:
+    sets = {"generated": de.read(*workload.make(workload.SHAPES["tiny"], seed=0, scale=1))}
+    return sets | {folder.name: tooth(folder) for folder in map(Path, folders)}
+
+
+def main() -> None:
+    logging.disable(logging.WARNING)
+    for name, tables in data_sets(sys.argv[1:]).items():
+        rows = pl.DataFrame([row for seed in SEEDS for row in measure(tables, seed)])
+        print(f"{name}: {EACH * len(KINDS)} mistakes in {tables.annotations.height:,} objects")
+        print(
+            rows.group_by("ranking", maintain_order=True).mean().with_columns(pl.selectors.float().round(3))
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Judges the truth rather than a model: its labels, its pictures, its splits and its versions."""

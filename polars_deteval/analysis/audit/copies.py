@@ -1,0 +1,131 @@
+"""Finds the images that repeat another of their split, and those that leak from another split."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.analysis.audit.pictures import Fingerprint, image_names, roboflow_source
+from polars_deteval.errors import InputError
+from polars_deteval.readers.joining.locate import SUFFIX
+from polars_deteval.tables import Tables
+
+_ROWS = pl.Schema({"row": pl.Int64(), "other": pl.Int64(), "reason": pl.String()})
+
+
+@dataclass(frozen=True)
+class Split:
+    """A truth whose rows can all be scored, and its pictures."""
+
+    name: str
+    tables: Tables
+    found: list[Path | str] | None
+    """For each image its picture, or why it has none; None if the split came without pictures."""
+    decoded: Mapping[Path, Fingerprint] = field(default_factory=dict)
+
+    @cached_property
+    def paths(self) -> dict[Any, Path]:
+        """The pictures by `image_id`."""
+        found = zip(self.tables.images["image_id"], self.found or (), strict=False)
+        return {image: path for image, path in found if isinstance(path, Path)}
+
+    @cached_property
+    def names(self) -> pl.Series:
+        return image_names(self.tables.images)
+
+    @cached_property
+    def readable(self) -> dict[int, Fingerprint]:
+        """By row of `images`."""
+        pictures = {
+            row: self.decoded[path] for row, path in enumerate(self.found or ()) if path in self.decoded
+        }
+        return {row: picture for row, picture in pictures.items() if picture.problem is None}
+
+    @cached_property
+    def digests(self) -> pl.Series:
+        rows = range(self.tables.images.height)
+        return pl.Series(
+            [self.readable[row].sha256 if row in self.readable else None for row in rows], dtype=pl.String
+        )
+
+
+def _equal(keys: pl.Series, others: pl.Series, reason: str | pl.Expr) -> pl.DataFrame:
+    """Each row whose key is among `others`, with the first that has it."""
+    first = others.to_frame("key").with_row_index("other").drop_nulls().unique("key", keep="first")
+    rows = keys.to_frame("key").with_row_index("row").join(first, on="key")
+    return rows.select("row", "other", reason=pl.lit(reason) if isinstance(reason, str) else reason).cast(
+        _ROWS
+    )
+
+
+def _same_picture(split: Split, other: Split) -> list[pl.DataFrame]:
+    rows, others = list(split.readable), list(other.readable)
+    if not rows or not others:
+        return [_ROWS.to_frame(), _ROWS.to_frame()]
+    from polars_deteval.analysis.audit.fingerprints import look_alikes
+
+    alike = look_alikes(list(split.readable.values()), list(other.readable.values()))
+    pairs = [(rows[first], others[second], "resized or recompressed copy") for first, second in alike]
+    return [_equal(split.digests, other.digests, "same picture"), pl.DataFrame(pairs, _ROWS, orient="row")]
+
+
+def _named(rows: pl.DataFrame, split: Split, other: Split) -> pl.DataFrame:
+    """A row per image, with the first of its reasons."""
+    rows = rows.unique("row", keep="first", maintain_order=True).sort("row")
+    return pl.DataFrame(
+        {
+            "image_id": split.tables.images["image_id"].gather(rows["row"]),
+            "file_name": split.names.gather(rows["row"]),
+            "other_image_id": other.tables.images["image_id"].gather(rows["other"]),
+            "other_file_name": other.names.gather(rows["other"]),
+            "reason": rows["reason"],
+        }
+    )
+
+
+def copies(split: Split) -> pl.DataFrame:
+    """A row per image whose picture is also that of an earlier one."""
+    identical, alike = _same_picture(split, split)
+    alike = alike.with_columns(row=pl.max_horizontal("row", "other"), other=pl.min_horizontal("row", "other"))
+    # Roboflow's augmentations of one upload are meant to be alike.
+    source = roboflow_source(split.names)
+    alike = alike.remove(source.gather(alike["row"]) == source.gather(alike["other"]))
+    rows = pl.concat([identical, alike.sort("other")]).filter(pl.col("row") > pl.col("other"))
+    # One file that is listed twice is the rule `unique_file`.
+    rows = rows.filter(split.names.gather(rows["row"]) != split.names.gather(rows["other"]))
+    return _named(rows, split, split)
+
+
+def leakage(split: Split, other: Split, cluster: str | None) -> pl.DataFrame:
+    """A row per image of `split` that `other` gives away, with one image that does so and the surest reason."""
+    sources = [roboflow_source(side.names) for side in (split, other)]
+    stems = [side.names.str.replace(r"^.*[/\\]", "").str.replace(SUFFIX, "") for side in (split, other)]
+    found = _same_picture(split, other)
+    # Either side may hold the upload itself. Two plain names that agree prove nothing.
+    for keys in (sources, (sources[0], stems[1]), (stems[0], sources[1])):
+        found.append(_equal(keys[0], keys[1], "same Roboflow source"))
+    if cluster is not None:
+        reason = pl.lit(f"same {cluster}: ") + pl.col("key")
+        found.append(_equal(_subjects(split, cluster), _subjects(other, cluster), reason))
+    return _named(pl.concat(found), split, other)
+
+
+def _subjects(split: Split, cluster: str) -> pl.Series:
+    """The column as text, so that 7 in one export is 7.0 or "7" in another. An empty cell is no subject."""
+    images = split.tables.images
+    if cluster not in images.columns:
+        raise InputError(
+            f"no column {cluster!r} in the images of {split.name}; they have: {', '.join(images.columns)}. "
+            "--metadata adds columns to both splits"
+        )
+    values = images.get_column(cluster).alias("key")
+    if values.dtype.is_nested():
+        raise InputError(f"the column {cluster!r} holds lists or records; cluster by one with a plain value")
+    if values.dtype.is_float():
+        return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return values.cast(pl.String).str.strip_chars().replace("", None)

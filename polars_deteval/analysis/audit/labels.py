@@ -1,0 +1,134 @@
+"""Finds objects that were labelled twice, or that are unlike the rest of their class."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from polars_deteval.analysis.audit.shapes import edge_shift, mutual_overlaps
+from polars_deteval.geometry import geometry_of
+from polars_deteval.matching.marks import is_region
+from polars_deteval.protocols import Protocol
+from polars_deteval.tables import Tables, has_bounds
+from polars_deteval.validation.shapes import image_sizes
+
+# In the COCO, VOC and CVAT samples, two objects of a class overlap by up to 0.82, and of two classes by 0.92.
+_DUPLICATE_IOU, _CONFLICT_IOU = 0.9, 0.95
+# A slip of a pixel or two costs a small shape more overlap than that.
+_SLIP_PIXELS, _SLIP_IOU = 2, 0.81
+
+_MIN_CLASS, _LARGE_CLASS = 10, 30
+"""Fewer objects than the first say nothing of what is usual, and fewer than the second say little."""
+_FAR_OUT = 3.5
+"""The fence, in interquartile ranges beyond a quartile. Tukey's 3 takes in a half-hidden car."""
+_FEW, _FEW_SHARE = 5, 0.05
+"""More outliers on one side than both of these are a second kind of object, and no slips."""
+
+_COLUMNS = ("rule", "image_id", "annotation_id", "other_annotation_id", "iou", "detail")
+_NAME = pl.format("{} {}", "label", "annotation_id")
+
+
+def label_issues(tables: Tables, protocol: Protocol) -> pl.DataFrame:
+    """A row per object and rule that it breaks, given tables whose rows can all be scored."""
+    objects = tables.annotations.remove(pl.col("iscrowd") | is_region(protocol))
+    issues = [_labelled_twice(objects, protocol)]
+    if has_bounds(objects):
+        issues.append(_odd_boxes(objects, tables.images))
+    return pl.concat(issues, how="diagonal").sort("rule", "annotation_id").select(_COLUMNS)
+
+
+def _labelled_twice(objects: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
+    """The later of two near duplicates, and both of two objects with one shape and different classes."""
+    geometry = geometry_of(protocol)
+    objects = objects.with_columns(cell=pl.col("image_id").rank("dense").cast(pl.Int64))
+    comparable = objects if geometry.columns else objects.clear()
+    pairs = mutual_overlaps(comparable, comparable, _SLIP_IOU, protocol).filter(
+        pl.col("first") != pl.col("second")
+    )
+    if has_bounds(objects):  # Two people with no labelled keypoint have no shapes to be alike.
+        is_drawn = [any(geometry.outline(row)) for row in objects[pairs["first"]].iter_rows(named=True)]
+        pairs = pairs.filter(pl.Series(is_drawn, dtype=pl.Boolean))
+    first, second = objects[pairs["first"]], objects[pairs["second"]]
+    pairs = pairs.with_columns(
+        *first.select("image_id", "annotation_id", "label"),
+        other_annotation_id=second["annotation_id"],
+        other_label=second["label"],
+        shift=edge_shift(first, second) if has_bounds(objects) else pl.lit(float("inf")),
+    )
+    iou, shift = pl.col("iou"), pl.col("shift")
+    same_class = (pl.col("label") == pl.col("other_label")) | protocol.class_agnostic
+    # An exact repeat is the rule `duplicate_box`, which every run has.
+    is_exact = (pl.col("label") == pl.col("other_label")) & (shift == 0)
+    is_duplicate = same_class & ((iou >= _DUPLICATE_IOU) | (shift <= _SLIP_PIXELS)) & ~is_exact
+    is_conflict = ~same_class & ((iou >= _CONFLICT_IOU) | (shift <= _SLIP_PIXELS))
+    return (
+        pairs.filter((is_duplicate & (pl.col("first") > pl.col("second"))) | is_conflict)
+        .with_columns(
+            rule=pl.when(same_class).then(pl.lit("near_duplicate")).otherwise(pl.lit("conflicting_labels")),
+            detail=pl.format(
+                "{} overlaps {} {} by {}", _NAME, "other_label", "other_annotation_id", iou.round(2)
+            ),
+        )
+        .sort(-iou, "second")
+        .unique(["rule", "annotation_id"], keep="first")
+        .select(_COLUMNS)
+    )
+
+
+def _odd_boxes(objects: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
+    """Bounds under a pixel, or far from their class's in size or shape. An empty box has a rule of its own."""
+    w, h = pl.col("w"), pl.col("h")
+    boxes = objects.select("image_id", "annotation_id", "label", w, h).filter(w > 0, h > 0)
+    boxes = boxes.join(image_sizes(images), on="image_id", how="left")
+    frame = pl.lit(1.0) if boxes["width"].has_nulls() else pl.col("width") * pl.col("height")
+    boxes = boxes.with_columns(size=(w * h / frame).log(2) / 2, shape=(w / h).log(2))
+    for measure in ("size", "shape"):
+        boxes = _with_outliers(boxes, measure)
+    size, shape = pl.col("size"), pl.col("shape")
+    reason = (
+        pl.when((w < 1) | (h < 1))
+        .then(pl.lit("under a pixel"))
+        .when(shape != 0)
+        .then(
+            shape.replace_strict(
+                {-1: "far narrower than its class", 1: "far wider than its class"}, default=None
+            )
+        )
+        .when(size != 0)
+        .then(
+            size.replace_strict(
+                {-1: "far smaller than its class", 1: "far larger than its class"}, default=None
+            )
+        )
+    )
+    detail = pl.format("{} is {}×{}, {}", _NAME, w.round_sig_figs(3), h.round_sig_figs(3), reason)
+    return boxes.filter(reason.is_not_null()).select(
+        "image_id", "annotation_id", rule=pl.lit("odd_box"), detail=detail
+    )
+
+
+def _with_outliers(boxes: pl.DataFrame, measure: str) -> pl.DataFrame:
+    """Replace a base-2 logarithm by 1 where it is far above its class's, by -1 where far below, and else by 0.
+
+    Real classes have long tails, as when a person walks up to the camera. So an outlier must pass the
+    fence, and also be parted from the bulk of its class by a gap of a factor of two with no object in it.
+    """
+    value, count = pl.col(measure), pl.len()
+    low, high = (value.quantile(share, "linear") for share in (0.25, 0.75))
+    margin = pl.max_horizontal(
+        _FAR_OUT * (high - low), pl.when(count >= _LARGE_CLASS).then(1.5).otherwise(3.0)
+    )
+    gap_below = (value.diff() >= 1).fill_null(False) & (value > high)
+    gap_above = (value.diff(-1) <= -1).fill_null(False) & (value < low)
+    is_above = (value > high + margin) & (gap_below.cum_sum() > 0)
+    is_below = (value < low - margin) & (gap_above.cum_sum(reverse=True) > 0)
+    few = pl.max_horizontal(_FEW, count * _FEW_SHARE)
+    side = (
+        pl.when(count < _MIN_CLASS)
+        .then(0)
+        .when(is_above, is_above.sum() <= few)
+        .then(1)
+        .when(is_below, is_below.sum() <= few)
+        .then(-1)
+        .otherwise(0)
+    )
+    return boxes.sort(measure).with_columns(side.over("label").alias(measure))

@@ -1,0 +1,152 @@
+"""Finds a split's pictures, and says what is wrong with each."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from polars_deteval.readers.joining.locate import PICTURE_SUFFIXES
+from polars_deteval.readers.joining.pictures import PictureFolder
+from polars_deteval.tables import Tables
+from polars_deteval.validation.shapes import image_sizes
+
+PICTURES = pl.Schema(
+    {
+        "file_name": pl.String(),
+        "width": pl.Int64(),
+        "height": pl.Int64(),
+        "sha256": pl.String(),
+        "fault": pl.String(),
+        "problem": pl.String(),
+    }
+)
+"""After `image_id`. `fault` is `missing`, `unreadable` or `size`, and `problem` describes it."""
+
+_PROBED_NAMES = 50
+
+
+class Fingerprint(NamedTuple):
+    """What is kept of a picture: about a kilobyte."""
+
+    problem: str | None = None
+    width: int | None = None
+    height: int | None = None
+    """The size as shown, after any rotation that its EXIF data asks for."""
+    is_turned: bool = False
+    """Whether that rotation swaps the sides."""
+    sha256: str | None = None
+    phash: bytes = b""
+    thumbnail: bytes = b""
+
+
+def image_names(images: pl.DataFrame) -> pl.Series:
+    """What each image is called: its file name, or else its id."""
+    names = [pl.col(name).cast(pl.String) for name in ("file_name", "image_id") if name in images.columns]
+    return images.select(pl.coalesce(names).alias("file_name")).to_series()
+
+
+def roboflow_source(names: pl.Series) -> pl.Series:
+    """The stem of the upload that Roboflow made each picture from: `a` for `a_jpg.rf.<hash>.jpg`; or null."""
+    suffixes = "|".join(suffix[1:] for suffix in PICTURE_SUFFIXES)
+    return names.str.extract(rf"(?i)([^/\\]+?)(?:_(?:{suffixes}))?[.-]rf[.-][0-9a-z]{{6,}}[^/\\]*$").alias(
+        "source"
+    )
+
+
+def source_path(tables: Tables) -> Path | None:
+    """The file or folder that the truth was read from."""
+    truth = next((source for source in tables._provenance.inputs if source.role == "truth"), None)
+    return Path(truth.name).expanduser().absolute() if truth and truth.files else None
+
+
+def _split_folders(tables: Tables, split: str) -> list[str]:
+    """The names that a split's folder may have. COCO's `instances_val2017.json` has `val2017`."""
+    source = source_path(tables)
+    return [split, split.rpartition("_")[2], *([source.parent.name] if source else [])]
+
+
+def _beside_labels(tables: Tables, split: str) -> Iterator[Path]:
+    """The folders in which exports keep their pictures, the likeliest first."""
+    if (source := source_path(tables)) is None:
+        return
+    home = source if source.is_dir() else source.parent
+    for root in (home, home.parent):
+        for folder in (root, root / "images", root / "JPEGImages", root / "data"):
+            yield from (folder / name for name in _split_folders(tables, split))
+            if folder != home.parent:
+                yield folder
+
+
+def _holds(folder: Path, names: list[str]) -> int:
+    """How many of some names, spread over the list, are those of pictures right in this folder."""
+    if not os.path.isdir(folder):  # noqa: PTH112 - this form doesn't raise on a name that is too long
+        return 0
+    probed = names[:: len(names) // _PROBED_NAMES + 1]
+    endings = ("", *PICTURE_SUFFIXES[:3])
+    return sum(any(os.path.isfile(f"{folder / name}{ending}") for ending in endings) for name in probed)  # noqa: PTH113
+
+
+def find_beside_labels(tables: Tables, split: str) -> list[Path | str] | None:
+    """For each image its picture, or why it has none; None for an export that came without pictures."""
+    known = tables._provenance.pictures
+    if known is not None and known["path"].count():
+        paths = tables.images.select("image_id").join(known, on="image_id", how="left", maintain_order="left")
+        return [Path(path) if path else "picture not found" for path in paths["path"]]
+    names = image_names(tables.images).to_list()
+    held = {folder: _holds(folder, names) for folder in _beside_labels(tables, split)}
+    return PictureFolder(max(held, key=held.__getitem__)).find(names) if any(held.values()) else None
+
+
+def find_under(image_dir: str | os.PathLike[str], tables: Tables, split: str) -> list[Path | str]:
+    """For each image its picture, or why it has none. A subfolder named after the split is tried first."""
+    root, names = PictureFolder(image_dir), image_names(tables.images).to_list()
+    folders = (
+        parent / name
+        for parent in (root.folder, root.folder / "images")
+        for name in _split_folders(tables, split)
+    )
+    own = next((folder for folder in folders if folder.is_dir()), None)
+    found = root.find(names)
+    if own is None:
+        return found
+    return [
+        near if isinstance(near, Path) else far
+        for near, far in zip(PictureFolder(own).find(names), found, strict=True)
+    ]
+
+
+def describe(
+    images: pl.DataFrame, found: list[Path | str] | None, decoded: Mapping[Path, Fingerprint]
+) -> pl.DataFrame:
+    """The `pictures` table: a row per image, with what its file is really like."""
+    if found is None:
+        images, found = images.clear(), []
+    declared = {image: (int(width), int(height)) for image, width, height in image_sizes(images).rows()}
+    rows = []
+    for image, name, path in zip(images["image_id"], image_names(images), found, strict=True):
+        if isinstance(path, str):
+            rows.append((name, None, None, None, "missing", path))
+            continue
+        picture = decoded[path]
+        fault, problem = "unreadable", picture.problem
+        if problem is None and image in declared:
+            fault, problem = "size", _size_problem(picture, *declared[image])
+        rows.append((name, picture.width, picture.height, picture.sha256, problem and fault, problem))
+    return pl.DataFrame(rows, schema=PICTURES, orient="row").insert_column(0, images["image_id"])
+
+
+def _size_problem(picture: Fingerprint, width: int, height: int) -> str | None:
+    if (picture.width, picture.height) == (width, height):
+        return None
+    sizes = f"declared as {width}×{height}, but {picture.width}×{picture.height}"
+    if (picture.height, picture.width) != (width, height):
+        return sizes
+    return (
+        f"{sizes} after its EXIF rotation"
+        if picture.is_turned
+        else f"{sizes}, as if an EXIF rotation was lost"
+    )

@@ -1,0 +1,183 @@
+"""Ranks likely mistakes in the truth, from where a model confidently disagrees with it.
+
+A disagreement's *evidence* is the score of the detection that contradicts the labels, reduced by any that
+supports them. Its *suspicion* discounts that by how often this model disagrees in the same way: a model that
+often invents objects says little when it invents one more.
+"""
+
+from __future__ import annotations
+
+import polars as pl
+
+from polars_deteval.geometry.tiles import overlapping
+from polars_deteval.tables import BOX, has_bounds
+
+_SAME_OBJECT = 0.5
+"""From this overlap on, two shapes are of one object."""
+_POOR_FIT, _GOOD_FIT = 0.35, 0.7
+"""Between these overlaps, a detection's support for an annotation's position rises from none to full."""
+_TOLERATED_RATE = 0.05
+"""A model that disagrees in one way this often, for each agreement, is half believed."""
+_PRIOR_AGREEMENTS = 100
+"""Added to the agreements that are counted, so that a small run believes its model."""
+_MIN_EVIDENCE = 0.1
+_MIN_SUSPICION = 0.02
+_CLEAR_TRACE = 0.3
+"""A detection with this score shows that the model saw an object."""
+
+_CONFIDENCE, _IOU, _EVIDENCE, _SUPPORT = map(pl.col, ("confidence", "iou", "evidence", "support"))
+_SAME_CLASS = pl.col("label") == pl.col("suggested_label")
+_ONE_PER_OBJECT = pl.col("annotation_id").is_first_distinct() | pl.col("annotation_id").is_null()
+_COLUMNS = (
+    "kind",
+    "suspicion",
+    "image_id",
+    "annotation_id",
+    "detection_id",
+    "label",
+    "suggested_label",
+    "score",
+    "iou",
+)
+
+
+def suspect_labels(
+    annotations: pl.DataFrame, detections: pl.DataFrame, pairs: pl.DataFrame, ranking: pl.DataFrame
+) -> pl.DataFrame:
+    """A row per suspected mistake, the likeliest first. An object or a detection is in at most one.
+
+    A detection that `ranking` doesn't count, as of a class that nobody looked for, contradicts nothing.
+    """
+    found = detections.select(
+        "detection_id", "image_id", "score", suggested_label="label", confidence=_confidence(detections)
+    )
+    overlaps = (
+        pairs.lazy()
+        .join(found.lazy(), on="detection_id")
+        .join(annotations.lazy().select("annotation_id", "label"), on="annotation_id")
+        .with_columns(
+            best_iou=_IOU.max().over("detection_id"),
+            own_iou=pl.when(_SAME_CLASS).then(_IOU).otherwise(0).max().over("detection_id"),
+        )
+        .collect()
+    )
+    objects = _with_support(annotations, overlaps)
+    contradicted = _contradictions(found, overlaps, objects, ranking.filter("counted"))
+    contradicted = _discounted(_without_repeats(contradicted, detections), objects["support"])
+    return (
+        pl.concat([contradicted, _unseen(objects)], how="diagonal")
+        .filter(pl.col("suspicion") >= _MIN_SUSPICION)
+        .sort(-pl.col("suspicion"), "annotation_id", "detection_id", nulls_last=True)
+        .filter(_ONE_PER_OBJECT)
+        .select(_COLUMNS)
+    )
+
+
+def _confidence(detections: pl.DataFrame) -> pl.Expr:
+    """The score, from 0 to 1. Logits, percentages and the like are scaled to that range."""
+    score = pl.col("score")
+    if detections["score"].is_between(0, 1).all():
+        return score
+    return ((score - score.min()) / (score.max() - score.min())).fill_nan(1.0)
+
+
+def _with_support(annotations: pl.DataFrame, overlaps: pl.DataFrame) -> pl.DataFrame:
+    """The objects that count. `support` is for one's class and place; `trace` only says that it was seen."""
+    fit = ((_IOU - _POOR_FIT) / (_GOOD_FIT - _POOR_FIT)).clip(0, 1)
+    # A detection of another object is no trace of this one.
+    is_nearest = (pl.col("best_iou") == _IOU) | (_IOU >= _GOOD_FIT)
+    seen = overlaps.group_by("annotation_id").agg(
+        support=(_CONFIDENCE * fit).filter(_SAME_CLASS).max(),
+        trace=(_CONFIDENCE * (_IOU / _SAME_OBJECT).clip(0, 1) ** 2).filter(is_nearest).max(),
+    )
+    is_sized = annotations.schema.get("area") == pl.Float64
+    area = pl.col("area") if is_sized else pl.lit(None, pl.Float64)
+    return (
+        annotations.remove(pl.col("iscrowd") | pl.col("ignore"))
+        .select("annotation_id", "image_id", "label", area=area)
+        .join(seen, on="annotation_id", how="left")
+        .with_columns(pl.col("support", "trace").fill_null(0))
+    )
+
+
+def _contradictions(
+    found: pl.DataFrame, overlaps: pl.DataFrame, objects: pl.DataFrame, counted: pl.DataFrame
+) -> pl.DataFrame:
+    """For each detection, the mistake that it is the best evidence of, the strongest first."""
+    own_iou = pl.col("own_iou")
+    is_wrong_class = (_IOU >= _SAME_OBJECT) & (own_iou < _SAME_OBJECT)
+    is_misplaced = _SAME_CLASS & (own_iou == _IOU) & (_IOU < _GOOD_FIT)
+    # A model that confuses two classes gives the right one some score, so even faint support counts there.
+    doubt = (_SUPPORT / _CONFIDENCE) ** pl.when(_SAME_CLASS).then(1.0).otherwise(0.25)
+    about_objects = (
+        overlaps.filter(_CONFIDENCE >= _MIN_EVIDENCE, is_wrong_class | is_misplaced)
+        .join(objects.select("annotation_id", "support"), on="annotation_id")
+        .with_columns(
+            kind=pl.when(_SAME_CLASS).then(pl.lit("misplaced")).otherwise(pl.lit("wrong_class")),
+            evidence=_CONFIDENCE * (1 - doubt),
+        )
+    )
+    # The more a detection overlaps an object, the likelier it is to be a poor detection of that one.
+    nearest = overlaps.group_by("detection_id").agg(_IOU.max())
+    missing = (
+        found.filter(_CONFIDENCE >= _MIN_EVIDENCE)
+        .join(nearest, on="detection_id", how="left")
+        .with_columns(
+            kind=pl.lit("missing"), evidence=_CONFIDENCE * (1 - (_IOU.fill_null(0) / _SAME_OBJECT) ** 2)
+        )
+        .drop("iou")
+    )
+    return (
+        pl.concat([about_objects, missing], how="diagonal")
+        .filter(_EVIDENCE >= _MIN_EVIDENCE)
+        .join(counted, on="detection_id", how="semi")
+        .sort(-_EVIDENCE, -_IOU, "annotation_id", "detection_id", nulls_last=True)
+        .filter(pl.col("detection_id").is_first_distinct())
+        .filter(_ONE_PER_OBJECT)
+    )
+
+
+def _without_repeats(rows: pl.DataFrame, detections: pl.DataFrame) -> pl.DataFrame:
+    """Drop a `missing` row whose detection repeats that of an earlier row. Only bounds can show that."""
+    if rows.is_empty() or not has_bounds(detections):
+        return rows
+    rows = rows.with_row_index("row")
+    boxes = (
+        rows.select("row", "detection_id", cell=pl.col("image_id").rank("dense").cast(pl.Int64))
+        .join(detections.select("detection_id", *BOX), on="detection_id")
+        .drop("detection_id")
+    )
+    earlier = boxes.rename({"row": "earlier"}).with_columns(iscrowd=False)
+    repeats = overlapping(boxes, earlier, _SAME_OBJECT).filter(pl.col("earlier") < pl.col("row")).collect()
+    return rows.remove(pl.col("row").is_in(repeats["row"].implode()), kind="missing")
+
+
+def _belief(agreements: pl.Expr, disagreements: pl.Expr) -> pl.Expr:
+    """From 1 for a model that never disagrees in some way, towards 0 for one that always does."""
+    tolerated = _TOLERATED_RATE * (agreements + _PRIOR_AGREEMENTS)
+    return tolerated / (tolerated + disagreements)
+
+
+def _discounted(rows: pl.DataFrame, support: pl.Series) -> pl.DataFrame:
+    """Add `suspicion` to rows sorted by falling evidence, from the counts at that evidence or above."""
+    agreements = len(support) - support.sort().search_sorted(rows["evidence"], side="left")
+    disagreements = _EVIDENCE.rank("max", descending=True).over("kind")
+    rows = rows.with_columns(belief=_belief(pl.lit(agreements), disagreements))
+    # Stronger evidence is never believed less than weaker evidence of its kind.
+    return rows.with_columns(suspicion=_EVIDENCE * pl.col("belief").cum_max(reverse=True).over("kind"))
+
+
+def _unseen(objects: pl.DataFrame) -> pl.DataFrame:
+    """The `spurious` rows: objects of which the model sees no trace, though it finds others like them."""
+    found, unseen = _SUPPORT >= _MIN_EVIDENCE, _EVIDENCE > 0.5
+    recall = (found.sum() + 1) / (pl.len() + 1)
+    beliefs = ((recall * _belief(found.sum(), unseen.sum())).over(alike) for alike in ("label", "size"))
+    return (
+        objects.with_columns(
+            kind=pl.lit("spurious"),
+            evidence=1 - (pl.col("trace") / _CLEAR_TRACE),
+            size=pl.col("area").log(4).floor(),
+        )
+        .with_columns(suspicion=_EVIDENCE * pl.min_horizontal(beliefs))
+        .filter(_EVIDENCE > 0)
+    )

@@ -1,0 +1,28 @@
+"""`deteval evaluate --suspects`."""
+
+import polars as pl
+
+from polars_deteval.support.table_files import write_table
+from polars_deteval.tables import BOX, has_bounds
+from polars_deteval.tasks.detection.evaluation import Evaluation
+
+
+def write_suspects(evaluation: Evaluation, path: str) -> None:
+    """Write `suspect_labels`, with what finds a row in a labelling tool: its file name and its bounds.
+
+    The bounds are the annotation's, or the detection's for an object that is missing.
+    """
+    from polars_deteval.store import refuse_an_input
+
+    refuse_an_input(path, evaluation._inputs)
+    rows = evaluation.suspect_labels().lazy()
+    if "file_name" in evaluation.images.collect_schema():
+        names = evaluation.images.select("image_id", "file_name")
+        rows = rows.join(names, on="image_id", how="left", maintain_order="left")
+    sides = {"annotation_id": evaluation.annotations, "detection_id": evaluation.detections}
+    if has_bounds(*(side.head(0).collect() for side in sides.values())):
+        for key, side in sides.items():
+            rows = rows.join(side.select(key, *BOX), on=key, how="left", maintain_order="left")
+        rows = rows.with_columns(pl.coalesce(name, f"{name}_right") for name in BOX)
+        rows = rows.drop(f"{name}_right" for name in BOX)
+    write_table(rows.collect(), path)

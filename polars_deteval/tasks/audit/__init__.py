@@ -1,0 +1,1 @@
+"""Checks of the truth alone: an audit of one export, and the difference between two."""

@@ -1,0 +1,147 @@
+"""Validates and audits an export."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+import polars as pl
+
+from polars_deteval.analysis.audit.copies import Split, copies, leakage
+from polars_deteval.analysis.audit.labels import label_issues
+from polars_deteval.analysis.audit.pictures import describe, find_beside_labels, find_under
+from polars_deteval.analysis.audit.profile import profile_tables
+from polars_deteval.analysis.audit.rules import audit_check
+from polars_deteval.errors import InputError
+from polars_deteval.geometry import settled
+from polars_deteval.protocols import Protocol, resolve
+from polars_deteval.readers import ReadOptions, Source
+from polars_deteval.readers.joining.pictures import PictureFolder
+from polars_deteval.tables import Tables
+from polars_deteval.tasks.audit.reading import read_other_split, read_sized, sound_rows, split_name
+from polars_deteval.tasks.audit.result import Validation
+from polars_deteval.validation.api import Options, split_options
+from polars_deteval.validation.detection import TABLES, check
+from polars_deteval.validation.running.suites import SuitePath
+
+Folder = str | os.PathLike[str]
+
+
+def validate(
+    truth: Source,
+    detections: Source | None = None,
+    *,
+    protocol: str | Protocol = "coco",
+    image_dir: Folder | None = None,
+    against: Source | None = None,
+    cluster: str | None = None,
+    allow: Iterable[str] = (),
+    suites: Iterable[SuitePath] = (),
+    gx: bool = False,
+    **options: Unpack[Options],
+) -> Validation:
+    """Run the expectations that `evaluate` runs first, and audit the truth. A finding raises nothing here.
+
+    Pictures are checked if they lie beside the labels, or under `image_dir`. `against` is another split, or
+    the name of one in the same data.yaml: an image leaks if that split has its picture, its Roboflow source,
+    or its value of the image column `cluster`.
+
+    `allow` makes critical rules warnings, `suites` adds Great Expectations suites of your own, and `gx` has
+    Great Expectations run them all. The other options are those of `read` and of `Protocol.named`.
+
+    >>> twice = {"image_id": [1, 1], "label": ["cat", "dog"], "x": 0, "y": 0, "w": 40, "h": 30}
+    >>> validate(pl.DataFrame(twice)).findings["rule"].to_list()
+    ['conflicting_labels']
+    """
+    reading, varying = split_options(options)
+    asked = {"image_dir": image_dir, "against": against, "cluster": cluster}
+    return audit(
+        truth, detections, resolve(protocol, **varying), reading, **asked, allow=allow, suites=suites, gx=gx
+    )
+
+
+def audit(
+    truth: Source,
+    detections: Source | None,
+    protocol: Protocol,
+    reading: ReadOptions,
+    *,
+    image_dir: Folder | None = None,
+    against: Source | None = None,
+    cluster: str | None = None,
+    allow: Iterable[str] = (),
+    suites: Iterable[SuitePath] = (),
+    gx: bool = False,
+    data_docs: Path | None = None,
+) -> Validation:
+    """`validate`, with its options sorted."""
+    if cluster is not None and against is None:
+        raise InputError("--cluster looks for subjects in two splits; give the other as --against (against=)")
+    folder = None if image_dir is None else PictureFolder(image_dir).folder
+    tables = read_sized(truth, detections, protocol, reading, folder)
+    protocol = settled(protocol, tables)
+    name, inputs = split_name(tables, reading.get("split"), "truth"), tables._provenance.inputs
+    splits = [_split(tables, name, protocol, folder, prefer_beside=False)]
+    if against is not None:
+        also = ["metadata"] if cluster else []
+        also += ["columns"] if detections is None else []
+        sizes = folder or reading.get("images")
+        other, other_name = read_other_split(against, truth, protocol, reading, also=also, sizes=sizes)
+        splits.append(_split(other, other_name, protocol, folder, prefer_beside=True))
+        if other_name == name:
+            splits[1] = replace(splits[1], name=f"{name} (against)")
+        inputs += tuple(
+            replace(source, role="against") for source in other._provenance.inputs if source.role == "truth"
+        )
+        if cluster is not None:
+            leakage(splits[0], splits[1], cluster)  # refuses a misspelt column before any picture is read
+
+    if paths := [path for split in splits for path in split.paths.values()]:
+        from polars_deteval.analysis.audit.fingerprints import fingerprints  # loads NumPy and Pillow
+
+        decoded = fingerprints(paths)
+        splits = [replace(split, decoded=decoded) for split in splits]
+    found = _tables(splits, protocol, cluster)
+    extra = [audit_check(found, _unchecked(splits))]
+    checked = check(tables, protocol, allow=allow, suites=suites, extra=extra, gx=gx, data_docs=data_docs)
+    given = {table: getattr(tables, table) for table in TABLES}
+    if not tables._provenance.has_detections:
+        del given["detections"]
+    found = given | {"findings": checked.findings, "failures": checked.failures} | found
+    return Validation(protocol, inputs, found, tuple(split.paths for split in splits))
+
+
+def _split(
+    tables: Tables, name: str, protocol: Protocol, image_dir: Path | None, *, prefer_beside: bool
+) -> Split:
+    """`image_dir` may be meant for the first split alone, so the other's own pictures come before it."""
+    tables = sound_rows(tables, protocol)
+    found = find_beside_labels(tables, name) if image_dir is None or prefer_beside else None
+    if found is None and image_dir is not None:
+        found = find_under(image_dir, tables, name)
+    return Split(name, tables, found)
+
+
+def _tables(splits: list[Split], protocol: Protocol, cluster: str | None) -> dict[str, pl.DataFrame]:
+    own, *others = splits
+    repeats = copies(own)
+    return {
+        "label_issues": label_issues(own.tables, protocol),
+        "pictures": describe(own.tables.images, own.found, own.decoded),
+        "copies": repeats,
+        "leakage": leakage(own, others[0], cluster) if others else repeats.clear(),
+        **profile_tables({split.name: split.tables for split in splits}, protocol),
+    }
+
+
+def _unchecked(splits: list[Split]) -> str | None:
+    """Why the pictures of two splits could not all be compared. A faulty picture of the first has its rule."""
+    if len(splits) == 1:
+        return None
+    own, other = splits
+    if own.found is None:
+        return f"no pictures were found for {own.name}"
+    if lacking := other.tables.images.height - len(other.readable):
+        return f"{lacking:,} of the {other.tables.images.height:,} pictures of {other.name} are missing or unreadable"
+    return None

@@ -1,0 +1,137 @@
+"""Compares two exports of one data set."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Unpack
+
+import polars as pl
+
+from polars_deteval.analysis.audit.changes import CHANGES, agreement, compare_exports
+from polars_deteval.errors import InputError, require_choice
+from polars_deteval.geometry import geometry_of, settled
+from polars_deteval.protocols import Protocol, resolve
+from polars_deteval.readers import ReadOptions, Source, read
+from polars_deteval.tables import Input, Tables
+from polars_deteval.tasks.audit.reading import read_sized
+from polars_deteval.validation.detection import validated
+from polars_deteval.validation.shapes import image_sizes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diff:
+    """What changed from one export to another, and how far the two agree."""
+
+    geometry: str
+    images: pl.DataFrame
+    """A row per image that was `added`, `removed` or `resized`."""
+    classes: pl.DataFrame
+    """A row per class that was `added` or `removed`."""
+    findings: pl.DataFrame
+    """The warnings on either export, such as on rows that were not read."""
+    _objects: pl.DataFrame
+    _inputs: tuple[Input, ...]
+
+    @property
+    def changes(self) -> pl.DataFrame:
+        """A row per object that changed, with its ids, class and bounds in each export.
+
+        `change` is the first that applies of `added`, `removed`, `relabelled`, `moved` and
+        `attribute_changed`. The columns `shift` and `attributes` show the others.
+        """
+        return self._objects.remove(change="unchanged").drop("agree")
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The objects by their change, then the images and the classes by theirs."""
+        counts = {change: int((self._objects["change"] == change).sum()) for change in CHANGES}
+        for change in ("added", "removed", "resized"):
+            counts[f"images_{change}"] = int((self.images["change"] == change).sum())
+        for change in ("added", "removed"):
+            counts[f"classes_{change}"] = int((self.classes["change"] == change).sum())
+        return counts
+
+    def agreement(self, by: str | None = None) -> pl.DataFrame:
+        """`F1`, `mean_iou` and Cohen's `kappa` over the shared images: one row, or with `by="label"` a class's.
+
+        They are the same whichever export comes first. An undefined one is null.
+        """
+        if by is not None:
+            require_choice("by", by, ["label"])
+        return agreement(self._objects, per_class=by is not None)
+
+    def __repr__(self) -> str:
+        return f"Diff({', '.join(f'{name}={count}' for name, count in self.counts.items() if count)})"
+
+
+def diff(
+    old: Source,
+    new: Source,
+    *,
+    protocol: str | Protocol = "coco",
+    geometry: str | None = None,
+    sigmas: Sequence[float] | None = None,
+    tolerance: float = 2.0,
+    iou_threshold: float = 0.5,
+    allow: Iterable[str] = (),
+    **options: Unpack[ReadOptions],
+) -> Diff:
+    """Compare two exports, of any formats. Images are paired by name, and objects by their shapes.
+
+    An object has moved if an edge lies `tolerance` pixels or more from where it was; less is a format's
+    rounding. Two annotators agree on an object's place if their shapes overlap by `iou_threshold`.
+    `options` are those of `read`, for both. A critical finding raises, unless `allow` names its rule.
+
+    >>> old = pl.DataFrame({"image_id": [1, 1], "label": "cat", "x": [0, 90], "y": 0, "w": 40, "h": 30})
+    >>> diff(old, old.with_columns(x=pl.Series([4, 90.3])))
+    Diff(moved=1, unchanged=1)
+    """
+    if not (isinstance(tolerance, Real) and 0 < tolerance <= 1000):
+        raise InputError(f"the tolerance is {tolerance!r}; give a number of pixels above 0, such as 2")
+    if not (isinstance(iou_threshold, Real) and 0 < iou_threshold <= 1):
+        raise InputError(f"IoU threshold {iou_threshold!r} is not in (0, 1]; give a fraction such as 0.5")
+    shape: dict[str, Any] = {"geometry": geometry, "sigmas": sigmas}
+    settings = resolve(protocol, **{name: value for name, value in shape.items() if value is not None})
+    if not geometry_of(settings).columns:
+        raise InputError(f"the geometry {settings.geometry!r} has no shapes to compare; choose another")
+    sides = _read_both(old, new, settings, options)
+    if len(shapes := {side._provenance.geometry for side in sides}) > 1:
+        raise InputError(
+            f"the exports hold different shapes ({', '.join(sorted(shapes))}); choose one with --geometry"
+        )
+    settings = settled(settings, sides[0])
+    (before, old_findings), (after, new_findings) = (validated(side, settings, allow=allow) for side in sides)
+    findings = pl.concat(
+        rows.filter(severity="warning").with_columns(table_name=f"{side} " + pl.col("table_name"))
+        for side, rows in (("old", old_findings), ("new", new_findings))
+    )
+    objects, images, classes = compare_exports(
+        before, after, settings, float(tolerance), float(iou_threshold)
+    )
+    return Diff(
+        settings.geometry,
+        images,
+        classes,
+        findings,
+        objects,
+        before._provenance.inputs + after._provenance.inputs,
+    )
+
+
+def _read_both(old: Source, new: Source, protocol: Protocol, options: ReadOptions) -> tuple[Tables, Tables]:
+    """An export that doesn't give its images' sizes, as YOLO's may not, takes them from the other."""
+
+    def sizes(tables: Tables) -> pl.DataFrame | None:
+        known = tables.images.join(image_sizes(tables.images), on="image_id", how="semi")
+        columns = [name for name in ("image_id", "file_name", "width", "height") if name in known.columns]
+        return known.select(columns) if known.height else None
+
+    try:
+        before = read(old, protocol=protocol, **options)
+    except InputError as error:
+        try:
+            after = read(new, protocol=protocol, **options)
+        except InputError:
+            raise error from None
+        return read_sized(old, None, protocol, options, sizes(after)), after
+    return before, read_sized(new, None, protocol, options, sizes(before))

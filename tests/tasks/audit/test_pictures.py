@@ -1,0 +1,185 @@
+import shutil
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+import polars_deteval as de
+from polars_deteval.analysis.audit.fingerprints import look_alikes
+from polars_deteval.analysis.audit.pictures import Fingerprint
+from tests.tasks.audit.exports import counts, export, photo, split_with_pictures, write
+
+
+def faults(validation):
+    return dict(validation.sql("select file_name, problem from pictures where fault is not null").rows())
+
+
+def leaks(validation):
+    return validation.sql("select file_name, other_file_name, reason from leakage").rows()
+
+
+def png_header(width, height):
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(b"\0"))
+
+
+def turned(picture, path):
+    """Store the picture on its side, with the EXIF tag that shows it upright."""
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif, quality=90)
+
+
+def test_sound_pictures_beside_the_labels_draw_no_finding(tmp_path):
+    found = de.validate(split_with_pictures(tmp_path / "val", 4, 0))
+    assert found.findings.is_empty()
+    assert found.sql("select count(sha256) from pictures").item() == 4
+
+
+def test_each_fault_of_a_picture_is_a_finding_and_no_file_changes(tmp_path):
+    folder = tmp_path / "val"
+    truth = split_with_pictures(folder, 9, 0)
+    (folder / "val_1.jpg").unlink()
+    (folder / "val_2.jpg").write_bytes(b"")
+    (folder / "val_3.jpg").write_bytes((folder / "val_3.jpg").read_bytes()[:1500])
+    (folder / "val_4.jpg").write_bytes(png_header(60_000, 60_000))
+    (folder / "val_5.jpg").write_bytes(png_header(10_000, 10_000))
+    photo(5, (80, 60)).save(folder / "val_6.jpg")
+    turned(photo(6, (120, 160)), folder / "val_7.jpg")
+    turned(photo(7), folder / "val_8.jpg")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    found = de.validate(truth)
+    expected = ("not found", "empty", "truncated", "too large", "too large", "but 80×60", "after its EXIF")
+    assert len(faults(found)) == len(expected)
+    for number, words in enumerate(expected, 1):
+        assert words in faults(found)[f"val_{number}.jpg"]
+    assert counts(found, "picture") == [1, 4, 2]
+    assert found.passed
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_copies_within_a_split_name_the_first(tmp_path):
+    folder = tmp_path / "val"
+    truth = split_with_pictures(folder, 5, 0)
+    shutil.copy(folder / "val_1.jpg", folder / "val_3.jpg")
+    photo(1).save(folder / "val_5.jpg", quality=40)
+    found = de.validate(truth)
+    assert found.sql("select image_id, other_image_id from copies").rows() == [(3, 1), (5, 2)]
+    assert counts(found, "picture") == [2]
+
+
+def test_leakage_counts_this_splits_images(tmp_path):
+    val, train = split_with_pictures(tmp_path / "val", 6, 0), split_with_pictures(tmp_path / "train", 8, 50)
+    for number in (1, 2):
+        shutil.copy(val.with_name("val_1.jpg"), train.with_name(f"train_{number}.jpg"))
+    photo(1).resize((96, 72)).save(train.with_name("train_3.jpg"), quality=50)
+    turned(photo(2), train.with_name("train_4.jpg"))
+    deep = np.asarray(photo(3).convert("L")).astype(np.uint16) * 257
+    Image.fromarray(deep).save(train.with_name("train_5.jpg"), "PNG")
+    found = de.validate(val, against=train)
+    assert leaks(found) == [
+        ("val_1.jpg", "train_1.jpg", "same picture"),
+        *((f"val_{n}.jpg", f"train_{n + 1}.jpg", "resized or recompressed copy") for n in (2, 3, 4)),
+    ]
+    assert counts(found, "leakage") == [4]
+    assert counts(de.validate(train, against=val), "leakage") == [5]
+
+
+def test_blank_pictures_and_a_fixed_camera_are_no_copies(tmp_path):
+    val, train = split_with_pictures(tmp_path / "val", 2, 0), split_with_pictures(tmp_path / "train", 2, 50)
+    for path, shade, left in ((val, 100, 20), (train, 104, 110)):
+        Image.new("L", (160, 120), shade).save(path.with_name(f"{path.parent.name}_1.jpg"))
+        frame = photo(7)
+        ImageDraw.Draw(frame).rectangle((left, 50, left + 10, 60), "white")
+        frame.save(path.with_name(f"{path.parent.name}_2.jpg"))
+    assert leaks(de.validate(val, against=train)) == []
+
+
+def test_splits_that_number_their_files_alike_are_told_apart_under_one_folder(tmp_path):
+    paths = [
+        split_with_pictures(tmp_path / "pictures" / name, 3, seed, prefix="n")
+        for name, seed in (("val", 0), ("train", 2))
+    ]
+    (tmp_path / "labels" / "v1").mkdir(parents=True)
+    val, train = (path.rename(tmp_path / "labels" / "v1" / f"{path.parent.name}.json") for path in paths)
+    found = de.validate(val, against=train, image_dir=tmp_path / "pictures")
+    assert leaks(found) == [("n_3.jpg", "n_1.jpg", "same picture")]
+    assert faults(found) == {}
+
+
+def test_roboflow_sources_leak_with_no_pictures_and_the_gap_is_said():
+    val, train = export(3), export(3, seed=1)
+    val["images"][0]["file_name"] = "IMG_7_JPG.rf.704f9d21a024a31afa058f00ea6d6ca9.jpg"
+    val["images"][1]["file_name"] = "b_png.rf.804f9d21a024a31afa058f00ea6d6ca9.jpg"
+    train["images"][0]["file_name"] = "raw/b.png"
+    train["images"][1]["file_name"] = "IMG_7_JPG.rf.748dcb4e54783f3bceb3c341d9eee5f1.jpg"
+    found = de.validate(val, against=train)
+    assert found.sql("select image_id, other_image_id from leakage").rows() == [(1, 2), (2, 1)]
+    assert counts(found, "unchecked_leakage")
+
+
+def test_a_subject_in_both_splits_leaks(tmp_path):
+    val, train = export(4, patient=[7, 7, 8, None]), export(3, prefix="other", patient=["7", "9", None])
+    found = de.validate(val, against=train, cluster="patient")
+    assert [reason for *_, reason in leaks(found)] == ["same patient: 7"] * 2
+    with pytest.raises(de.InputError, match="no column 'patent'"):
+        de.validate(val, against=train, cluster="patent")
+    with pytest.raises(de.InputError, match="--against"):
+        de.validate(val, cluster="patient")
+
+
+@pytest.fixture
+def yolo(tmp_path):
+    for split, seeds in (("train", (1, 2, 3)), ("valid", (3, 4))):
+        for kind in ("images", "labels"):
+            (tmp_path / split / kind).mkdir(parents=True)
+        for number, seed in enumerate(seeds):
+            photo(seed).save(tmp_path / split / "images" / f"{number}.jpg")
+            (tmp_path / split / "labels" / f"{number}.txt").write_text("0 0.5 0.5 0.2 0.2\n")
+    (tmp_path / "data.yaml").write_text("train: ../train/images\nval: ../valid/images\nnames: [cat]\n")
+    return tmp_path / "data.yaml"
+
+
+def test_against_may_name_a_split_of_a_data_yaml(yolo):
+    found = de.validate(yolo, against="train")
+    assert leaks(found) == [("0.jpg", "2.jpg", "same picture")]
+    assert found.sql("select split, images from splits").rows() == [("val", 2), ("train", 3)]
+    for name, cause in (("valid", "being checked"), ("tain", "which has: train, val")):
+        with pytest.raises(de.InputError, match=cause):
+            de.validate(yolo, against=name)
+
+
+def test_an_unreadable_yolo_picture_is_a_finding(yolo):
+    (yolo.parent / "valid" / "images" / "1.jpg").write_text("no picture")
+    assert counts(de.validate(yolo), "picture") == [1]
+
+
+def test_image_dir_gives_yolo_labels_their_sizes(yolo, tmp_path):
+    pictures = (tmp_path / "valid" / "images").rename(tmp_path / "elsewhere")
+    found = de.validate(tmp_path / "valid" / "labels", image_dir=pictures)
+    assert found.sql("select w, h from annotations").rows() == [(32, 24)] * 2
+    assert found.findings.filter(severity="warning").is_empty()
+
+
+def test_a_wrong_image_dir_is_said(tmp_path):
+    truth = write(tmp_path / "truth.json", export(2))
+    assert counts(de.validate(truth, image_dir=tmp_path), "picture") == [2]
+    with pytest.raises(de.InputError, match="no such folder"):
+        de.validate(truth, image_dir=tmp_path / "none")
+
+
+def test_the_search_finds_near_hashes_among_many_alike():
+    rng = np.random.default_rng(0)
+    bits, thumbnails = rng.random((1500, 256)) < 0.1, rng.integers(0, 256, (1500, 1024), np.uint8)
+
+    def pictures(bits):
+        rows = zip(np.packbits(bits, axis=1), thumbnails, strict=True)
+        return [Fingerprint(None, 9, 9, phash=a.tobytes(), thumbnail=b.tobytes()) for a, b in rows]
+
+    noisy = bits ^ (rng.random(bits.shape) < 0.02)
+    assert look_alikes(pictures(noisy), pictures(bits)) == [(n, n) for n in range(1500)]
