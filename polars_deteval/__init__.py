@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from polars_deteval.protocols import Protocol
     from polars_deteval.readers import read
     from polars_deteval.tables import Tables
+    from polars_deteval.tasks.audit.api import validate
+    from polars_deteval.tasks.audit.diff import Diff, diff
+    from polars_deteval.tasks.audit.result import Validation
     from polars_deteval.tasks.compare import compare
     from polars_deteval.tasks.detection.api import evaluate
     from polars_deteval.tasks.detection.collector import Collector
@@ -29,12 +32,11 @@ if TYPE_CHECKING:
     from polars_deteval.tasks.panoptic.evaluation import PanopticEvaluation, evaluate_panoptic
     from polars_deteval.tasks.registry import load
     from polars_deteval.tasks.semantic.evaluation import SegmentationEvaluation, evaluate_segmentation
-    from polars_deteval.validation import Validation
-    from polars_deteval.validation.api import validate
 
 __all__ = [
     "Collector",
     "DetevalError",
+    "Diff",
     "Evaluation",
     "InputError",
     "PanopticEvaluation",
@@ -46,6 +48,7 @@ __all__ = [
     "__version__",
     "average_precision",
     "compare",
+    "diff",
     "evaluate",
     "evaluate_panoptic",
     "evaluate_segmentation",
@@ -83,8 +86,9 @@ _HOMES = {
     "protocols": ("Protocol",),
     "readers": ("read",),
     "tables": ("Tables",),
-    "validation": ("Validation",),
-    "validation.api": ("validate",),
+    "tasks.audit.api": ("validate",),
+    "tasks.audit.diff": ("Diff", "diff"),
+    "tasks.audit.result": ("Validation",),
 }
 
 if not TYPE_CHECKING:

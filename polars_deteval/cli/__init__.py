@@ -9,7 +9,18 @@ from polars_deteval.cli.output import plain
 from polars_deteval.errors import DetevalError, ValidationError
 from polars_deteval.version import __version__
 
-_COMMANDS = ("evaluate", "validate", "segment", "panoptic", "sql", "report", "compare", "convert", "macros")
+_COMMANDS = (
+    "evaluate",
+    "validate",
+    "diff",
+    "segment",
+    "panoptic",
+    "sql",
+    "report",
+    "compare",
+    "convert",
+    "macros",
+)
 
 
 class _LazyGroup(click.Group):

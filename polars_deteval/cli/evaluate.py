@@ -8,8 +8,10 @@ from polars_deteval.cli.checking import check_options
 from polars_deteval.cli.options import memory_option, protocol_options, take_protocol
 from polars_deteval.cli.reading import read_options, take_read_options
 from polars_deteval.cli.results import Request, present, result_options, take_request
+from polars_deteval.cli.suspects import write_suspects
 from polars_deteval.engines import ENGINES
 from polars_deteval.errors import InputError
+from polars_deteval.support.table_files import check_table_file
 from polars_deteval.tasks.detection.api import evaluate
 from polars_deteval.tasks.detection.evaluation import Evaluation
 
@@ -20,19 +22,24 @@ from polars_deteval.tasks.detection.evaluation import Evaluation
 @protocol_options
 @result_options
 @click.option("--save-matches", metavar="PATH", help="Write the matches table as Parquet.")
+@click.option("--suspects", metavar="FILE", help="Write the truth's likely mistakes (.csv, .parquet, .json).")
 @read_options
 @check_options
 @click.option("--engine", type=click.Choice(ENGINES), default="polars", show_default=True)
 @memory_option
-def command(truth: str, detections: str, save_matches: str | None, **flags: Any) -> int:
+def command(truth: str, detections: str, save_matches: str | None, suspects: str | None, **flags: Any) -> int:
     """Validate DETECTIONS and TRUTH, then score the one against the other."""
     protocol, request, reading = take_protocol(flags), take_request(flags), take_read_options(flags)
     _refuse_beyond_shards(request, truth, detections, flags["engine"], flags["memory_limit"])
+    if suspects:
+        check_table_file(suspects, "--suspects")
 
     def run() -> Evaluation:
         evaluation = evaluate(truth, detections, protocol=protocol, **reading, **flags)
         if save_matches:
             evaluation.save_matches(save_matches)
+        if suspects:
+            write_suspects(evaluation, suspects)
         return evaluation
 
     return present(run, protocol, request)

@@ -61,15 +61,17 @@ geometry_option = click.option(
     help="The shape to score.  [default: the protocol's; else boxes, if the detections have any]",
 )
 
+sigmas_option = click.option(
+    "--sigmas",
+    metavar="S,S,...",
+    callback=_numbers,
+    help="OKS's sigma for each keypoint.  [default: COCO's 17]",
+)
+
 protocol_options = together(
     click.option("--protocol", type=click.Choice(list(PROTOCOLS)), default="coco", show_default=True),
     geometry_option,
-    click.option(
-        "--sigmas",
-        metavar="S,S,...",
-        callback=_numbers,
-        help="OKS's sigma for each keypoint.  [default: COCO's 17]",
-    ),
+    sigmas_option,
     click.option(
         "--detection-area",
         type=click.Choice(["box", "mask"]),

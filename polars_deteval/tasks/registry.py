@@ -11,6 +11,7 @@ TASKS: dict[str, str] = {
     "detection": "polars_deteval.tasks.detection.evaluation:Evaluation",
     "segmentation": "polars_deteval.tasks.semantic.evaluation:SegmentationEvaluation",
     "panoptic": "polars_deteval.tasks.panoptic.evaluation:PanopticEvaluation",
+    "audit": "polars_deteval.tasks.audit.result:Validation",
 }
 """Where each task's result class is. It is imported only when a file of that task is opened."""
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from polars_deteval.analysis.audit.suspects import suspect_labels
 from polars_deteval.analysis.errors import operating
 from polars_deteval.analysis.errors.confusion import confusion
 from polars_deteval.analysis.errors.heatmap import heatmap
@@ -56,7 +57,7 @@ class Evaluation(Result[Protocol]):
     @property
     def _table_names(self) -> tuple[str, ...]:  # type: ignore[override]
         errors = ("errors",) if self.protocol.iou_thresholds else ()
-        return (*_INPUT_TABLES, "pairs", "ranking", "assignments", "summary", "findings", *errors)
+        return (*_INPUT_TABLES, "pairs", "ranking", "assignments", "summary", "findings", *errors, "suspects")
 
     @property
     def _derived_names(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -86,6 +87,9 @@ class Evaluation(Result[Protocol]):
             return self._scorer.records().assignments
         if name == "errors":
             return typed_errors(self._records_at())
+        if name == "suspects":
+            used = ("annotations", "detections", "pairs", "ranking")
+            return suspect_labels(*pl.collect_all(map(self._table, used)))
         return super()._derive(name)
 
     def _ap_at(self, thresholds: Sequence[float]) -> pl.DataFrame:
@@ -173,6 +177,14 @@ class Evaluation(Result[Protocol]):
         step's share, its `difference`, depends on the order of the steps.
         """
         return reconcile(self._frames, self._matcher, self.metrics.get("AP"), protocol)
+
+    def suspect_labels(self) -> pl.DataFrame:
+        """A row per likely mistake in the truth, by falling `suspicion`, from the model's disagreement.
+
+        `kind` is `wrong_class`, `missing`, `misplaced` or `spurious`. `annotation_id` is the object in doubt,
+        and `detection_id` contradicts it, with `suggested_label`. A model can't judge its training labels.
+        """
+        return self._table("suspects").collect()
 
     def confusion(
         self, *, min_score: float | None = None, iou_threshold: float | None = None

@@ -27,6 +27,13 @@ class ShardedEvaluation(Evaluation):
     _shards: ShardedMatcher = field(kw_only=True)
     _budget: Budget = field(kw_only=True)
 
+    @property
+    def _table_names(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(name for name in super()._table_names if name != "suspects")
+
+    def suspect_labels(self) -> pl.DataFrame:
+        needs_memory()
+
     @cached_property
     def _frames(self) -> Tables:
         needs_memory()
