@@ -223,3 +223,10 @@ def test_ultralytics_ndjson(write, boxes):
     assert boxes(read(path, split="train").annotations) == [("c.jpg", "cat", 0, 0, 200, 100)]
     with pytest.raises(InputError, match="choose --split from: val, train"):
         read(path, split="test")
+
+
+def test_a_predicted_mask_without_an_outline_is_counted(yolo, write, notes):
+    polygon = "0 .1 .1 .3 .2 .2 .6 0.8\n"
+    tables = read(yolo, write("found/a.txt", f"{polygon}0 0.3\n{polygon}").parent)
+    assert tables.detections.height == 2
+    assert notes(tables, "skipped_annotation") == ["line 2 has a mask without an outline"]

@@ -19,6 +19,8 @@ _SAVE_CONF = "predict with save_conf=True"
 def objects_of(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     is_scored = reading.role == "detections"
     keypoints = keypoint_shape(lines, reading)
+    if is_scored and keypoints is None:
+        lines = _without_empty_masks(lines, reading)
     lines = _with_sizes(lines, keypoints, reading)
     columns = {"category_id": field(0)} | {name: field(i) for i, name in enumerate(("cx", "cy", "w", "h"), 1)}
     if (long := lines.filter(_SIZE > 4)).height:
@@ -34,6 +36,17 @@ def objects_of(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     if lines.select(is_tracked.any()).item():
         columns["track_id"] = pl.when(is_tracked).then(field(-1)).cast(pl.Int64, strict=False)
     return lines.select("image_id", SOURCE, **columns)
+
+
+def _without_empty_masks(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    """Among polygons, `save_txt` writes a mask of no pixel or one as a score after no point or one."""
+    if not lines.select(NUMBERS.gt(6).mean() > 0.5).item():
+        return lines
+    is_empty = NUMBERS.is_in([1, 3])
+    empty = lines.filter(is_empty)
+    details = "line " + empty["line"].cast(pl.String) + " has a mask without an outline"
+    reading.note("skipped_annotation", details, file=empty[SOURCE])
+    return lines.filter(~is_empty)
 
 
 def _with_sizes(lines: pl.DataFrame, keypoints: KeypointShape | None, reading: Reading) -> pl.DataFrame:
