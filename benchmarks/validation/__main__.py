@@ -1,14 +1,17 @@
 """Breaks sound scenes in many ways, and runs honest ones, through validation.
 
     python -m benchmarks.validation [faults] [honest] [--scenes 1000] [--seed 0] [--data DIR]
+    python -m benchmarks.validation speed --workload DIR
 
 `--data` adds real files to the generated ones. The exit status is 1 if under 95 % of the faults that move AP
-by 0.05 draw a finding that points at the cause, or over 1 honest scene in 1,000 draws a critical one.
+by 0.05 draw a finding that points at the cause, or over 1 honest scene in 1,000 draws a critical one, or
+validation takes over a quarter of an evaluation of the workload's gt.json and dt.json.
 """
 
 import argparse
 import logging
 import sys
+import timeit
 from collections import Counter
 from pathlib import Path
 
@@ -92,12 +95,22 @@ def run_honest(count: int, seed: int) -> bool:
     return refused <= count / 1_000
 
 
+def run_speed(workload: Path) -> bool:
+    files = workload / "gt.json", workload / "dt.json"
+    tables = de.read(*files)
+    steps = (lambda: check(tables, COCO).findings, lambda: de.evaluate(*files))
+    validation, evaluation = (min(timeit.repeat(step, number=1, repeat=7)) for step in steps)
+    print(f"validation takes {validation:.3f} s of an evaluation's {evaluation:.3f} s")
+    return validation <= evaluation / 4
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["faults", "honest"])
     parser.add_argument("--scenes", type=int, default=1_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--data", type=Path)
+    parser.add_argument("--workload", type=Path)
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     passed = True
@@ -107,6 +120,8 @@ def main() -> None:
         passed &= run_faults(scenes | (real_scenes(args.data) if args.data else {}))
     if "honest" in args.parts:
         passed &= run_honest(args.scenes, args.seed)
+    if "speed" in args.parts:
+        passed &= run_speed(args.workload)
     sys.exit(not passed)
 
 

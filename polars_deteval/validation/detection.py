@@ -83,7 +83,6 @@ def validated(
     *,
     allow: Iterable[str] = (),
     suites: Iterable[SuitePath] = (),
-    fixed_format: bool = False,
 ) -> tuple[Tables, pl.DataFrame]:
     """The rows that can be scored, and the findings. A critical finding raises `ValidationError`."""
     validation = check(tables, protocol, allow=allow, suites=suites)

@@ -45,7 +45,7 @@ def _score_order(sample: Sample) -> str | None:
     """The one test, with the worst-scored detections in the place of the best."""
     if sample.agrees_plainly:
         return None
-    count = min(sample.detections.height // 3, _PAIRS // max(sample.images["objects"]), 300)
+    count = min(sample.detections.height // 3, _PAIRS // max(sample.images["objects"]), 150)
     best, worst = sample.detections.head(count), sample.detections.tail(count).reverse()
 
     def hits(rows: pl.DataFrame) -> pl.Series:

@@ -166,6 +166,8 @@ def judge(frame: pl.DataFrame, expectation: Expectation) -> Verdict:
         case "be_between" if keywords <= _BOUNDS:
             return None if frame.is_empty() else _between(column, kwargs)
         case "be_in_set" | "not_be_in_set" as test if keywords == {"value_set"}:
+            if frame.is_empty():
+                return None
             member = _is_member(column, kwargs["value_set"])
             return _present_rows(~member if test == "be_in_set" else member, column)
     raise NotCompiled

@@ -22,7 +22,7 @@ from polars_deteval.validation.diagnosis.significance import (
     judge,
 )
 
-_SCREENED_PAIRS = 400
+_SCREENED_PAIRS = 300
 _FEWEST_SCREENED, _MOST_SCREENED = 12, 60
 _AS_GOOD = 0.97
 """A simpler correction is named if it gains this share of what the best one does."""
@@ -108,7 +108,8 @@ def _misread_boxes(sample: Sample, sides: tuple[Side, Side]) -> Misreading | Non
     screened = _screened(sample)
     passed: list[tuple[float, Correction, Misreading]] = []
     for side in reversed(sides) if blame_truth else sides:
-        for correction in shortlist(side, *screened, sample.images):
+        in_frames = blame_truth or not side.is_truth
+        for correction in shortlist(side, *screened, sample.images, in_frames=in_frames):
             if found := _corrected(sample, correction):
                 gain = float((sample.agreement(found.pairs).pow(2) - sample.given.pow(2)).clip(0).sum())
                 gain *= _AS_GOOD**correction.complexity * (1 if side.is_truth == blame_truth else 0.8)
@@ -141,7 +142,7 @@ def _corrected(sample: Sample, correction: Correction) -> Misreading | None:
         # Fractions never pass for pixels by chance, so one object is proof.
         pairs = sample.pairs(detections, objects)
         return Misreading(words, compare(sample.objects, sample.agreement(pairs), sample.given), pairs)
-    return _tested(sample, words, detections, objects, 2 * correction.candidates, fitted=correction.is_fitted)
+    return _tested(sample, words, detections, objects, correction.candidates, fitted=correction.is_fitted)
 
 
 def _bias(sample: Sample) -> Misreading | None:
@@ -152,7 +153,7 @@ def _bias(sample: Sample) -> Misreading | None:
     x, y, w, h = (pl.col(f"{side}_true") for side in BOX)
     shares = near.select(left=(x - _X) / _W, top=(y - _Y) / _H, wide=w / _W, high=h / _H)
     left, top, wide, high = shares.median().row(0)
-    if not (wide and high):
+    if not (wide and high) or max(abs(left), abs(top), abs(wide - 1), abs(high - 1)) < MARGIN / 2:
         return None
     words = (
         f"{1 / wide:.2f} times as wide and {1 / high:.2f} times as high as their objects, with centres "

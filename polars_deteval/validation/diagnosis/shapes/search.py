@@ -18,7 +18,11 @@ from polars_deteval.validation.diagnosis.shapes.corrections import (
 )
 from polars_deteval.validation.diagnosis.significance import HIT
 
+_CANDIDATES = 4 * len(FORMS) + (len(COMMON_FORMS) + 2) * len(FRAMES)
+"""At most, over both sides."""
 _FINALISTS = 3
+_PROMISING = 0.15
+"""The mean squared IoU of the screened detections that makes a candidate worth a full test."""
 _SCALE_STEP = 0.05
 _SHIFT_STEP = 0.3
 """The widths of the bins in which pairs vote for a fit: in log scale, and in sides of a typical box."""
@@ -47,7 +51,7 @@ class Correction(NamedTuple):
     frame: int
     fitted: dict[str, float]
     candidates: int
-    """How many were tried on this side. A fitted one also counts each fit that it was chosen from."""
+    """How many were tried. A fitted one also counts each fit that it was chosen from."""
 
     @property
     def complexity(self) -> int:
@@ -104,14 +108,15 @@ def other_forms(side: Side, boxes: pl.DataFrame) -> list[str]:
     return [form for form in forms if form != side.form]
 
 
-def _candidates(side: Side, boxes: pl.DataFrame) -> pl.DataFrame:
+def _candidates(side: Side, boxes: pl.DataFrame, *, in_frames: bool) -> pl.DataFrame:
     """Each `form` alone, and each `frame` with the forms that go with it."""
-    framed = [side.form]
-    if side.box_format is not None and not side.is_truth:
-        framed += [form for form in COMMON_FORMS if form != side.form]
     rows = [(form, 0) for form in other_forms(side, boxes)]
-    rows += [(turned(side.form), frame) for frame in MIRRORS]
-    rows += [(form, frame) for form in framed for frame in range(1, len(FRAMES))]
+    if in_frames:
+        forms = [side.form]
+        if side.box_format is not None and not side.is_truth:
+            forms += [form for form in COMMON_FORMS if form != side.form]
+        rows += [(turned(side.form), frame) for frame in MIRRORS]
+        rows += [(form, frame) for form in forms for frame in range(1, len(FRAMES))]
     fits = [(form, frame, FRAMES[frame].fit) for form, frame in rows]
     schema = pl.Schema({"form": pl.String(), "frame": pl.Int32(), "fit": _FITS})
     return pl.DataFrame(fits, schema, orient="row").with_row_index("candidate")
@@ -176,46 +181,54 @@ def _fit(pairs: pl.LazyFrame, typical_side: float) -> pl.LazyFrame:
     )
 
 
-def shortlist(
-    side: Side, detections: pl.DataFrame, objects: pl.DataFrame, images: pl.DataFrame
-) -> list[Correction]:
-    """The corrections of one side under which these detections hit the most objects."""
-    moving, fixed = (objects, detections) if side.is_truth else (detections, objects)
-    candidates, sizes = _candidates(side, moving), images.select("image", "width", "height")
-    key, other_key = ("object", "row") if side.is_truth else ("row", "object")
-    sized = moving.join(sizes, "image")
-    forms = pl.concat(
-        sized.select(key, "image", *reread(side.form, form), form=pl.lit(form))
+def _boxes(side: Side, moving: pl.DataFrame, candidates: pl.DataFrame, images: pl.DataFrame) -> pl.LazyFrame:
+    """Each box under each candidate's form, beside the columns of its frame."""
+    sized = moving.join(images.select("image", "width", "height"), "image")
+    forms = (
+        sized.lazy().select("box", "image", *reread(side.form, form), form=pl.lit(form))
         for form in candidates["form"].unique()
     )
-    frames = pl.concat(
-        sizes.select("image", **_frame_columns(frame), frame=pl.lit(frame)) for frame in range(len(FRAMES))
+    sizes = sized.select("image", "width", "height").unique("image").lazy()
+    frames = (
+        sizes.select("image", **_frame_columns(frame), frame=pl.lit(frame))
+        for frame in candidates["frame"].unique()
     )
-    formed = forms.filter(pl.col("w") > 0, pl.col("h") > 0).join(candidates, "form")
-    boxes = formed.join(frames.drop_nulls(), ["frame", "image"]).drop("form", "frame").lazy()
-    others = fixed.lazy().select(other_key, "image", pl.col(BOX).name.suffix("_other"))
+    formed = pl.concat(forms).filter(pl.col("w") > 0, pl.col("h") > 0).join(candidates.lazy(), "form")
+    framed = formed.join(pl.concat(frames).drop_nulls(), ["frame", "image"]).drop("form", "frame")
+    return framed.collect(engine="in-memory").lazy()
 
-    typical_side: Any = (fixed["w"].abs() + fixed["h"].abs()).median()
-    fits = _fit(boxes.drop_nulls("fit").join(others, "image"), (typical_side or 2) / 2)
-    unfitted = candidates.lazy().filter(pl.col("fit").is_null()).select("candidate", fits=1, **_UNFITTED)
-    settings = pl.concat([fits, unfitted], how="vertical_relaxed").collect()
+
+def shortlist(
+    side: Side, detections: pl.DataFrame, objects: pl.DataFrame, images: pl.DataFrame, *, in_frames: bool
+) -> list[Correction]:
+    """The corrections of one side under which these detections hit the most objects, if they hit many."""
+    moving, fixed = (objects, detections) if side.is_truth else (detections, objects)
+    candidates = _candidates(side, moving, in_frames=in_frames)
+    boxes = _boxes(side, moving.with_row_index("box"), candidates, images)
+    others = fixed.lazy().select("image", pl.col(BOX).name.suffix("_other")).with_row_index("other")
+
+    settings = candidates.filter(pl.col("fit").is_null()).select("candidate", fits=1, **_UNFITTED)
+    if in_frames:
+        typical_side: Any = (fixed["w"].abs() + fixed["h"].abs()).median()
+        fits = _fit(boxes.drop_nulls("fit").join(others, "image"), (typical_side or 2) / 2)
+        settings = pl.concat([fits.collect(), settings], how="vertical_relaxed")
     scores = (
         boxes.join(settings.lazy(), "candidate")
-        .select("candidate", key, "image", *_placed())
+        .select("candidate", "box", "image", *_placed())
         .join(others, "image")
-        .select("candidate", "object", iou=IOU)
+        .select("candidate", object="box" if side.is_truth else "other", iou=IOU)
         .filter(pl.col("iou") >= HIT)
         .group_by("candidate", "object")
         .max()
         .group_by("candidate")
         .agg(score=pl.col("iou").pow(2).sum().round(6))
+        .filter(pl.col("score") >= _PROMISING * min(detections.height, objects.height))
         .collect()
     )
-    rows = scores.join(candidates, "candidate").join(settings, "candidate").sort("candidate").to_dicts()
     scored = []
-    for row in rows:
+    for row in scores.join(candidates, "candidate").join(settings, "candidate").sort("candidate").to_dicts():
         fitted = {name: row[name] for name in _UNFITTED}
-        correction = Correction(side, row["form"], row["frame"], fitted, candidates.height * row["fits"])
+        correction = Correction(side, row["form"], row["frame"], fitted, _CANDIDATES * row["fits"])
         scored.append((row["score"] * 0.9**correction.complexity, correction))
     best = sorted(scored, key=lambda entry: -entry[0])[:_FINALISTS]
     return [correction for score, correction in best if score >= 0.7 * best[0][0]]
