@@ -55,8 +55,12 @@ def plant(tables: de.Tables, seed: int) -> tuple[de.Tables, pl.DataFrame]:
     return replace(tables, annotations=annotations), pl.DataFrame(planted)
 
 
-def cleanlab_ranking(tables: de.Tables) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """cleanlab's images and its boxes, each with the likeliest mistake first."""
+def cleanlab_rankings(tables: de.Tables) -> dict[str, tuple[pl.DataFrame, pl.DataFrame]]:
+    """cleanlab's boxes and its images, the likeliest mistake first.
+
+    By default it heeds only scores over 0.95, which few models give. So it is also run with 0.5, and an image
+    then ranks as its worst box does.
+    """
     from cleanlab.object_detection import rank
 
     number = pl.col("label").cast(pl.Enum(tables.categories["label"])).to_physical().cast(pl.Int64)
@@ -68,20 +72,26 @@ def cleanlab_ranking(tables: de.Tables) -> tuple[pl.DataFrame, pl.DataFrame]:
         labels.append({"bboxes": true.select(CORNERS).to_numpy(), "labels": true["number"].to_numpy()})
         boxes, classes = found.select(*CORNERS, "score").to_numpy(), found["number"].to_numpy()
         predictions.append([boxes[classes == k] for k in range(tables.categories.height)])
+
+    def boxes_at(threshold: float | None) -> pl.DataFrame:
+        both = {"labels": labels, "predictions": predictions}
+        sure = both | {"high_probability_threshold": threshold}
+        kinds = [
+            (own[0], "annotation_id", rank.compute_swap_box_scores(**sure)),
+            (own[0], "annotation_id", rank.compute_badloc_box_scores(**both)),
+            (own[1], "detection_id", rank.compute_overlooked_box_scores(**sure)),
+        ]
+        parts = [
+            pl.concat(rows).select(key, "image_id", quality=np.concatenate(scores))
+            for rows, key, scores in kinds
+        ]
+        ranked = pl.concat(parts, how="diagonal").drop_nans("quality").sort("quality", maintain_order=True)
+        return ranked.unique(["annotation_id", "detection_id"], keep="first", maintain_order=True)
+
     quality = rank.get_label_quality_scores(labels, predictions, verbose=False)
-    both = {"labels": labels, "predictions": predictions}
-    by_box = [
-        (own[0], "annotation_id", rank.compute_swap_box_scores(**both)),
-        (own[0], "annotation_id", rank.compute_badloc_box_scores(**both)),
-        (own[1], "detection_id", rank.compute_overlooked_box_scores(**both)),
-    ]
-    boxes = pl.concat(
-        [pl.concat(frames).select(key, quality=np.concatenate(scores)) for frames, key, scores in by_box],
-        how="diagonal",
-    )
-    boxes = boxes.drop_nans("quality").sort("quality", maintain_order=True)
-    boxes = boxes.unique(["annotation_id", "detection_id"], keep="first", maintain_order=True)
-    return pl.DataFrame({"image_id": ids, "quality": quality}).sort("quality", maintain_order=True), boxes
+    images = pl.DataFrame({"image_id": ids, "quality": quality}).sort("quality", maintain_order=True)
+    lenient = boxes_at(0.5)
+    return {"cleanlab": (boxes_at(None), images), "cleanlab, scores from 0.5": (lenient, lenient)}
 
 
 def hits(ranked: pl.DataFrame, planted: pl.DataFrame, detections: pl.DataFrame) -> np.ndarray:
@@ -109,13 +119,11 @@ def measure(tables: de.Tables, seed: int) -> list[dict]:
     run = de.evaluate(tables)
     ours = run.suspect_labels()
     errors = run.errors().sort("score", descending=True, nulls_last=True)
-    images, boxes = cleanlab_ranking(tables)
+    rankings = {"suspect_labels": (ours, ours), "errors by score": (errors, errors)} | cleanlab_rankings(
+        tables
+    )
     rows = []
-    for name, by_box, by_image in (
-        ("suspect_labels", ours, ours),
-        ("errors by score", errors, errors),
-        ("cleanlab", boxes, images),
-    ):
+    for name, (by_box, by_image) in rankings.items():
         found = hits(by_box, planted, tables.detections)
         wrong = by_image["image_id"].unique(maintain_order=True).is_in(planted["image_id"].implode())
         rows.append(

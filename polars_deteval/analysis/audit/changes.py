@@ -37,7 +37,7 @@ def _attributes(old: Tables, new: Tables) -> list[pl.DataFrame]:
 
     columns = [{name: text(rows, name) for name in names} for rows in sides]
     if old._provenance.formats.get("truth") != new._provenance.formats.get("truth"):
-        # A format that can't hold an attribute lacks it or gives it one value, and each spells a flag its way.
+        # A format that can't hold an attribute lacks it, or gives it one value. Flags are spelt two ways.
         names = [name for name in names if all(side[name].drop_nulls().n_unique() > 1 for side in columns)]
         columns = [
             {name: side[name].replace({"0": "false", "1": "true"}) for name in names} for side in columns

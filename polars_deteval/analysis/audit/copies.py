@@ -102,7 +102,7 @@ def copies(split: Split) -> pl.DataFrame:
 
 
 def leakage(split: Split, other: Split, cluster: str | None) -> pl.DataFrame:
-    """A row per image of `split` that `other` gives away, with one image that does so and the surest reason."""
+    """A row per image of `split` that `other` gives away, with the surest reason and its image."""
     sources = [roboflow_source(side.names) for side in (split, other)]
     stems = [side.names.str.replace(r"^.*[/\\]", "").str.replace(SUFFIX, "") for side in (split, other)]
     found = _same_picture(split, other)

@@ -8,7 +8,7 @@ from polars_deteval.analysis.audit.shapes import edge_shift, mutual_overlaps
 from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.marks import is_region
 from polars_deteval.protocols import Protocol
-from polars_deteval.tables import Tables, has_bounds
+from polars_deteval.tables import BOX, Tables, has_bounds
 from polars_deteval.validation.shapes import image_sizes
 
 # In the COCO, VOC and CVAT samples, two objects of a class overlap by up to 0.82, and of two classes by 0.92.
@@ -45,8 +45,12 @@ def _labelled_twice(objects: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
         pl.col("first") != pl.col("second")
     )
     if has_bounds(objects):  # Two people with no labelled keypoint have no shapes to be alike.
-        is_drawn = [any(geometry.outline(row)) for row in objects[pairs["first"]].iter_rows(named=True)]
-        pairs = pairs.filter(pl.Series(is_drawn, dtype=pl.Boolean))
+        rows = pairs["first"].unique()
+        is_drawn = [any(geometry.outline(row)) for row in objects[rows].iter_rows(named=True)]
+        pairs = pairs.filter(
+            pl.col("first").is_in(rows.filter(pl.Series(is_drawn, dtype=pl.Boolean)).implode())
+        )
+    objects = objects.select("image_id", "annotation_id", "label", *(BOX if has_bounds(objects) else ()))
     first, second = objects[pairs["first"]], objects[pairs["second"]]
     pairs = pairs.with_columns(
         *first.select("image_id", "annotation_id", "label"),
@@ -75,7 +79,7 @@ def _labelled_twice(objects: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
 
 
 def _odd_boxes(objects: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
-    """Bounds under a pixel, or far from their class's in size or shape. An empty box has a rule of its own."""
+    """Bounds under a pixel, or far from their class's in size or shape. An empty box is `zero_size`."""
     w, h = pl.col("w"), pl.col("h")
     boxes = objects.select("image_id", "annotation_id", "label", w, h).filter(w > 0, h > 0)
     boxes = boxes.join(image_sizes(images), on="image_id", how="left")
@@ -107,7 +111,7 @@ def _odd_boxes(objects: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_outliers(boxes: pl.DataFrame, measure: str) -> pl.DataFrame:
-    """Replace a base-2 logarithm by 1 where it is far above its class's, by -1 where far below, and else by 0.
+    """Replace a base-2 logarithm by 1 where it is far above its class's, -1 where far below, and else 0.
 
     Real classes have long tails, as when a person walks up to the camera. So an outlier must pass the
     fence, and also be parted from the bulk of its class by a gap of a factor of two with no object in it.

@@ -80,7 +80,7 @@ def pair_objects(
     """One-to-one pairs, which are the same whichever export comes first.
 
     Both frames have a `cell` for their image, and a hash `attributes`. A pair has the rows `first` and
-    `second`, their `iou` and `shift`, and whether they `agree` on the place: to the threshold, or to rounding.
+    `second`, their `iou` and `shift`, and whether they `agree` on the place, by threshold or tolerance.
     """
     pairs = mutual_overlaps(old, new, min(_MOVED_IOU, iou_threshold) / 3, protocol).with_columns(
         is_near=False

@@ -60,7 +60,7 @@ def roboflow_source(names: pl.Series) -> pl.Series:
 def source_path(tables: Tables) -> Path | None:
     """The file or folder that the truth was read from."""
     truth = next((source for source in tables._provenance.inputs if source.role == "truth"), None)
-    return Path(truth.name).expanduser().absolute() if truth and truth.files else None
+    return Path(os.path.normpath(Path(truth.name).expanduser().absolute())) if truth and truth.files else None
 
 
 def _split_folders(tables: Tables, split: str) -> list[str]:
@@ -85,9 +85,10 @@ def _holds(folder: Path, names: list[str]) -> int:
     """How many of some names, spread over the list, are those of pictures right in this folder."""
     if not os.path.isdir(folder):  # noqa: PTH112 - this form doesn't raise on a name that is too long
         return 0
-    probed = names[:: len(names) // _PROBED_NAMES + 1]
+    paths = (Path(os.path.normpath(folder / name)) for name in names[:: len(names) // _PROBED_NAMES + 1])
+    inside = [path for path in paths if path.is_relative_to(folder)]
     endings = ("", *PICTURE_SUFFIXES[:3])
-    return sum(any(os.path.isfile(f"{folder / name}{ending}") for ending in endings) for name in probed)  # noqa: PTH113
+    return sum(any(os.path.isfile(f"{path}{end}") for end in endings) for path in inside)  # noqa: PTH113
 
 
 def find_beside_labels(tables: Tables, split: str) -> list[Path | str] | None:
@@ -109,14 +110,12 @@ def find_under(image_dir: str | os.PathLike[str], tables: Tables, split: str) ->
         for parent in (root.folder, root.folder / "images")
         for name in _split_folders(tables, split)
     )
-    own = next((folder for folder in folders if folder.is_dir()), None)
-    found = root.find(names)
-    if own is None:
-        return found
-    return [
-        near if isinstance(near, Path) else far
-        for near, far in zip(PictureFolder(own).find(names), found, strict=True)
-    ]
+    # Splits may number their files alike, so one that has a folder never looks beyond it.
+    for folder in filter(Path.is_dir, folders):
+        found = PictureFolder(folder).find(names)
+        if any(isinstance(picture, Path) for picture in found):
+            return found
+    return root.find(names)
 
 
 def describe(

@@ -11,7 +11,7 @@ from polars_deteval.protocols import Protocol
 def mutual_overlaps(
     first: pl.DataFrame, second: pl.DataFrame, min_iou: float, protocol: Protocol
 ) -> pl.DataFrame:
-    """The rows `first` and `second`, and the `iou`, of each two annotations of one `cell` that reach `min_iou`.
+    """The rows `first` and `second`, and the `iou`, of each two objects in one `cell` that reach `min_iou`.
 
     A measure such as OKS depends on which shape is the truth. This takes the lower of the two, and treats a
     crowd like any other shape, so that the order of the frames doesn't matter.

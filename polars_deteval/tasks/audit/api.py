@@ -136,12 +136,12 @@ def _tables(splits: list[Split], protocol: Protocol, cluster: str | None) -> dic
 
 
 def _unchecked(splits: list[Split]) -> str | None:
-    """Why the pictures of two splits could not all be compared. A faulty picture of the first has its rule."""
+    """Why the pictures of two splits could not all be compared. The rule `picture` covers the first."""
     if len(splits) == 1:
         return None
     own, other = splits
     if own.found is None:
         return f"no pictures were found for {own.name}"
     if lacking := other.tables.images.height - len(other.readable):
-        return f"{lacking:,} of the {other.tables.images.height:,} pictures of {other.name} are missing or unreadable"
+        return f"{lacking:,} of the pictures of {other.name} are missing or unreadable"
     return None

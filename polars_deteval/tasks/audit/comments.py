@@ -84,7 +84,7 @@ TABLES = {
         "A row per measure, and for the classes, with how far the two splits differ.",
         {
             "measure": "class, or a measure of the table profile.",
-            "distance": "Total variation distance: the share that would have to change bin for the two to agree.",
+            "distance": "Total variation distance: the share that must change bin for the two to agree.",
             "bin": "The bin, or class, that differs most.",
             "share": "Its share of the split that was audited.",
             "other_share": "Its share of the other split.",

@@ -52,7 +52,7 @@ class Diff:
         return counts
 
     def agreement(self, by: str | None = None) -> pl.DataFrame:
-        """`F1`, `mean_iou` and Cohen's `kappa` over the shared images: one row, or with `by="label"` a class's.
+        """`F1`, `mean_iou` and Cohen's `kappa` over the shared images: one row, or one `by="label"`.
 
         They are the same whichever export comes first. An undefined one is null.
         """
