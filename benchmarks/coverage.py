@@ -181,10 +181,10 @@ def measure(shape: Scenario, samples: int, resamples: int, seed: int) -> dict[st
         drawn = rng.multinomial(count, np.full(count, 1 / count), (BATCH, samples)).reshape(BATCH, -1)
         counts = drawn[:, units["unit"].to_numpy()].T.astype(np.int32)
         draws += list(np.moveaxis(combined([weighted.weigh(counts) for weighted in weighted_runs]), 2, 0))
-    sample_size = intervals.sample_size_of(sides[0], units)
+    sample_size, thin = intervals.sample_size_of(sides[0], units)
     asked = estimates, intervals.spread_of(estimates, draws), sample_size, LEVEL
     low, high = intervals.difference_bounds(*asked) if models[1:] else intervals.metric_bounds(*asked, names)
-    thin, tails = sample_size.thin[:, 0], np.nanquantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+    tails = np.nanquantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
 
     def covered(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return ((low <= target) & (target <= high)).mean(axis=0) if len(low) else np.full(len(names), np.nan)

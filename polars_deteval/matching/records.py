@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 
 import polars as pl
 
-from polars_deteval.errors import InputError
 from polars_deteval.matching.marks import is_counted
 from polars_deteval.protocols import Protocol, iou_cutoffs, match_thresholds
+from polars_deteval.support.cutoffs import MinScore, cutoffs_of, reaches
 from polars_deteval.support.expressions import divide
 from polars_deteval.tables import MATCHES, Tables
-
-
-def require_score(min_score: object) -> None:
-    if isinstance(min_score, bool) or not isinstance(min_score, Real) or math.isnan(min_score):
-        raise InputError(f"min_score is {min_score!r}; give a number, such as 0.4")
 
 
 def expand(
@@ -68,15 +61,15 @@ class MatchRecords:
         own = self.assignments.filter(pl.col("iou_threshold").eq_missing(threshold))
         return replace(self, thresholds=(None if threshold is None else float(threshold),), assignments=own)
 
-    def above(self, min_score: float | None) -> MatchRecords:
+    def above(self, min_score: MinScore | None) -> MatchRecords:
         """As if the detections under a confidence cut-off had not been made: their hits become misses.
 
         They chose last, so no other match changes.
         """
         if min_score is None:
             return self
-        require_score(min_score)
-        kept = self.tables.detections["score"] >= float(min_score)
+        cutoffs = cutoffs_of(min_score, self.tables.categories["label"])
+        kept = self.tables.detections.select(reaches(cutoffs)).to_series()
         ranking = self.ranking.filter(kept)
         return replace(
             self,

@@ -6,16 +6,17 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import polars as pl
 
 from polars_deteval.analysis.scoring.scorer import Scorer
-from polars_deteval.analysis.scoring.summary import COUNTS, summary_table
-from polars_deteval.analysis.slices.dimensions import By
+from polars_deteval.analysis.scoring.summary import COUNTS, Summary, summary_table
+from polars_deteval.analysis.slices.dimensions import By, Catalogue
 from polars_deteval.errors import InputError
+from polars_deteval.support.cutoffs import MinScore
 from polars_deteval.tables import Input
 from polars_deteval.tasks import edited
 
@@ -36,6 +37,12 @@ def log_findings(findings: pl.DataFrame) -> None:
         logger.warning("%s (%d in %s): %s", *finding)
 
 
+def checked_name(name: object) -> str:
+    if not (isinstance(name, str) and name.strip()):
+        raise InputError(f"name is {name!r}; give the run a name in text, such as 'epoch 12'")
+    return name
+
+
 def log_notes(notes: list[str], by: By | None) -> None:
     """Log what the reader of a table should know."""
     parts = [] if by is None else [by] if isinstance(by, str | pl.Expr) else by
@@ -52,6 +59,8 @@ class Result(ABC, Generic[P]):
     _inputs: tuple[Input, ...]
     _tables: Mapping[str, pl.LazyFrame]
     """The tables at hand. Any other is derived on first use; a loaded run has them all."""
+    name: str | None = field(default=None, kw_only=True)
+    """What the run is called, as when runs are compared. It is saved with the run."""
 
     _task: ClassVar[str]
     _protocol_type: ClassVar[Any]
@@ -59,10 +68,12 @@ class Result(ABC, Generic[P]):
     """The tables of a saved file."""
     _derived_names: ClassVar[tuple[str, ...]] = ("summary",)
     """Those of them that `_derive` can make from the others."""
+    _annotation_noun: ClassVar[str] = "annotations"
+    """What a summary's `annotations` counts."""
 
     @classmethod
     def _from_saved(cls, run: store.Run) -> Self:
-        known = [field.name for field in fields(cls._protocol_type)]
+        known = [setting.name for setting in fields(cls._protocol_type)]
         if unknown := [name for name in run.protocol if name not in known]:
             raise InputError(f"its protocol has the unknown setting {unknown[0]!r}")
         try:
@@ -71,7 +82,7 @@ class Result(ABC, Generic[P]):
             raise
         except (TypeError, ValueError) as error:
             raise InputError("its protocol lacks a setting, or has one of the wrong type") from error
-        result = cls(protocol, run.inputs, run.tables)
+        result = cls(protocol, run.inputs, run.tables, name=run.name)
         if run.intact:
             return result
         sources = edited.sources(run.tables, result._table_names, result._derived_names)
@@ -79,6 +90,15 @@ class Result(ABC, Generic[P]):
             run.tables["summary"], lambda: replace(result, _tables=sources)._table("summary")
         )
         return replace(result, _tables=sources | {"summary": run.tables["summary"]})
+
+    def _named(self, name: str | None) -> Self:
+        """The same run under a name, with all that has been worked out. None changes nothing."""
+        if name is None:
+            return self
+        named = object.__new__(type(self))
+        vars(named).update(vars(self), name=checked_name(name))
+        vars(named).pop("_database", None)
+        return named
 
     @property
     @abstractmethod
@@ -127,37 +147,97 @@ class Result(ABC, Generic[P]):
         self,
         by: By | None = None,
         *,
-        min_score: float | None = None,
+        min_score: MinScore | None = None,
         ci: float | None = None,
         cluster: str | None = None,
-        resamples: int = 1000,
+        resamples: int | None = None,
         seed: int = 0,
         common_classes: bool = False,
+        min_images: int | None = None,
+        metrics: Sequence[str] | None = None,
     ) -> pl.DataFrame:
         """A row for the whole run, or each slice: its keys, `images`, `annotations`, `classes` and metrics.
 
         `by` is a column of images, annotations or categories, a built-in (`size`, `aspect_ratio`,
         `objects_per_image`, `touches_border`), a Polars expression, or a list of these to cross. `"blur:q5"`
         bins by quantiles and `"blur:0.3:0.6"` by edges. `common_classes` keeps the classes that every slice
-        has.
+        has, and `min_images` those that are in so many of a row's images. `metrics` works out only those.
 
-        `min_score` adds `precision`, `recall`, `F1` and `fp_per_image` at that confidence cut-off.
+        `min_score` adds `precision`, `recall`, `F1` and `fp_per_image` at a confidence cut-off: one number, a
+        mapping from label to number, or the table of `operating_point(by="label")`.
         `ci=0.95` adds `<metric>_low` and `<metric>_high`, by a seeded bootstrap over images or over the
         values of the image column `cluster`. They are null in a row that is too `thin` to trust.
         """
-        stored = by is None or (isinstance(by, str) and by == "label")
-        if stored and min_score is None and ci is None and cluster is None:
+        found = self._summarize(
+            by,
+            min_score,
+            ci,
+            cluster,
+            resamples,
+            seed,
+            common_classes,
+            min_images=min_images,
+            metrics=metrics,
+        )
+        log_notes(found.notes, by)
+        if ci is not None:
+            self._log_dependence(cluster)
+        return found.table
+
+    def summary_with_notes(self, by: By | None = None, **options: Any) -> Summary:
+        """`summary` as `table`, with its `notes` in place of the log.
+
+        Where rare classes make rows thin, `frequent` has those rows again, averaged over the classes that are
+        in `min_images` images, and so with an interval. Otherwise it is None.
+        """
+        return self._summarize(by, **options, frequent=True)
+
+    def _summarize(
+        self,
+        by: By | None,
+        min_score: MinScore | None = None,
+        ci: float | None = None,
+        cluster: str | None = None,
+        resamples: int | None = None,
+        seed: int = 0,
+        common_classes: bool = False,
+        *,
+        min_images: int | None = None,
+        metrics: Sequence[str] | None = None,
+        frequent: bool = False,
+    ) -> Summary:
+        is_stored = by is None or (isinstance(by, str) and by == "label")
+        if is_stored and all(option is None for option in (min_score, ci, cluster, min_images, metrics)):
             rows, whole = self._table("summary").collect(), pl.col("label").is_null()
-            return rows.filter(whole).drop("label") if by is None else rows.remove(whole)
+            return Summary(rows.filter(whole).drop("label") if by is None else rows.remove(whole), [])
 
         from polars_deteval.analysis.uncertainty.resampling import Bootstrap
         from polars_deteval.analysis.uncertainty.summary import summarize
 
         bootstrap = Bootstrap.asked(ci, cluster, resamples, seed)
         scorer = self._scorer if min_score is None else self._scorer.cut_at(min_score)
-        table, notes = summarize(scorer, by, bootstrap, common_classes)
-        log_notes(notes, by)
-        return table
+        return summarize(
+            scorer, by, bootstrap, common_classes, metrics=metrics, min_images=min_images, frequent=frequent
+        )
+
+    def slice_columns(self) -> pl.DataFrame:
+        """A row per metadata column and built-in: its `column` as `by` takes it, its `table_name`, its number
+        of slices (`values`), and whether it is `built_in`."""
+        return Catalogue(self._scorer).listing()
+
+    @cached_property
+    def _dependence_note(self) -> str | None:
+        from polars_deteval.analysis.uncertainty.dependence import dependence_note, image_residuals
+
+        return dependence_note(self._scorer.images, lambda: image_residuals(self._scorer))
+
+    def dependence_note(self, cluster: str | None = None) -> str | None:
+        """Without a `cluster`, a warning if an image column makes the results far from independent."""
+        return self._dependence_note if cluster is None else None
+
+    def _log_dependence(self, cluster: str | None) -> None:
+        if note := self.dependence_note(cluster):
+            log_notes([note], None)
 
     def worst_slices(
         self, *, ci: float = 0.95, cluster: str | None = None, false_discovery_rate: float = 0.05
@@ -169,7 +249,9 @@ class Result(ABC, Generic[P]):
         """
         from polars_deteval.analysis.slices.worst import worst_slices
 
-        return worst_slices(self._scorer, ci=ci, cluster=cluster, false_discovery_rate=false_discovery_rate)
+        worst = worst_slices(self._scorer, ci=ci, cluster=cluster, false_discovery_rate=false_discovery_rate)
+        self._log_dependence(cluster)
+        return worst
 
     def report(
         self,
@@ -217,7 +299,7 @@ class Result(ABC, Generic[P]):
         tables = self._tables
         if not tables.keys() >= set(self._table_names):
             tables = store.ComputedAhead(self._table_names, self._table)
-        return store.Run(self._task, asdict(self.protocol), self._inputs, tables)
+        return store.Run(self._task, asdict(self.protocol), self._inputs, tables, name=self.name)
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the run as one DuckDB file. Only `force` replaces a file that isn't a saved run."""
@@ -236,7 +318,7 @@ class Result(ABC, Generic[P]):
         return self._database.query(query)
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {"_known", *(field.name for field in fields(self))}
+        kept = {"_known", *(own.name for own in fields(self))}
         return {key: value for key, value in vars(self).items() if key in kept}
 
     def __eq__(self, other: object) -> bool:
@@ -252,4 +334,5 @@ class Result(ABC, Generic[P]):
         shown = ", ".join(
             f"{name}={value if value is None else round(value, 3)}" for name, value in self.metrics.items()
         )
-        return f"<{type(self).__name__} {self.protocol}: {shown}>"
+        name = "" if self.name is None else f" {self.name!r},"
+        return f"<{type(self).__name__}{name} {self.protocol}: {shown}>"

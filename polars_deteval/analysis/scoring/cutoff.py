@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from polars_deteval.analysis.scoring.scorer import Scorer, WeightedMetrics
+from polars_deteval.analysis.scoring.scorer import Classes, Scorer, WeightedMetrics, is_chosen
 from polars_deteval.engines.base import Matcher
-from polars_deteval.matching.records import MatchRecords, require_score
+from polars_deteval.matching.records import MatchRecords
 from polars_deteval.metrics.accumulate import curve_keys
 from polars_deteval.metrics.counts import RATES, fractions, rates
 from polars_deteval.protocols import default_threshold
+from polars_deteval.support.cutoffs import Cutoffs
 from polars_deteval.tables import Tables
 
 if TYPE_CHECKING:
@@ -25,10 +27,9 @@ class CutScorer(Scorer):
     """Another scorer's metrics, unchanged, and `RATES`, whose counts are pooled over the classes."""
 
     def __init__(
-        self, scorer: Scorer, matcher: Matcher, min_score: float, records: MatchRecords | None = None
+        self, scorer: Scorer, matcher: Matcher, min_score: Cutoffs, records: MatchRecords | None = None
     ) -> None:
         """`matcher` has the default threshold. `records` are its own, where they are at hand."""
-        require_score(min_score)
         self.images, self.categories, self.pooled = scorer.images, scorer.categories, scorer.pooled
         self.protocol, self.metric_names = scorer.protocol, [*scorer.metric_names, *RATES]
         self._scorer, self._matcher, self._min_score, self._records = scorer, matcher, min_score, records
@@ -50,20 +51,21 @@ class CutScorer(Scorer):
         return rows.group_by("image_id", "label").agg(pl.col(_COUNTS).cast(pl.Int64).sum())
 
     def _grouped(
-        self, per_class: bool, image_slices: pl.DataFrame | None, classes: list[str] | None
+        self, per_class: bool, image_slices: pl.DataFrame | None, classes: Classes
     ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
         """Every row's keys with its number, `curve`; the counts with theirs; and each image's `slice`."""
         members = self.images.select("image_id", slice=0) if image_slices is None else image_slices
-        rows, counts = members.select("slice").unique(), self._counts.join(members, on="image_id")
-        if classes is not None:
-            counts = counts.filter(pl.col("label").is_in(classes))
+        rows, counts = (
+            members.select("slice").unique(),
+            self._counts.join(members, on="image_id").filter(is_chosen(classes)),
+        )
         if per_class:
             rows = rows.join(self.categories.select("label"), how="cross")
         numbered = rows.sort(rows.columns).with_row_index("curve")
         return numbered, counts.join(numbered, on=rows.columns), members
 
     def scores(
-        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
+        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: Classes = None
     ) -> pl.DataFrame:
         rows, counts, members = self._grouped(per_class, image_slices, classes)
         keys = curve_keys(sliced=image_slices is not None, per_class=per_class)
@@ -79,7 +81,7 @@ class CutScorer(Scorer):
         )
 
     def weighted(
-        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
+        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: Classes = None
     ) -> WeightedMetrics:
         import numpy as np
 
@@ -116,8 +118,11 @@ class CutScorer(Scorer):
     def supports(self) -> list[tuple[list[str], pl.DataFrame]]:
         return self._scorer.supports()
 
-    def headline(self) -> Scorer:
-        return self._scorer.headline()
+    def only(self, metrics: Sequence[str]) -> Scorer:
+        own = self._scorer.only([name for name in metrics if name not in RATES] or self.metric_names[:1])
+        if set(metrics).isdisjoint(RATES):
+            return own
+        return CutScorer(own, self._matcher, self._min_score, self._records)
 
     def object_tables(self) -> Tables | None:
         return self._scorer.object_tables()

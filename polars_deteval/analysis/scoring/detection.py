@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Self
 
@@ -9,12 +10,13 @@ import polars as pl
 
 from polars_deteval.analysis.scoring.cutoff import CutScorer
 from polars_deteval.analysis.scoring.influence import ap_influence
-from polars_deteval.analysis.scoring.scorer import Scorer, WeightedMetrics
+from polars_deteval.analysis.scoring.scorer import Classes, Scorer, WeightedMetrics, is_chosen
 from polars_deteval.engines.base import Matcher
 from polars_deteval.matching.marks import in_size, is_counted
 from polars_deteval.matching.records import MatchRecords
 from polars_deteval.metrics.accumulate import curve_keys
 from polars_deteval.protocols import Metric, Protocol, default_threshold, metrics_of
+from polars_deteval.support.cutoffs import MinScore, cutoffs_of
 from polars_deteval.tables import Tables
 
 if TYPE_CHECKING:
@@ -26,7 +28,9 @@ class DetectionScorer(Scorer):
 
     protocol: Protocol
 
-    def __init__(self, matcher: Matcher) -> None:
+    def __init__(self, matcher: Matcher, summary: pl.LazyFrame | None = None) -> None:
+        """`summary` is that of a saved run, which spares matching again to score the classes."""
+        self._summary = summary
         self.matcher, self.protocol = matcher, matcher.protocol
         self.images = matcher.tables.images
         self.categories = matcher.tables.categories
@@ -34,7 +38,7 @@ class DetectionScorer(Scorer):
         self.pooled = matcher.protocol.average == "pooled"
         self._latest: tuple[pl.DataFrame | None, pl.DataFrame] | None = None
         self._kept: list[MatchRecords] | None = []
-        """Shared with `headline`'s copies. None in an object slice, since there may be hundreds of those."""
+        """Shared with the copies that `only` makes. None in an object slice, of which there may be many."""
 
     def records(self) -> MatchRecords:
         """The matching of all sizes."""
@@ -51,18 +55,20 @@ class DetectionScorer(Scorer):
 
     def _by_class(self, image_slices: pl.DataFrame | None) -> pl.DataFrame:
         """The latest answer is kept, since each group of classes asks for the same one."""
+        if image_slices is None and self._summary is not None:
+            classes = self._summary.filter(pl.col("label").is_not_null(), pl.col("annotations") > 0)
+            return classes.drop("images", "classes").sort("label").collect()
         latest = self._latest
         if latest is None or latest[0] is not image_slices:
             keys = curve_keys(sliced=image_slices is not None, per_class=True)
             latest = self._latest = image_slices, self._curves(True, image_slices, None).sort(keys)
         return latest[1]
 
-    def _curves(
-        self, per_class: bool, image_slices: pl.DataFrame | None, classes: list[str] | None
-    ) -> pl.DataFrame:
+    def _curves(self, per_class: bool, image_slices: pl.DataFrame | None, classes: Classes) -> pl.DataFrame:
         """`Matcher.metrics`, of some classes. Other kinds of metric are weighted ones at weights of 1."""
         metrics, tables = metrics_of(self.protocol), self.matcher.tables
-        if all(metric.kind in ("precision", "recall") for metric in metrics):
+        is_plain = all(metric.kind in ("precision", "recall") for metric in metrics)
+        if is_plain and not isinstance(classes, pl.DataFrame):
             matcher = self.matcher
             if classes is not None:
                 chosen = (rows["label"].is_in(classes) for rows in (tables.annotations, tables.detections))
@@ -82,11 +88,10 @@ class DetectionScorer(Scorer):
         return held.group_by(keys).agg(pl.col("annotations").sum()).join(rows, on=keys)
 
     def scores(
-        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
+        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: Classes = None
     ) -> pl.DataFrame:
         by_class = self._by_class(image_slices).with_columns(classes=pl.lit(1, pl.Int64))
-        if classes is not None:
-            by_class = by_class.filter(pl.col("label").is_in(classes))
+        by_class = by_class.filter(is_chosen(classes))
         if per_class:
             return by_class
         totals = pl.col("annotations", "classes").sum(), pl.col(self.metric_names).mean()
@@ -125,7 +130,7 @@ class DetectionScorer(Scorer):
         metrics: list[Metric],
         per_class: bool,
         image_slices: pl.DataFrame | None,
-        classes: list[str] | None,
+        classes: Classes,
     ) -> WeightedMetrics:
         import numpy as np
 
@@ -138,14 +143,16 @@ class DetectionScorer(Scorer):
             if image_slices is None
             else members.join(image_slices, on="image_id")
         )
-        chosen = pl.lit(True) if classes is None else pl.col("label").is_in(classes)
         keys = curve_keys(sliced=True, per_class=per_class or not self.pooled)
-        held = self.support().filter(chosen).join(members, on="image_id")
+        held = self.support().join(members, on="image_id").filter(is_chosen(classes))
         curves = held.select(keys).unique().sort(keys).with_row_index("curve")
 
         def on_curves(rows: pl.DataFrame) -> pl.DataFrame:
             placed = (
-                rows.lazy().filter(chosen).join(members.lazy(), on="image_id").join(curves.lazy(), on=keys)
+                rows.lazy()
+                .join(members.lazy(), on="image_id")
+                .filter(is_chosen(classes))
+                .join(curves.lazy(), on=keys)
             )
             return placed.drop(
                 "image_id", "label", "slice", "detection_id", "annotation_id", strict=False
@@ -180,7 +187,7 @@ class DetectionScorer(Scorer):
         )
 
     def weighted(
-        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
+        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: Classes = None
     ) -> WeightedMetrics:
         metrics = [metric for metric in metrics_of(self.protocol) if metric.name in self.metric_names]
         return self._weighted(metrics, per_class, image_slices, classes)
@@ -207,15 +214,17 @@ class DetectionScorer(Scorer):
     def within(self, objects: pl.Series, detections: pl.Series | None = None) -> Self:
         sliced = copy(self)
         sliced.matcher, sliced._latest, sliced._kept = self.matcher.within(objects, detections), None, None
+        sliced._summary = None
         return sliced
 
-    def cut_at(self, min_score: float) -> Scorer:
+    def cut_at(self, min_score: MinScore) -> Scorer:
+        cutoffs = cutoffs_of(min_score, self.categories["label"])
         matcher = self.matcher.at([default_threshold(self.protocol)])
-        return CutScorer(self, matcher, min_score, self.records() if matcher is self.matcher else None)
+        return CutScorer(self, matcher, cutoffs, self.records() if matcher is self.matcher else None)
 
-    def headline(self) -> Self:
+    def only(self, metrics: Sequence[str]) -> Self:
         narrow = copy(self)
-        narrow.metric_names = self.metric_names[:1]
+        narrow.metric_names = [name for name in self.metric_names if name in metrics]
         return narrow
 
     def image_influence(self) -> tuple[str, pl.DataFrame]:

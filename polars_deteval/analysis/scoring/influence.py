@@ -7,39 +7,49 @@ from polars_deteval.support.expressions import divide
 
 
 def ap_influence(records: MatchRecords) -> pl.DataFrame:
-    """Rows of `image_id`, `label`, `credit` and `weight` (its objects). Their ratio is the class's raw AP.
+    """Rows of `image_id`, `label`, `influence` and `weight` (its objects). Their ratio is the class's raw AP.
 
-    Raw AP times the objects is the sum of the precisions at the hits. A detection's credit is the derivative
-    of that sum by how often the detection counts: a hit earns its own precision and lifts the later ones, and
-    a false positive lowers the later ones. Credits are averaged over the thresholds.
+    Raw AP times the objects is the sum of the precisions at the hits. A detection's influence is the
+    derivative of that sum by how often the detection counts. Any counted detection lowers the precision of
+    the hits from its rank on; a hit also raises those, and adds its own. It is averaged over the thresholds.
+
+    Most detections are false positives at every threshold, so all are first taken to be, and the few matches
+    then correct that.
     """
-    detections, tp = records.detections.sort("label", "rank"), pl.col("tp")
-    hits, seen = tp.cum_sum().over("label"), pl.int_range(1, pl.len() + 1).over("label")
-
-    def from_here(term: pl.Expr) -> pl.Expr:
-        return (term * tp).cum_sum(reverse=True).over("label")
-
-    steps = len(records.thresholds)
-    precision, share = pl.col("precision"), pl.col("share")
-    parts = [records.objects.select("image_id", "label", credit=0.0, weight=1.0)]
-    for step in range(steps):
-        matched = records.matched.filter(step=step).select("rank", "tp")
-        credit = (precision + from_here(share)) * tp - from_here(precision * share)
-        parts.append(
-            detections.lazy()
-            .join(matched.lazy(), on="rank", how="left", maintain_order="left")
-            .filter(tp.fill_null(pl.col("counted")))
-            .with_columns(tp.fill_null(False))
-            .with_columns(precision=divide(hits, seen), share=1 / seen)
-            .select("image_id", "label", credit=credit / steps, weight=0.0)
-            .filter(pl.col("credit") != 0)
-            .collect(engine="in-memory")
-            .pipe(_summed)
+    tp, counted, curve = pl.col("tp"), pl.col("counted"), ("step", "label")
+    precision, seen, lowering = pl.col("precision"), pl.col("seen"), pl.col("lowering")
+    detections = records.detections.select("image_id", "label", "rank", "counted")
+    detections = detections.with_columns(seen=counted.cum_sum().over("label").cast(pl.Int64))
+    # One detection may hit several objects, and was taken for one false positive.
+    first = pl.col("rank").ne_missing(pl.col("rank").shift()) | (pl.col("step").diff() != 0)
+    matches = (
+        records.matched.lazy()
+        .join(detections.lazy().select("rank", "seen"), on="rank")
+        .sort("step", "rank", "annotation_id")
+        .with_columns(correction=tp.cast(pl.Int64) - (counted & first))
+        .with_columns(seen=(seen + pl.col("correction").cum_sum().over(curve)).clip(1))
+        .with_columns(precision=divide(tp.cum_sum().over(curve), seen) * tp)
+        .with_columns(lowering=divide(precision, seen), raising=divide(tp.cast(pl.Int64), seen))
+        .with_columns(
+            influence=(precision + pl.col("raising").cum_sum(reverse=True).over(curve)) * tp
+            - pl.col("correction") * lowering.cum_sum(reverse=True).over(curve)
         )
-    return _summed(pl.concat(parts))
+        .collect(engine="in-memory")
+        .pipe(_summed, ["rank"], "influence", "lowering")
+    )
+    parts = (
+        detections.lazy()
+        .join(matches.lazy(), on="rank", how="left", maintain_order="left")
+        .with_columns(pl.col("influence", "lowering").fill_null(0.0))
+        .with_columns(pl.col("influence") - counted * lowering.cum_sum(reverse=True).over("label"))
+        .filter(pl.col("influence") != 0)
+        .select("image_id", "label", pl.col("influence") / len(records.thresholds), weight=0.0)
+        .collect(engine="in-memory")
+    )
+    objects = records.objects.select("image_id", "label", influence=0.0, weight=1.0)
+    return _summed(pl.concat([objects, parts]), ["image_id", "label"], "influence", "weight")
 
 
-def _summed(rows: pl.DataFrame) -> pl.DataFrame:
-    """Totals by image and class, added in the rows' order, so that threads can't change the last digit."""
-    grouped = rows.group_by("image_id", "label").agg("credit", "weight")
-    return grouped.with_columns(pl.col("credit", "weight").list.sum())
+def _summed(rows: pl.DataFrame, keys: list[str], *columns: str) -> pl.DataFrame:
+    """Totals that are added in the rows' order, so that threads can't change the last digit."""
+    return rows.group_by(keys).agg(*columns).with_columns(pl.col(columns).list.sum())

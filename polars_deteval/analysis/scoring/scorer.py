@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,11 +11,25 @@ import polars as pl
 
 from polars_deteval.errors import InputError
 from polars_deteval.protocols import Protocol
+from polars_deteval.support.cutoffs import MinScore
 from polars_deteval.tables import Tables
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+
+Classes = list[str] | pl.DataFrame | None
+"""The labels to keep: the same everywhere, a row per `slice` and `label`, or None for all."""
+
+
+def is_chosen(classes: Classes) -> pl.Expr:
+    """Whether a row's `label` is among the classes of its `slice`."""
+    if classes is None:
+        return pl.lit(True)
+    if isinstance(classes, list):
+        return pl.col("label").is_in(classes)
+    pair = pl.struct(pl.col("slice").cast(pl.Int64), "label")
+    return pair.is_in(classes.select(pair).to_series().implode())
 
 
 @dataclass(frozen=True)
@@ -45,7 +59,7 @@ class Scorer(ABC):
 
     @abstractmethod
     def scores(
-        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
+        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: Classes = None
     ) -> pl.DataFrame:
         """A row per slice, or per slice and class, in any order; one with nothing to score may be left out.
 
@@ -62,7 +76,7 @@ class Scorer(ABC):
         return []
 
     def weighted(
-        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
+        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: Classes = None
     ) -> WeightedMetrics:
         """`scores` as it would be if each row of `images` were repeated a given number of times."""
         raise InputError("this run can't be resampled, so it has no intervals; leave out ci")
@@ -75,26 +89,29 @@ class Scorer(ABC):
         """The scorer of an object slice, given a Boolean for each row of two of the `object_tables`."""
         raise InputError("this run has no objects to slice; use a column of images or categories")
 
-    def cut_at(self, min_score: float) -> Scorer:
+    def cut_at(self, min_score: MinScore) -> Scorer:
         """This scorer with further metrics, of the detections that score at least `min_score`."""
         raise InputError("this run has no scored detections to cut off; leave out min_score")
 
-    def headline(self) -> Scorer:
-        """A scorer with the same first metric. It may lack the others, where that is quicker."""
+    def only(self, metrics: Sequence[str]) -> Scorer:
+        """A scorer that has these metrics. It may lack the others, where that is quicker."""
         return self
+
+    def headline(self) -> Scorer:
+        return self.only(self.metric_names[:1])
 
     def sweep(self) -> WeightedMetrics | None:
         """The first metric alone, in a row per `iou_threshold`; None for a run without thresholds."""
         return None
 
     def image_influence(self) -> tuple[str, pl.DataFrame]:
-        """A metric's name, and its parts: rows of `image_id`, `label`, `credit` and `weight`.
+        """A metric's name, and its parts: rows of `image_id`, `label`, `influence` and `weight`.
 
-        For any images, a class's summed credit over its summed weight estimates how the model does there.
+        For any images, a class's summed influence over its summed weight estimates how the model does there.
         """
         name, numbered = self.metric_names[0], self.images.select("image_id").with_row_index("slice")
         scores = self.scores(per_class=True, image_slices=numbered).join(numbered, on="slice")
-        return name, scores.select("image_id", "label", credit=name, weight=1.0).drop_nulls("credit")
+        return name, scores.select("image_id", "label", influence=name, weight=1.0).drop_nulls("influence")
 
     def object_recall(self) -> pl.Series:
         """For each annotation, the share of thresholds at which it is found; null unless it counts."""

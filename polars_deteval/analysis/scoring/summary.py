@@ -1,11 +1,28 @@
 """The summary of a run: the whole, and each class."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
 import polars as pl
 
 from polars_deteval.analysis.scoring.scorer import Scorer
 from polars_deteval.support.threads import both
 
 COUNTS = ("images", "annotations", "classes")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A table, and what its reader should be told."""
+
+    table: pl.DataFrame
+    notes: list[str]
+    frequent: pl.DataFrame | None = None
+    """For the thin rows that then have an interval: the same columns, over the classes in `min_images`."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.table, self.notes))
 
 
 def summary_table(scorer: Scorer) -> pl.DataFrame:

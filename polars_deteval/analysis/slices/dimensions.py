@@ -165,6 +165,19 @@ class Catalogue:
             if table != "categories" and name not in self._not_metadata and can_slice(frame[name])
         ]
 
+    def columns(self) -> list[Column]:
+        """The metadata columns, then the built-ins that none of them hides. Detections are not placed."""
+        names = [*self.metadata_columns(), *(name for name in self.built_ins if not self.homes(name))]
+        return [self.column(name, with_detections=False) for name in names]
+
+    def listing(self) -> pl.DataFrame:
+        """`columns`, with the number of slices that each gives."""
+        rows = [
+            (c.name, c.table, len(dimension_of(c).values), not self._is_own(c.name)) for c in self.columns()
+        ]
+        schema = {"column": pl.String, "table_name": pl.String, "values": pl.Int64, "built_in": pl.Boolean}
+        return pl.DataFrame(rows, schema, orient="row")
+
     def dimensions(self, by: By | None) -> list[Dimension]:
         """The dimensions that `by` crosses. A text may list several, with commas."""
         if by is None or isinstance(by, str | pl.Expr):
@@ -186,10 +199,12 @@ class Catalogue:
             return [_KEY_TABLES[name]]
         return [table for table, frame in self.tables.items() if name in frame.columns]
 
-    def _knows(self, name: str) -> bool:
+    def _is_own(self, name: str) -> bool:
         table, _, column = name.partition(".")
-        qualified = table in self.tables and column in self.tables[table].columns
-        return qualified or name in self.built_ins or bool(self.homes(name))
+        return bool(self.homes(name)) or (table in self.tables and column in self.tables[table].columns)
+
+    def _knows(self, name: str) -> bool:
+        return self._is_own(name) or name in self.built_ins
 
     def _named(self, text: str) -> Dimension:
         for colon in [len(text), *(match.start() for match in reversed(list(re.finditer(":", text))))]:
@@ -218,15 +233,15 @@ class Catalogue:
             raise self._unknown(name)
         return homes[0]
 
-    def column(self, name: str) -> Column:
+    def column(self, name: str, *, with_detections: bool = True) -> Column:
         """A column by its name, or by `table.name`. A run's own column hides a built-in."""
         if not self.homes(name) and name in self.built_ins:
-            return self._built_in(name)
+            return self._built_in(name, self._detections if with_detections else self._detections.clear())
         if not self.homes(name) and self._knows(name):
             table, _, own = name.partition(".")
         else:
             table, own = self._home(name), name
-        shared = table == "annotations" and own in self._detections.columns
+        shared = with_detections and table == "annotations" and own in self._detections.columns
         values = self.tables[table].get_column(own)
         if (table, own) == ("categories", "label"):
             values = values.cast(pl.Enum(values))  # keeps the classes in their declared order
@@ -245,8 +260,8 @@ class Catalogue:
                 columns.append(frame.get_column(name).gather(place))
         return pl.DataFrame(columns)
 
-    def _built_in(self, name: str) -> Column:
-        images, annotations, detections = self.tables["images"], self.tables["annotations"], self._detections
+    def _built_in(self, name: str, detections: pl.DataFrame) -> Column:
+        images, annotations = self.tables["images"], self.tables["annotations"]
         x, y, w, h = map(pl.col, BOX)
         if name == "objects_per_image":
             totals = self._scorer.support().group_by("image_id").agg(pl.col("annotations").sum())

@@ -5,16 +5,17 @@ Image slices are scored together, on the matches that exist. Each object slice i
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_deteval.analysis.scoring.scorer import Scorer, WeightedMetrics
+from polars_deteval.analysis.scoring.scorer import Classes, Scorer, WeightedMetrics
 from polars_deteval.analysis.scoring.summary import COUNTS
 from polars_deteval.analysis.slices.dimensions import By, Catalogue, Dimension
-from polars_deteval.errors import InputError
+from polars_deteval.errors import InputError, require_choice
 from polars_deteval.support.progress import track
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 MAX_OBJECT_SLICES = 256
 _GROUPS = {"images": "slice", "annotations": "object_group", "categories": "class_group"}
+_CLASS_IN_SLICE = ["slice", "object_group", "label"]
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,30 @@ def _objects(scorer: Scorer, groups: _Groups, dimensions: dict[str, Dimension]) 
     return scorers
 
 
+def _metric_names(scorer: Scorer, metrics: Sequence[str] | None) -> list[str]:
+    if metrics is None:
+        return scorer.metric_names
+    names = [metrics] if isinstance(metrics, str) else list(dict.fromkeys(metrics))
+    for name in names or [""]:
+        require_choice("metric", name, scorer.metric_names)
+    return names
+
+
+def _common_classes(support: pl.DataFrame) -> pl.DataFrame:
+    """Each `label` that has truth in every slice that has any."""
+    present = support.select(_CLASS_IN_SLICE).unique()
+    return present.group_by("label").len().filter(len=present.n_unique(_CLASS_IN_SLICE[:2])).select("label")
+
+
+def _frequent_classes(support: pl.DataFrame, min_images: int, everywhere: bool) -> pl.DataFrame:
+    """The classes of each slice that are in so many of its images; or, `everywhere`, of every slice's."""
+    if isinstance(min_images, bool) or not (isinstance(min_images, Integral) and min_images >= 1):
+        raise InputError(f"min_images is {min_images!r}; give a whole number from 1, such as 5")
+    enough = pl.col("image_id") >= min(int(min_images), support.height + 1)
+    counts = support.group_by(_CLASS_IN_SLICE).agg(pl.col("image_id").n_unique())
+    return counts.filter(enough.all().over("label") if everywhere else enough).select(_CLASS_IN_SLICE)
+
+
 class Slices:
     """The rows that `by` asks for. With no `by` there is one: the whole run."""
 
@@ -81,8 +107,13 @@ class Slices:
         by: By | None,
         *,
         common_classes: bool = False,
+        min_images: int | None = None,
+        metrics: Sequence[str] | None = None,
         images: pl.DataFrame | None = None,
     ) -> None:
+        self.metric_names, self.pooled = _metric_names(scorer, metrics), scorer.pooled
+        scorer = scorer if metrics is None else scorer.only(self.metric_names)
+        self._places = [scorer.metric_names.index(name) for name in self.metric_names]
         catalogue = Catalogue(scorer, images)
         dimensions = {str(place): found for place, found in enumerate(catalogue.dimensions(by))}
         kinds = {dimension.table for dimension in dimensions.values()}
@@ -94,16 +125,18 @@ class Slices:
             return rows.select(_GROUPS[table], catalogue.tables[table][key].gather(rows["row"]))
 
         in_slices, self._labels = members("images", "image_id"), members("categories", "label")
-        self.metric_names, self.pooled = scorer.metric_names, scorer.pooled
-        self.notes = catalogue.notes
-        """What a reader of the rows should be told."""
         self._scorers = _objects(scorer, groups["annotations"], dimensions)
         self._in_slices, self._image_slices = in_slices, in_slices if "images" in kinds else None
         self._per_class = any(d.name in ("label", "categories.label") for d in dimensions.values())
         self._all_classes = "categories" not in kinds and not common_classes
 
         support = self._by_slice([part.support() for part in self._scorers or [scorer]])
-        self._compare_classes(support, common_classes)
+        if common_classes:
+            self._labels = self._labels.join(_common_classes(support), on="label", how="semi")
+            if support.height and self._labels.is_empty():
+                raise InputError(
+                    "no class has truth in every slice; use fewer slices, or leave out common_classes"
+                )
         support = support.join(self._labels, on="label")
         # Where tables are crossed, or objects sliced, only the combinations with something to find are rows.
         keys = list(_GROUPS.values())
@@ -112,47 +145,44 @@ class Slices:
             rows = rows.select("slice", "class_group", object_group=pl.lit(0, pl.Int64))
         else:
             rows = support.select(keys).unique()
+        self._frequent = None
+        if min_images is not None:
+            self._frequent = _frequent_classes(support, min_images, common_classes)
+            support = support.join(self._frequent, on=_CLASS_IN_SLICE)
+            if self._per_class:
+                rows = rows.join(support, on=keys, how="semi")
         for table, group in _GROUPS.items():
             rows = rows.join(groups[table].codes, on=group)
         self._rows = rows.sort(*dimensions, *keys).with_row_index("row")
-        self._support = support.join(self._rows, on=keys)
-        counted = in_slices.join(self._rows, on="slice") if kinds <= {"images"} else self._support
+        self.support = support.join(self._rows, on=keys)
+        """The truth that the rows rest on: `annotations` by `row`, `image_id` and `label`."""
+        counted = in_slices.join(self._rows, on="slice") if kinds <= {"images"} else self.support
         self._images = self.per_row(counted.group_by("row").agg(pl.col("image_id").n_unique())).to_series()
         self._keys = [(d, d.values.gather(self._rows[key])) for key, d in dimensions.items()]
+        self.notes = catalogue.notes + self._note_on_classes()
+        """What a reader of the rows should be told."""
 
     def _by_slice(self, supports: list[pl.DataFrame]) -> pl.DataFrame:
         """The support of each object group, with its `object_group` and each `slice` of its images."""
         numbered = (rows.with_columns(object_group=pl.lit(n, pl.Int64)) for n, rows in enumerate(supports))
         return pl.concat(numbered).join(self._in_slices, on="image_id")
 
-    def supports(self) -> Iterator[tuple[list[str], pl.DataFrame]]:
-        """Metrics, with the truth that they rest on: `annotations` by `row`, `image_id` and `label`.
-
-        The first has every metric; a later one replaces it for some.
-        """
-        yield self.metric_names, self._support
+    def narrower_supports(self) -> Iterator[tuple[list[str], pl.DataFrame]]:
+        """The metrics that rest on only part of `support`, as those of a size range do, with that part."""
         for parts in zip(*(scorer.supports() for scorer in self._scorers), strict=True):
-            support = self._by_slice([rows for _, rows in parts]).join(self._labels, on="label")
-            yield parts[0][0], support.join(self._rows, on=list(_GROUPS.values()))
+            rows = self.support.drop("annotations")
+            narrower = self._by_slice([support for _, support in parts])
+            yield parts[0][0], narrower.join(rows, on=[*_CLASS_IN_SLICE, "image_id"])
 
-    def _compare_classes(self, support: pl.DataFrame, common_only: bool) -> None:
-        """Keep the classes that every slice has, or else note that the slices' classes differ."""
-        present = support.select("slice", "object_group", "label").unique()
-        slices = present.n_unique(["slice", "object_group"])
-        common = present.group_by("label").len().filter(len=slices).select("label")
-        classes = present["label"].n_unique()
-        if common_only:
-            if classes and common.is_empty():
-                raise InputError(
-                    "no class has truth in every slice; use fewer slices, or leave out common_classes"
-                )
-            self._labels = self._labels.join(common, on="label", how="semi")
-        elif common.height < classes and not self._per_class:
-            remedy = "; --common-classes (common_classes=True) keeps those alone" if common.height else ""
-            self.notes.append(
-                f"the slices hold different classes, so their means are not like for like: "
-                f"{common.height} of {classes} classes are in every slice{remedy}"
-            )
+    def _note_on_classes(self) -> list[str]:
+        common, classes = _common_classes(self.support).height, self.support["label"].n_unique()
+        if self._per_class or common == classes:
+            return []
+        remedy = "; --common-classes (common_classes=True) keeps those alone" if common else ""
+        return [
+            "the slices hold different classes, so their means are not like for like: "
+            f"{common} of {classes} classes are in every slice{remedy}"
+        ]
 
     def per_row(self, frame: pl.DataFrame) -> pl.DataFrame:
         """A frame that has `row`, in the rows' order, with nulls for those that it lacks."""
@@ -164,13 +194,18 @@ class Slices:
         if self._per_class:
             keys.append("label")
         calls = ["object_group"] if self._per_class else ["object_group", "class_group"]
+        if self._frequent is not None:
+            wanted = wanted.join(self.support, on="row", how="semi", maintain_order="left")
         image_slices = self._image_slices
         if image_slices is not None and wanted.height < self._rows.height:
             image_slices = image_slices.join(wanted, on="slice", how="semi", maintain_order="left")
         for (number, *group), rows in wanted.partition_by(calls, as_dict=True).items():
-            classes = None
+            classes: Classes = None
             if self._per_class:
                 rows = rows.join(self._labels, on="class_group")
+            elif self._frequent is not None:
+                own = self.support.join(rows, on="row", how="semi").select("slice", "label").unique()
+                classes = own["label"].to_list() if image_slices is None else own
             elif not self._all_classes:
                 classes = self._labels.filter(class_group=group[0])["label"].to_list()
             asked = {"per_class": self._per_class, "image_slices": image_slices, "classes": classes}
@@ -214,7 +249,7 @@ class Slices:
             values = np.full((self._rows.height, len(self.metric_names), counts.shape[1]), np.nan)
             for weigh_part, row, source in parts:
                 if len(part := weigh_part(counts)):
-                    values[row] = part[source]
+                    values[row] = part[source][:, self._places]
             return values
 
         return WeightedMetrics(self._rows.select("row"), weigh)

@@ -19,12 +19,11 @@ from polars_deteval.analysis.scoring.scorer import Scorer
 from polars_deteval.analysis.scoring.summary import COUNTS
 from polars_deteval.analysis.slices import bins
 from polars_deteval.analysis.slices.dimensions import Catalogue, Dimension, dimension_of
-from polars_deteval.analysis.uncertainty.resampling import require_level, units_of
+from polars_deteval.analysis.uncertainty.resampling import MIN_UNITS, require_level, units_of
 from polars_deteval.errors import InputError
 from polars_deteval.metrics.weighted import Values, ratio
 from polars_deteval.support.progress import track
 
-MIN_UNITS = 5
 MIN_WEIGHT = 10
 MAX_VALUES = 500
 _NAMES = ("column_name", "value", "metric")
@@ -118,8 +117,8 @@ class _StratifiedTest:
 
 def _dimensions(catalogue: Catalogue, cluster: str | None) -> Iterator[Dimension]:
     """Every metadata column and built-in. Whole numbers with many values are tried singly and in ranges."""
-    for name in [*catalogue.metadata_columns(), *(n for n in catalogue.built_ins if not catalogue.homes(n))]:
-        column = catalogue.column(name)._replace(detections=None)
+    for column in catalogue.columns():
+        name = column.name
         if column.table == "images" and cluster in (name, name.removeprefix("images."), f"images.{name}"):
             continue
         yield dimension_of(column)
@@ -133,7 +132,6 @@ def _tests(scorer: Scorer, cluster: str | None) -> pl.DataFrame:
     """A row per slice that is large enough to judge."""
     catalogue, units = Catalogue(scorer), units_of(scorer.images, cluster).with_row_index("image")
     metric, influences = scorer.image_influence()
-    influences = influences.rename({"credit": "influence"}, strict=False)
     entries = {"images": influences.join(units, on="image_id").with_columns(row="image")}
     support = {"images": scorer.support().join(units, on="image_id").rename({"image": "row"})}
     if "annotations" in catalogue.tables:

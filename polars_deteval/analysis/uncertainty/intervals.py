@@ -11,12 +11,13 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from scipy.special import stdtr, stdtrit
 
 from polars_deteval.analysis.slices.rows import Slices
+from polars_deteval.analysis.uncertainty.resampling import MIN_UNITS
 from polars_deteval.metrics.weighted import Values, ratio
 
-MIN_UNITS = 5
-_RATES = ("fp_per_image",)
+RATES_PER_IMAGE = ("fp_per_image",)
 
 
 class Spread(NamedTuple):
@@ -33,13 +34,11 @@ class SampleSize(NamedTuple):
     """The effective sample size (Kish), in images or clusters."""
     class_units: Values
     """How many units a class is in. It is the harmonic mean, since rare classes bring most of the bias."""
-
-    @property
-    def thin(self) -> NDArray[np.bool_]:
-        return np.isnan(self.units)
+    freedom: Values
+    """The degrees of freedom of a mean over classes, in which a unit with a rare class weighs more."""
 
     def of_rows(self, places: NDArray[np.intp]) -> Self:
-        return type(self)(self.units[places], self.class_units[places])
+        return type(self)(*(values[places] for values in self))
 
 
 def spread_of(estimates: Values, resamples: Iterable[Values]) -> Spread:
@@ -55,23 +54,41 @@ def spread_of(estimates: Values, resamples: Iterable[Values]) -> Spread:
     return Spread(bias, np.sqrt(np.maximum(ratio(squares - total * bias, count - 1), 0)))
 
 
-def sample_size_of(slices: Slices, units: pl.DataFrame) -> SampleSize:
-    """Given each `image_id`'s `unit`. Where a row's first metric is thin, so are the others."""
-    amount, found = pl.col("annotations").cast(pl.Float64), dict[str, Values]()
-    for names, support in slices.supports():
+def _effective(sizes: pl.Expr) -> pl.Expr:
+    return sizes.sum() ** 2 / (sizes**2).sum()
+
+
+def sample_size_of(
+    slices: Slices, units: pl.DataFrame, *, paired: bool = False
+) -> tuple[SampleSize, NDArray[np.bool_]]:
+    """The sizes, given each `image_id`'s `unit`, and whether each row is thin.
+
+    Rare classes make a row thin, unless it is for a `paired` difference, in which most of their bias cancels.
+    """
+
+    def sizes(support: pl.DataFrame) -> Values:
         support = support.join(units, on="image_id")
-        by_unit = support.group_by("row", "unit").agg(amount.sum())
-        kish = by_unit.group_by("row").agg(units=amount.sum() ** 2 / (amount**2).sum())
-        by_class = support.group_by("row" if slices.pooled else ["row", "label"]).agg(
-            pl.col("unit").n_unique()
+        if slices.pooled:
+            support = support.with_columns(label=0)
+        cells = support.group_by("row", "label", "unit").agg(pl.col("annotations").cast(pl.Float64).sum())
+        cells = cells.with_columns(share=1 / pl.len().over("row", "label"))
+        by_unit = cells.group_by("row", "unit").agg(pl.col("annotations", "share").sum())
+        by_class = cells.group_by("row", "label").agg(pl.col("share").first())
+        rows = (
+            by_unit.group_by("row")
+            .agg(units=_effective(pl.col("annotations")), balanced=_effective(pl.col("share") ** 2))
+            .join(by_class.group_by("row").agg(class_units=1 / pl.col("share").mean()), on="row")
+            .with_columns(freedom=pl.min_horizontal("units", pl.col("balanced").clip(MIN_UNITS)) - 1)
+            .with_columns(pl.col(SampleSize._fields).round(6))  # hides the order in which sums were taken
+            .filter(pl.col("units") >= MIN_UNITS, paired | (pl.col("class_units") >= MIN_UNITS))
         )
-        typical = by_class.group_by("row").agg(class_units=1 / (1 / pl.col("unit")).mean())
-        # Rounding hides the order in which the sums were taken.
-        rows = kish.join(typical, on="row").with_columns(pl.col(SampleSize._fields).round(6))
-        enough = rows.filter(pl.min_horizontal(SampleSize._fields) >= MIN_UNITS)
-        found |= dict.fromkeys(names, as_values(slices.per_row(enough).select(SampleSize._fields)).T)
-    stacked = np.stack([found[name] for name in slices.metric_names], axis=2)
-    return SampleSize(*np.where(np.isnan(stacked[:, :, :1]), np.nan, stacked))
+        return as_values(slices.per_row(rows).select(SampleSize._fields)).T
+
+    whole, narrower = sizes(slices.support), dict[str, Values]()
+    for names, support in slices.narrower_supports():
+        narrower |= dict.fromkeys(names, np.where(np.isnan(whole), np.nan, sizes(support)))
+    stacked = np.stack([narrower.get(name, whole) for name in slices.metric_names], axis=2)
+    return SampleSize(*stacked), np.isnan(whole[0])
 
 
 def _centres(estimates: Values, spread: Spread, sample_size: SampleSize) -> tuple[Values, Values]:
@@ -84,13 +101,6 @@ def _centres(estimates: Values, spread: Spread, sample_size: SampleSize) -> tupl
     return np.minimum(estimates, unbiased), np.maximum(estimates, unbiased)
 
 
-def _t_and_error(spread: Spread, units: Values, ci: float) -> tuple[Values, Values]:
-    """Student's t for so many units, and the standard error, which resampling few of them understates."""
-    from scipy.special import stdtrit
-
-    return stdtrit(units - 1, (1 + float(ci)) / 2), spread.deviation * np.sqrt(units / (units - 1))
-
-
 def metric_bounds(
     estimates: Values, spread: Spread, sample_size: SampleSize, ci: float, names: list[str]
 ) -> tuple[Values, Values]:
@@ -98,10 +108,12 @@ def metric_bounds(
 
     It stays inside a metric's range, and keeps a width where every resample agrees, as at a recall of 1.
     """
-    t, error = _t_and_error(spread, sample_size.units, ci)
-    bounded = np.array([name not in _RATES for name in names])
+    units = sample_size.units
+    t = stdtrit(units - 1, (1 + float(ci)) / 2)
+    error = spread.deviation * np.sqrt(units / (units - 1))  # resampling few units understates it
+    bounded = np.array([name not in RATES_PER_IMAGE for name in names])
     ceiling, one_trial = np.where(bounded, 1, np.inf), estimates * (1 - estimates * bounded)
-    shrinkage = t**2 * np.where(one_trial > 1e-12, ratio(error**2, one_trial), 1 / sample_size.units)
+    shrinkage = t**2 * np.where(one_trial > 1e-12, ratio(error**2, one_trial), 1 / units)
 
     def end(centre: Values, side: int) -> Values:
         centre = np.clip(centre, 0, ceiling)
@@ -112,13 +124,21 @@ def metric_bounds(
     return np.clip(end(lower, -1), 0, estimates), np.clip(end(upper, 1), estimates, ceiling)
 
 
-def difference_bounds(
-    estimates: Values, spread: Spread, sample_size: SampleSize, ci: float
-) -> tuple[Values, Values]:
-    """Student's interval, for paired differences."""
-    t, error = _t_and_error(spread, sample_size.units, ci)
-    lower, upper = _centres(estimates, spread, sample_size)
-    return lower - t * error, upper + t * error
+def difference_test(
+    differences: Values, spread: Spread, sample_size: SampleSize, ci: float, resamples: int
+) -> tuple[Values, Values, Values]:
+    """Student's interval for paired differences, and the two-sided p-value that agrees with it.
+
+    The spread is that of half-samples, whose deviation is the standard error of the whole (McCarthy). Unlike
+    the bootstrap's, it is not too small where a class is in one or two images.
+    """
+    # Where all units agree, the error is taken to be what it would be if one of them showed no difference.
+    error = np.maximum(spread.deviation, np.abs(differences) / sample_size.units)
+    freedom = 1 / (1 / sample_size.freedom + 2 / resamples)  # the two halves of a split tell the same
+    lower, upper = _centres(differences, spread, sample_size)
+    margin, nearest_zero = stdtrit(freedom, (1 + float(ci)) / 2) * error, np.clip(0, lower, upper)
+    p_values = 2 * stdtr(freedom, -np.abs(nearest_zero) / np.maximum(error, 1e-12))
+    return lower - margin, upper + margin, p_values
 
 
 def as_values(frame: pl.DataFrame) -> Values:

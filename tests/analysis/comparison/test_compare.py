@@ -132,7 +132,7 @@ def test_points():
 def test_the_command(tight, loose, tmp_path, deteval):
     paths = tmp_path / "a.duckdb", tmp_path / "b.duckdb"
     tight.save(paths[0]), loose.save(paths[1])
-    printed = deteval("compare", *paths, "--by", "weather", "--resamples", 100)
+    printed = deteval("compare", *paths, "--by", "weather", "--resamples", 100, "--details")
     assert printed.status == 0
     for text in ("The winner changes with", "By label, coco", "By weather, coco", "found only by a"):
         assert text in printed.out

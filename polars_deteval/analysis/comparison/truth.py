@@ -1,0 +1,65 @@
+"""Whether two runs have the same truth, and which of its objects only one of them found."""
+
+import math
+
+import polars as pl
+
+from polars_deteval.analysis.scoring.scorer import Scorer
+from polars_deteval.errors import InputError
+from polars_deteval.geometry import geometry_of
+from polars_deteval.support.cutoffs import MinScore
+
+
+def _identities(scorer: Scorer) -> pl.DataFrame | None:
+    """The columns that make an object what it is. Its id counts only where the geometry has no shape."""
+    if (tables := scorer.object_tables()) is None or scorer.protocol is None:
+        return None
+    geometry = geometry_of(scorer.protocol)
+    shape = [*geometry.columns, *geometry.truth_columns] or ["annotation_id"]
+    names = dict.fromkeys(["image_id", "label", *shape, "area", "iscrowd", "ignore"])
+    return tables.annotations.select(name for name in names if name in tables.annotations.columns)
+
+
+def _require_same_rows(what: str, frames: dict[str, pl.DataFrame]) -> None:
+    """Refuse two runs' frames unless they have the same rows, in any order."""
+    remedy, (a, b) = "evaluate all models on the same truth", frames.values()
+    if a.schema["image_id"] != b.schema["image_id"]:
+        raise InputError(f"the runs' truth differs: one numbers its images and one names them; {remedy}")
+    if a.schema != b.schema:
+        raise InputError(f"the runs' {what} have different columns; {remedy}")
+    if a.equals(b):
+        return
+    a, b = (rows.with_columns(copy=pl.int_range(pl.len()).over(rows.columns)) for rows in (a, b))
+    differences = []
+    for name, own, other in zip(frames, (a, b), (b, a), strict=True):
+        alone = own.join(other, on=own.columns, how="anti", nulls_equal=True).sort(own.columns).drop("copy")
+        if alone.height:
+            example = ", ".join(f"{key}={value!r:.40}" for key, value in alone.row(0, named=True).items())
+            differences.append(f"{alone.height:,} only in {name} (such as {example})")
+    if differences:
+        raise InputError(f"the runs' truth differs in its {what}: {' and '.join(differences)}; {remedy}")
+
+
+def require_same_truth(two: dict[str, Scorer]) -> None:
+    """Refuse two runs, given by name, that differ in their images or annotations."""
+    _require_same_rows("images", {name: run.images.select("image_id") for name, run in two.items()})
+    objects = {name: rows for name, run in two.items() if (rows := _identities(run)) is not None}
+    if objects:
+        _require_same_rows("annotations", objects)
+    _require_same_rows("counts by image and class", {name: run.support() for name, run in two.items()})
+
+
+def found_by_one(a: Scorer, b: Scorer, min_score: MinScore | None) -> pl.DataFrame | None:
+    """The annotations of `a` that only one run found, after `found_by`. None for runs without objects."""
+    found, orders = [], []
+    for scorer in (a, b):
+        if (identities := _identities(scorer)) is None:
+            return None
+        found.append(scorer.cut_at(-math.inf if min_score is None else min_score).object_recall() > 0)
+        orders.append(identities.with_row_index("row").sort(identities.columns, maintain_order=True)["row"])
+    in_a, in_b = found[0], found[1].gather(orders[1]).gather(orders[0].arg_sort())
+    tables = a.object_tables()
+    assert tables is not None
+    finder = pl.when(in_a).then(pl.lit("a")).otherwise(pl.lit("b"))
+    listed = tables.annotations.select(finder.alias("found_by"), pl.exclude("found_by")).filter(in_a != in_b)
+    return listed.sort("found_by", maintain_order=True)

@@ -1,0 +1,141 @@
+"""Runs an evaluation, and does what a `Request` asks."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from importlib import import_module
+from typing import Any
+
+import polars as pl
+
+from polars_deteval.analysis.scoring.summary import COUNTS, Summary
+from polars_deteval.cli.output import cell, print_findings, print_json
+from polars_deteval.cli.results import gates
+from polars_deteval.cli.results.blocks import Block, Table, show
+from polars_deteval.cli.results.cutoffs import write_cutoffs
+from polars_deteval.cli.results.request import Request
+from polars_deteval.cli.results.sections import Section, sections_of
+from polars_deteval.cli.results.slicing import brief_table, counts_of, full_table, shown_notes
+from polars_deteval.errors import ValidationError
+from polars_deteval.support.threads import both
+from polars_deteval.tasks.base import Result, log_notes, logger
+from polars_deteval.tasks.detection.coverage import coverage_line
+from polars_deteval.tasks.detection.evaluation import Evaluation
+
+_NAMED_CLASSES = 5
+
+
+def _import_ahead(request: Request) -> None:
+    """Libraries that are slow to load do so while Polars works."""
+    if not (request.as_json or request.markdown):
+        import_module("rich.console"), import_module("rich.table")
+    if request.ci is not None or request.worst_slices:
+        import_module("scipy.special")
+
+
+def present(
+    evaluate: Callable[[], Result[Any]], protocol: Any, request: Request, sections: Sequence[Section] = ()
+) -> int:
+    """Run an evaluation, do what the flags ask, and give the exit status."""
+    logger.handlers = logger.handlers or [logging.NullHandler()]  # findings are printed below, in full
+    try:
+        result = both(evaluate, lambda: _import_ahead(request))[0]._named(request.name)
+    except ValidationError as error:
+        print_findings(error.findings)
+        if request.as_json:
+            print_json({"protocol": asdict(protocol), "findings": error.findings})
+        if request.markdown:
+            show(["Not scored: the data failed validation.", *_finding_lines(error.findings)], markdown=True)
+        return 1
+    findings = result.findings.collect()
+    print_findings(findings)
+    sections = [*sections_of(request, result.protocol), *sections]
+    with shown_notes() as notes:
+        summaries = {by: request.summary(result, by) for by in (*request.by, None)}
+        if request.ci is not None and (note := result.dependence_note(request.cluster)):
+            log_notes([note], None)
+        further = {section.key: section.make(result) for section in sections}
+    checked = gates.required(request.require, {by: summaries[by].table for by in (None, *request.by)})
+    _write_files(result, request, further)
+    if request.as_json:
+        asked = {**further, "requirements": checked or None, "notes": notes or None}
+        print_json(_document(result, summaries, findings, asked))
+        return gates.exit_status(checked)
+    blocks = _blocks(result, request, summaries)
+    for section in sections:
+        blocks += section.blocks(further[section.key])
+    if request.markdown:
+        remarks = [*_finding_lines(findings), *(f"Note: {note}" for note in notes)]
+        blocks = [*gates.gate_blocks(checked), *blocks, *remarks]
+    show(blocks, markdown=request.markdown)
+    return gates.exit_status(checked)
+
+
+def _write_files(result: Result[Any], request: Request, further: dict[str, pl.DataFrame]) -> None:
+    if request.save_cutoffs:
+        from polars_deteval.store import refuse_an_input
+
+        refuse_an_input(request.save_cutoffs, result._inputs)
+        write_cutoffs(further["operating_points"], request.save_cutoffs)
+    if request.out:
+        result.save(request.out, force=request.force)
+    if request.report:
+        result.report(
+            request.report,
+            by=request.by,
+            ci=request.level,
+            cluster=request.cluster,
+            image_dir=request.image_dir,
+        )
+
+
+def _document(
+    result: Result[Any], summaries: dict[str | None, Summary], findings: pl.DataFrame, asked: dict[str, Any]
+) -> dict[str, Any]:
+    metrics = summaries[None].table.drop(COUNTS).row(0, named=True)
+    slices = {by: summary for by, summary in summaries.items() if by is not None}
+    optional = {
+        "name": result.name,
+        "thin": metrics.pop("thin", None),
+        "frequent": summaries[None].frequent,
+        "frequent_by": {by: own.frequent for by, own in slices.items() if own.frequent is not None} or None,
+        **asked,
+    }
+    return {
+        "protocol": asdict(result.protocol),
+        "metrics": metrics,
+        "by": {by: summary.table for by, summary in slices.items()},
+        "findings": findings,
+        **{key: value for key, value in optional.items() if value is not None},
+    }
+
+
+def _finding_lines(findings: pl.DataFrame) -> list[str]:
+    rows = findings.remove(severity="info").select("severity", "rule", "count", "table_name", "message")
+    return ["{} {} ({:,} in {}): {}".format(*row) for row in rows.iter_rows()]
+
+
+def _blocks(result: Result[Any], request: Request, summaries: dict[str | None, Summary]) -> list[Block]:
+    whole, named = summaries[None], "" if result.name is None else f"{result.name}, "
+    title = f"{named}{result.protocol}: {counts_of(whole.table, result)}{request.caption()}"
+    rows = brief_table(whole) if request.markdown else full_table(whole)
+    blocks: list[Block] = [Table(title, rows.drop(COUNTS)), *_overview(result)]
+    common = "; common classes" if request.common_classes else ""
+    for by in dict.fromkeys(request.by):
+        title = f"By {by}, {result.protocol}{request.caption()}{common}"
+        if request.markdown:
+            blocks.append(Table(f"{title}; lowest first", brief_table(summaries[by], narrow=True)))
+        else:
+            blocks.append(Table(title, full_table(summaries[by])))
+    return blocks
+
+
+def _overview(result: Result[Any]) -> list[str]:
+    classes, headline = result.summary("label"), next(iter(result.metrics))
+    lines = [coverage_line(result)] if isinstance(result, Evaluation) else []
+    if weakest := result._weakest(classes, headline, _NAMED_CLASSES):
+        lines.append(f"Weakest by {headline}: " + ", ".join(f"{name} {cell(v)}" for name, v in weakest))
+    if absent := classes.filter(pl.col("annotations") == 0)["label"].to_list():
+        more = f" and {len(absent) - 2 * _NAMED_CLASSES} more" if len(absent) > 2 * _NAMED_CLASSES else ""
+        lines.append(f"No truth: {', '.join(absent[: 2 * _NAMED_CLASSES])}{more}")
+    return lines

@@ -1,0 +1,167 @@
+"""The flags that shape a summary, and how its notes and intervals are shown."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+import polars as pl
+
+from polars_deteval.analysis.scoring.summary import COUNTS, Summary
+from polars_deteval.cli.options import json_option, together
+from polars_deteval.cli.output import cell, plain
+from polars_deteval.errors import InputError
+from polars_deteval.metrics.counts import RATES
+from polars_deteval.support.cutoffs import MinScore, described
+from polars_deteval.tasks.base import Result, logger
+
+slice_options = together(
+    click.option(
+        "--by",
+        multiple=True,
+        metavar="COL[,COL]",
+        help="Add a table of slices; commas cross columns. Bin with COL:q5 or COL:0.3:0.6. Repeatable.",
+    ),
+    click.option("--common-classes", is_flag=True, help="Average only the classes that every slice has."),
+    click.option(
+        "--min-images",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Average only the classes that are in at least N of a row's images.",
+    ),
+)
+
+resampling_options = together(
+    click.option("--cluster", metavar="COL", help="Resample this image column's groups, such as patients."),
+    click.option(
+        "--resamples",
+        type=int,
+        metavar="N",
+        help="How many draws.  [default: 1,000, down to 100 for a large run]",
+    ),
+    click.option("--seed", type=int, default=0, show_default=True, metavar="N", help="Seed of the draws."),
+)
+
+
+format_options = together(
+    json_option,
+    click.option("--markdown", is_flag=True, help="Print a short summary for a pull request."),
+)
+
+
+def require_one_format(as_json: bool, markdown: bool) -> None:
+    if as_json and markdown:
+        raise InputError("--json and --markdown both print to stdout; give one of them")
+
+
+@contextmanager
+def shown_notes() -> Iterator[list[str]]:
+    """Gather what is logged meanwhile, and then print it to stderr."""
+    notes: list[str] = []
+
+    def gather(record: logging.LogRecord) -> bool:
+        if record.getMessage() not in notes:
+            notes.append(record.getMessage())
+        return False
+
+    logger.addFilter(gather)
+    try:
+        yield notes
+    finally:
+        logger.removeFilter(gather)
+    for note in notes:
+        click.echo(f"{click.style('note', bold=True)} {plain(note)}", err=True)
+
+
+def caption(min_score: MinScore | None, min_images: int | None, ci: float | None, cluster: str | None) -> str:
+    """What a title must add to the protocol."""
+    text = ""
+    if min_images is not None:
+        text += f"; classes in {min_images} images or more"
+    if min_score is not None:
+        text += f"; scores from {described(min_score)}"
+    if ci is not None:
+        text += f"; {100 * ci:g} % intervals" + ("" if cluster is None else f", clustered by {cluster}")
+    return text
+
+
+def exact_keys(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with each number that names a slice as text, since rounding could make two look alike."""
+    keys = table.columns[: table.columns.index(COUNTS[0])] if COUNTS[0] in table.columns else []
+    return table.with_columns(table[name].cast(pl.String) for name in keys if table[name].dtype.is_float())
+
+
+def counts_of(whole: pl.DataFrame, result: Result[Any]) -> str:
+    """A summary's counts, for a title."""
+    images, annotations, classes = whole.select(COUNTS).row(0)
+    return f"{images:,} images, {annotations:,} {result._annotation_noun}, {classes:,} classes"
+
+
+def _parts(table: pl.DataFrame) -> tuple[list[str], list[str]]:
+    """A summary's keys and counts, and its metrics."""
+    first = table.columns.index(COUNTS[-1]) + 1
+    return table.columns[:first], table.columns[first:-1:3] if table.columns[-1] == "thin" else table.columns[
+        first:
+    ]
+
+
+def _with_frequent(summary: Summary) -> Iterator[tuple[dict[str, Any], dict[str, Any] | None]]:
+    """Each row, with that of its frequent classes if it has one."""
+    table, keys = exact_keys(summary.table), _parts(summary.table)[0][: -len(COUNTS)]
+    others = [] if summary.frequent is None else exact_keys(summary.frequent).to_dicts()
+    frequent = {tuple(row[key] for key in keys): row for row in others}
+    for row in table.iter_rows(named=True):
+        yield row, frequent.get(tuple(row[key] for key in keys))
+
+
+def _covers(frequent: dict[str, Any]) -> str:
+    classes = frequent["classes"]
+    return f"{classes:,} {'class' if classes == 1 else 'classes'} in {frequent['min_images']}+ images"
+
+
+def full_table(summary: Summary) -> pl.DataFrame:
+    """A summary for a terminal. Bounds go on two lines under their row, which keeps the table narrow."""
+    table = summary.table
+    if table.columns[-1] != "thin":
+        return exact_keys(table)
+    leading, metrics = _parts(table)
+    lines, blanks = [], [""] * len(leading)
+    for row, frequent in _with_frequent(summary):
+        texts = [
+            cell(row[name]).rjust(len(name) if table[name].dtype.is_numeric() else 0) for name in leading
+        ]
+        lines.append([*texts, "thin" if row["thin"] else "", *(row[name] for name in metrics)])
+        if frequent is not None:
+            lines.append([*blanks, _covers(frequent), *(frequent[name] for name in metrics)])
+        if not (bounded := frequent or row)["thin"]:
+            lines += [
+                [*blanks, end, *(bounded[f"{name}_{end}"] for name in metrics)] for end in ("low", "high")
+            ]
+    blank = " " * (1 + max(map(len, (name for name in leading if name.isspace())), default=0))
+    schema = dict.fromkeys([*leading, blank], pl.String) | dict.fromkeys(metrics, pl.Float64)
+    return pl.DataFrame(lines, schema, orient="row")
+
+
+def brief_table(summary: Summary, *, narrow: bool = False) -> pl.DataFrame:
+    """A summary for Markdown, with bounds in their metric's cell and the lowest first metric first.
+
+    `narrow` keeps only that metric, and those of a cut-off.
+    """
+    leading, metrics = _parts(summary.table)
+    if narrow:
+        metrics = [name for name in metrics if name == metrics[0] or name in RATES]
+
+    def bounded(row: dict[str, Any], name: str) -> str:
+        low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
+        return cell(row[name]) if low is None else f"{cell(row[name])} ({cell(low)} to {cell(high)})"
+
+    def text(row: dict[str, Any], frequent: dict[str, Any] | None, name: str) -> str:
+        if frequent is None or name != metrics[0]:
+            return bounded(row, name)
+        return f"{cell(row[name])}; {bounded(frequent, name)} for the {_covers(frequent)}"
+
+    rows = list(_with_frequent(summary))
+    texts = [pl.Series(name, [text(*both, name) for both in rows], pl.String) for name in metrics]
+    table = pl.DataFrame([*exact_keys(summary.table)[:, : len(leading)], *texts])
+    return table[summary.table[metrics[0]].arg_sort(nulls_last=True)]
