@@ -7,7 +7,7 @@ import click
 from polars_deteval.cli.checking import check_options
 from polars_deteval.cli.options import memory_option, protocol_options, take_protocol
 from polars_deteval.cli.reading import read_options, take_read_options
-from polars_deteval.cli.results import Request, present, result_options, take_request
+from polars_deteval.cli.results import Request, cutoff_options, present, result_options, take_request
 from polars_deteval.cli.suspects import write_suspects
 from polars_deteval.engines import ENGINES
 from polars_deteval.errors import InputError
@@ -21,6 +21,7 @@ from polars_deteval.tasks.detection.evaluation import Evaluation
 @click.argument("detections")
 @protocol_options
 @result_options
+@cutoff_options
 @click.option("--save-matches", metavar="PATH", help="Write the matches table as Parquet.")
 @click.option("--suspects", metavar="FILE", help="Write the truth's likely mistakes (.csv, .parquet, .json).")
 @read_options
@@ -49,7 +50,11 @@ def _refuse_beyond_shards(
     request: Request, truth: str, detections: str, engine: str, limit: str | None
 ) -> None:
     """Say now, not after a long run, that a flag needs the detections in memory."""
-    asked = [name for name in ("ci", "min_score", "report") if getattr(request, name) is not None]
+    asked = [
+        name
+        for name in ("ci", "min_score", "operating_point", "save_cutoffs", "report")
+        if getattr(request, name) is not None
+    ]
     asked += ["worst_slices"] * request.worst_slices
     if asked and (engine == "spark" or limit is not None):
         from polars_deteval.engines.shards.run import budget_for

@@ -20,10 +20,5 @@ from polars_deteval.tasks.panoptic.protocol import PanopticProtocol
 @check_options
 def command(truth: str, predictions: str, **flags: Any) -> int:
     """Score PREDICTIONS against TRUTH, two JSON files in COCO's panoptic format: PQ, SQ and RQ."""
-    flags["min_score"] = None
     request = take_request(flags)
     return present(lambda: evaluate_panoptic(truth, predictions, **flags), PanopticProtocol(), request)
-
-
-# Segments have no scores to cut off.
-command.params = [option for option in command.params if option.name != "min_score"]

@@ -71,13 +71,8 @@ def command(truth: str, predictions: str, **flags: Any) -> int:
 
     Maps are PNG, TIFF or .npy files, paired by stem.
     """
-    flags["min_score"] = None
     request = take_request(flags)
     protocol = SegmentationProtocol(
         ignore_label=flags["ignore_label"], exclude=flags["exclude"], remap=tuple(flags["remap"].items())
     )
     return present(lambda: evaluate_segmentation(truth, predictions, **flags), protocol, request)
-
-
-# Label maps have no scores to cut off.
-command.params = [option for option in command.params if option.name != "min_score"]

@@ -25,6 +25,7 @@ from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.error_types import typed_errors
 from polars_deteval.matching.records import MatchRecords, expand
 from polars_deteval.protocols import Protocol, default_threshold, match_thresholds
+from polars_deteval.support.cutoffs import MinScore
 from polars_deteval.support.outputs import atomic_write, writable
 from polars_deteval.tables import Tables
 from polars_deteval.tasks.base import Result
@@ -43,7 +44,8 @@ class Evaluation(Result[Protocol]):
 
     The analyses share two options. `iou_threshold` is the overlap that a match needs: any value in (0, 1], by
     default the protocol's only threshold, or else 0.5. `min_score` is a confidence cut-off: detections under
-    it are dropped, and their hits become misses.
+    it are dropped, and their hits become misses. It is one number, a mapping from label to number, or the
+    table of `operating_point(by="label")`.
     """
 
     _engine: str = "polars"
@@ -76,7 +78,7 @@ class Evaluation(Result[Protocol]):
 
     @cached_property
     def _scorer(self) -> DetectionScorer:
-        return DetectionScorer(self._matcher)
+        return DetectionScorer(self._matcher, self._tables.get("summary"))
 
     def _derive(self, name: str) -> pl.DataFrame | pl.LazyFrame:
         if name == "pairs":
@@ -151,24 +153,28 @@ class Evaluation(Result[Protocol]):
         with atomic_write(writable(path, "matches.parquet")) as file:
             self.matches.sink_parquet(file)
 
-    def errors(self, *, iou_threshold: float | None = None) -> pl.DataFrame:
+    def errors(
+        self, *, min_score: MinScore | None = None, iou_threshold: float | None = None
+    ) -> pl.DataFrame:
         """A row per false positive, and per object that was missed outright, typed in `error`.
 
         The types are TIDE's: `localization`, `classification`, `both`, `duplicate`, `background`, `missed`.
         `annotation_id`, `true_label` and `iou` describe the object concerned. See also `error_summary`.
         """
         self._require_overlaps("errors")
-        if iou_threshold in (None, default_threshold(self.protocol)):
+        if min_score is None and iou_threshold in (None, default_threshold(self.protocol)):
             return self._table("errors").collect()
-        return typed_errors(self._records_at(iou_threshold))
+        return typed_errors(self._records_at(iou_threshold).above(min_score))
 
-    def error_summary(self, *, iou_threshold: float | None = None) -> pl.DataFrame:
+    def error_summary(
+        self, *, min_score: MinScore | None = None, iou_threshold: float | None = None
+    ) -> pl.DataFrame:
         """A row per type of error: its `count`, the `AP` at this threshold, and the `AP_gain` if fixed.
 
         Each type is fixed alone, so the gains don't add up to 1 - AP.
         """
-        errors = self.errors(iou_threshold=iou_threshold)
-        return error_summary(self._records_at(iou_threshold), errors)
+        errors = self.errors(min_score=min_score, iou_threshold=iou_threshold)
+        return error_summary(self._records_at(iou_threshold).above(min_score), errors)
 
     def reconcile(self, protocol: str | Protocol) -> pl.DataFrame:
         """Walk from this run's AP to another protocol's: a row per `rule` that differs, with the `AP` after it.
@@ -187,14 +193,14 @@ class Evaluation(Result[Protocol]):
         return self._table("suspects").collect()
 
     def confusion(
-        self, *, min_score: float | None = None, iou_threshold: float | None = None
+        self, *, min_score: MinScore | None = None, iou_threshold: float | None = None
     ) -> pl.DataFrame:
         """A row per non-empty cell of class against class: `truth`, `predicted` (null for none), `count`."""
         self._require_overlaps("confusion")
         return confusion(self._records_at(iou_threshold).above(min_score))
 
     def keypoint_errors(
-        self, *, min_score: float | None = None, iou_threshold: float | None = None
+        self, *, min_score: MinScore | None = None, iou_threshold: float | None = None
     ) -> pl.DataFrame:
         """A row per class and named `keypoint`: on how many objects it is `labelled`, and of those `matched`.
 
@@ -242,7 +248,7 @@ class Evaluation(Result[Protocol]):
         )
 
     def calibration(
-        self, *, bins: int = 10, min_score: float | None = None, iou_threshold: float | None = None
+        self, *, bins: int = 10, min_score: MinScore | None = None, iou_threshold: float | None = None
     ) -> pl.DataFrame:
         """A row per equal bin of scores: `mean_score` against `precision`, and their mean gap, `ECE`."""
         return operating.calibration(self._records_at(iou_threshold).above(min_score), bins)
@@ -253,7 +259,7 @@ class Evaluation(Result[Protocol]):
         iou_threshold: float | None = None,
         grid: Sequence[int] = (32, 32),
         outcome: str = "fp",
-        min_score: float | None = None,
+        min_score: MinScore | None = None,
         by: By | None = None,
     ) -> pl.DataFrame:
         """A row per cell of a (rows, columns) `grid` over the frame: `row`, `col`, `count` (of box centres).

@@ -12,6 +12,7 @@ import polars as pl
 from polars_deteval.engines.shards.budget import Budget
 from polars_deteval.engines.shards.matcher import ShardedMatcher, needs_memory
 from polars_deteval.engines.shards.records import Records
+from polars_deteval.support.cutoffs import MinScore
 from polars_deteval.tables import Tables
 from polars_deteval.tasks.detection.evaluation import Evaluation
 
@@ -58,7 +59,9 @@ class ShardedEvaluation(Evaluation):
     def _records_at(self, iou_threshold: float | None = None) -> NoReturn:
         needs_memory()
 
-    def errors(self, *, iou_threshold: float | None = None) -> pl.DataFrame:
+    def errors(
+        self, *, min_score: MinScore | None = None, iou_threshold: float | None = None
+    ) -> pl.DataFrame:
         needs_memory()
 
     @property

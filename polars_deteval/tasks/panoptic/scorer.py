@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from polars_deteval.analysis.scoring.scorer import Scorer, WeightedMetrics
+from polars_deteval.analysis.scoring.scorer import Classes, Scorer, WeightedMetrics, is_chosen
 from polars_deteval.metrics.accumulate import curve_keys
 from polars_deteval.metrics.weighted import Values, Weights, class_means, ratio, weighted_sums
 from polars_deteval.tasks.panoptic.protocol import METRICS, QUALITIES
@@ -37,17 +37,17 @@ class PanopticScorer(Scorer):
             .with_columns(annotations=pl.col("tp") + pl.col("fn"))
         )
 
-    def _by_class(self, image_slices: pl.DataFrame | None, classes: list[str] | None) -> pl.DataFrame:
+    def _by_class(self, image_slices: pl.DataFrame | None, classes: Classes) -> pl.DataFrame:
         """The counts, with a `curve` for each slice and class, numbered in that order."""
-        counts = self._counts if classes is None else self._counts.filter(pl.col("label").is_in(classes))
         if image_slices is None:
-            counts = counts.with_columns(slice=0)
+            counts = self._counts.with_columns(slice=0)
         else:
-            counts = counts.join(image_slices.select("image_id", "slice"), on="image_id")
+            counts = self._counts.join(image_slices.select("image_id", "slice"), on="image_id")
+        counts = counts.filter(is_chosen(classes))
         return counts.with_columns(curve=pl.struct("slice", "label").rank("dense") - 1).sort("curve", "image")
 
     def weighted(
-        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
+        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: Classes = None
     ) -> WeightedMetrics:
         counts = self._by_class(image_slices, classes)
         curves = counts.unique("curve", keep="first", maintain_order=True)
@@ -68,7 +68,7 @@ class PanopticScorer(Scorer):
         )
 
     def scores(
-        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
+        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: Classes = None
     ) -> pl.DataFrame:
         weighted = self.weighted(per_class=per_class, image_slices=image_slices, classes=classes)
         values = weighted.weigh(np.ones((self.images.height, 1), np.int32))[:, :, 0]

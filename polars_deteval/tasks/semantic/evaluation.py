@@ -31,6 +31,7 @@ class SegmentationEvaluation(Result[SegmentationProtocol]):
     """An immutable segmentation run, from `evaluate_segmentation` or `load`. Its tables are LazyFrames."""
 
     _task = "segmentation"
+    _annotation_noun = "pixels"
     _protocol_type = SegmentationProtocol
     _table_names = ("images", "categories", "pixels", "summary", "findings")
 

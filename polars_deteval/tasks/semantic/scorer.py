@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from polars_deteval.analysis.scoring.scorer import Scorer, WeightedMetrics
+from polars_deteval.analysis.scoring.scorer import Classes, Scorer, WeightedMetrics, is_chosen
 from polars_deteval.tasks.semantic import metrics
 from polars_deteval.tasks.semantic.metrics import COUNTS, METRICS
 
@@ -33,16 +33,16 @@ class PixelScorer(Scorer):
         return self._by_image.join(image_slices.lazy().select("image_id", "slice"), on="image_id"), ["slice"]
 
     def _metrics(
-        self, counts: pl.LazyFrame, keys: list[str], per_class: bool, classes: list[str] | None
+        self, counts: pl.LazyFrame, keys: list[str], per_class: bool, classes: Classes
     ) -> pl.LazyFrame:
         rows = metrics.class_metrics(counts, self.categories.lazy())
-        chosen = pl.lit(True) if classes is None else pl.col("label").is_in(classes)
+        chosen = is_chosen(classes)
         if per_class:
             return metrics.overall_metrics(rows.filter(chosen).with_columns(excluded=False), [*keys, "label"])
         return metrics.overall_metrics(rows.with_columns(excluded=pl.col("excluded") | ~chosen), keys)
 
     def scores(
-        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
+        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: Classes = None
     ) -> pl.DataFrame:
         by_image, keys = self._sliced(image_slices)
         counts = by_image.group_by(*keys, "category_id").agg(pl.col(COUNTS).sum())
@@ -54,7 +54,7 @@ class PixelScorer(Scorer):
         return named.select("image_id", "label", annotations="truth_pixels").collect()
 
     def weighted(
-        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: list[str] | None = None
+        self, *, per_class: bool, image_slices: pl.DataFrame | None = None, classes: Classes = None
     ) -> WeightedMetrics:
         import numpy as np
 
