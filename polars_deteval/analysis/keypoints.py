@@ -11,6 +11,7 @@ from polars_deteval.geometry.kernels.arrays import Flags, Floats
 from polars_deteval.geometry.kernels.poses import points_of, variances
 from polars_deteval.geometry.keypoints import COCO_SIGMAS, point_count, sigmas_for
 from polars_deteval.protocols import Protocol
+from polars_deteval.support.cutoffs import MinScore, cutoffs_of, reaches
 
 _CLOSE = 0.5
 """The similarity from which a point counts as being at a true one."""
@@ -22,7 +23,7 @@ def keypoint_errors(
     detections: pl.LazyFrame,
     categories: pl.LazyFrame,
     protocol: Protocol,
-    min_score: float | None,
+    min_score: MinScore | None,
 ) -> pl.DataFrame:
     """A row per class and keypoint, from the `matches` at one threshold. See `Evaluation.keypoint_errors`."""
     if "keypoints" not in geometry_of(protocol).columns:
@@ -32,9 +33,10 @@ def keypoint_errors(
         .select("annotation_id", "detection_id")
         .collect()
     )
+    classes = categories.collect()
     hits = detections.filter(pl.col("detection_id").is_in(counted["detection_id"].implode()))
     if min_score is not None:
-        hits = hits.filter(pl.col("score") >= min_score)
+        hits = hits.filter(reaches(cutoffs_of(min_score, classes["label"])))
     objects = (
         counted.lazy()
         .join(annotations.select("annotation_id", "label", "area", "keypoints"), on="annotation_id")
@@ -71,7 +73,7 @@ def keypoint_errors(
         similarity=pl.mean("similarity"),
         swapped=pl.col("swapped").filter(distance.is_not_null()).mean(),
     )
-    names = _names(categories.collect(), each["label"].unique(), sigmas)
+    names = _names(classes, each["label"].unique(), sigmas)
     return (
         names.join(errors, on=["label", "point"], how="left")
         .with_columns(pl.col("labelled", "matched").fill_null(0))

@@ -132,7 +132,9 @@ def test_each_named_point_has_its_error(scene):
     guess = {"keypoints": [3, 4, 1, 0, 0, 1, 50, 50, 1, 9, 9, 1]}
     truth, results = scene([hands, one_hand], [guess], 100, 100)
     truth["categories"][0]["keypoints"] = ["left", "right", "nose", "tail"]
-    errors = de.evaluate(truth, results, sigmas=[0.05] * 4).keypoint_errors()
+    ev = de.evaluate(truth, results, sigmas=[0.05] * 4)
+    assert ev.keypoint_errors(min_score={"cat": 0.6, "dog": 0})["matched"].sum() == 0
+    errors = ev.keypoint_errors()
     assert errors.drop("similarity").rows() == [
         ("cat", "left", 2, 1, 5, 5, 0.05, 0),
         ("cat", "right", 1, 1, 100, 100, 1, 1),
