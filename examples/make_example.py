@@ -1,4 +1,4 @@
-"""Write the small synthetic street scene of the demo and the docs: a truth file and two models' detections.
+"""Write the small synthetic street scene of the demo and the docs: truth, two models' detections, pictures.
 
     python examples/make_example.py
 
@@ -10,6 +10,8 @@ import json
 import random
 from pathlib import Path
 from typing import Any
+
+from make_pictures import write_pictures
 
 Row = dict[str, Any]
 WIDTH, HEIGHT = 1280, 720
@@ -109,6 +111,7 @@ def main() -> None:
     }
     for name, content in files.items():
         Path(__file__).with_name(name).write_text(json.dumps(content, separators=(",", ":")) + "\n")
+    write_pictures(truth, Path(__file__).with_name("pictures"))
 
 
 if __name__ == "__main__":

@@ -2,32 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from decimal import ROUND_FLOOR, Context
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 import polars as pl
+from markupsafe import Markup
 
-if TYPE_CHECKING:
-    from polars_deteval.report.charts import Chart
-    from polars_deteval.report.pictures import Card
+from polars_deteval.report.charts import Chart
+from polars_deteval.report.pictures import Drawing, Shape
+from polars_deteval.report.text import (
+    abridged,
+    counted,
+    interval,
+    sentence,
+    shown,
+    slice_value,
+    without_advice,
+)
 
-TEMPLATES = Path(__file__).with_name("templates")
 MAX_ROWS = 2000
-_MAX_TEXT = 300
+THIN = "too few images"
+"""Stands in the place of an interval that can't be given."""
+
+_TEMPLATES = Path(__file__).with_name("templates")
 
 
 class Cell(NamedTuple):
     text: str
     order: float | None = None
     """What it sorts by, in a column of numbers."""
-    aside: str | None = None
-    """Its interval, which may be empty; None in a column that has none."""
-    bar: bool = False
+    style: str = ""
+    """`bar` for a fraction that is drawn too, and `aside` for an interval."""
+    href: str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,51 +48,83 @@ class Table:
     rows: list[list[Cell]]
     title: str = ""
     notes: Sequence[str] = ()
+    kind = "table"
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    kind = "note"
+
+
+@dataclass(frozen=True)
+class Charts:
+    """Side by side, as far as the window allows."""
+
+    charts: Sequence[Chart]
+    kind = "charts"
+
+
+@dataclass(frozen=True)
+class Card:
+    """One case: a drawing, or several side by side, over a few lines. The last line is its image's name."""
+
+    title: str
+    lines: Sequence[str]
+    drawings: Sequence[Drawing]
+    href: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    """Its value for each of the gallery's filters."""
+    legend: Sequence[tuple[str, str]] = ()
+    """Colours, with what they stand for."""
+    extra: bool = False
+    """Whether it stays hidden until the reader picks a filter or asks for all."""
+
+
+@dataclass(frozen=True)
+class Gallery:
+    cards: Sequence[Card]
+    totals: pl.DataFrame | None = None
+    """If the cards are a selection: a column for each tag, and the `count` of all such cases."""
+    kind = "gallery"
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [shape for card in self.cards for drawing in card.drawings for shape in drawing.shapes]
+
+    @property
+    def filters(self) -> dict[str, list[str]]:
+        """Each tag with its values."""
+        cases = [card.tags for card in self.cards]
+        if self.totals is not None:
+            cases = self.totals.drop("count").to_dicts()
+        names = dict.fromkeys(name for tags in cases for name in tags)
+        return {name: sorted({tags[name] for tags in cases if name in tags}) for name in names}
+
+
+@dataclass(frozen=True)
+class Findings:
+    rows: Sequence[Mapping[str, Any]]
+    link: Callable[[Mapping[str, Any]], str | None] | None = None
+    kind = "findings"
+
+
+Block = Table | Note | Charts | Gallery | Findings
 
 
 @dataclass
 class Section:
-    """Its `opening` tables come first, and the other blocks in the order of the fields."""
-
     title: str
     lead: str = ""
-    charts: list[Chart] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
-    cards: list[Card] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    opening: list[Table] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)
     takeaways: list[tuple[str, str]] = field(default_factory=list)
     """A heading and a sentence, for the top of the page."""
+    warns: bool = False
+    """Whether those are marked as a warning."""
 
-
-def shown(value: Any) -> str:
-    """A value as a person reads it."""
-    if value is None:
-        return "–"
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, int | float):
-        return f"{value:,}" if isinstance(value, int) else f"{value:z,.3f}"
-    text = str(value)
-    return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…"
-
-
-def short_cut_off(score: float, scores: pl.Series) -> float:
-    """A number with few digits that keeps the same `scores` as this one does."""
-    below = scores.filter(scores < score).max()
-    shorter = (float(Context(digits, ROUND_FLOOR).create_decimal(repr(score))) for digits in range(3, 18))
-    return next((value for value in shorter if not isinstance(below, float) or value > below), score)
-
-
-def counted(count: int, noun: str) -> str:
-    """`1 class`, `2 classes`."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
-def interval(row: dict[str, Any], name: str) -> str:
-    """The row's interval for a metric, or nothing."""
-    low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
-    return "" if low is None or high is None else f"{low:.3f} to {high:.3f}"
+    @property
+    def anchor(self) -> str:
+        return "-".join(self.title.lower().split())
 
 
 def table(
@@ -90,53 +133,87 @@ def table(
     title: str = "",
     bar: str = "",
     verbatim: Collection[str] = (),
+    headings: Mapping[str, str] | None = None,
+    ci: float = 0.95,
     notes: Sequence[str] = (),
+    link: Callable[[dict[str, Any], str], str | None] | None = None,
 ) -> Table:
-    """`X_low` and `X_high` go beside `X`. The `bar` column gets a bar, and `verbatim` ones aren't rounded."""
-    ends = {f"{name}_{end}" for name in frame.columns for end in ("low", "high")} - set(verbatim)
-    bounded = {column.name.rpartition("_")[0] for column in frame if column.name in ends and column.count()}
-    heads = [(name, dtype.is_numeric()) for name, dtype in frame.schema.items() if name not in ends]
+    """`X_low` and `X_high` become one column after `X`: its interval, at the level `ci`.
 
-    def cell(row: dict[str, Any], name: str, numeric: bool) -> Cell:
-        value = row[name]
-        order = float(value) if numeric and value is not None else None
-        if name in verbatim:
-            return Cell(slice_value(value), order)
-        return Cell(
-            shown(value),
-            order,
-            interval(row, name) if name in bounded else None,
-            name == bar and order is not None,
-        )
+    The `bar` column gets a bar, and `verbatim` ones aren't rounded. `headings` says what to call columns, and
+    `link` gives the address for a row's cell in a column.
+    """
+    own = set(frame.columns) - set(verbatim)
+    bounded = {name for name in own if {f"{name}_low", f"{name}_high"} <= own}
+    ends = {f"{name}_{end}" for name in bounded for end in ("low", "high")}
+    columns = {name: dtype.is_numeric() for name, dtype in frame.schema.items() if name not in ends}
+    heads = []
+    for name, numeric in columns.items():
+        heads.append(((headings or {}).get(name, name), numeric))
+        if name in bounded:
+            heads.append((f"{100 * ci:g} % interval", True))
 
-    rows = [[cell(row, *head) for head in heads] for row in frame.head(MAX_ROWS).iter_rows(named=True)]
+    def cells(row: dict[str, Any]) -> list[Cell]:
+        made = []
+        for name, numeric in columns.items():
+            value = row[name]
+            order = float(value) if numeric and value is not None else None
+            text = slice_value(value) if name in verbatim else shown(value)
+            style = "bar" if name == bar and order is not None else ""
+            made.append(Cell(text, order, style, link(row, name) if link else None))
+            if name in bounded:
+                text = "–" if value is None else interval(row, name) or THIN
+                made.append(Cell(text, row[f"{name}_low"], "aside"))
+        return made
+
     if frame.height > MAX_ROWS:
         notes = [*notes, f"the table has the first {MAX_ROWS:,} of {frame.height:,} rows"]
-    return Table(heads, rows, title, [f"{note[0].upper()}{note[1:]}." for note in notes])
+    rows = [cells(row) for row in frame.head(MAX_ROWS).iter_rows(named=True)]
+    return Table(heads, rows, title, [sentence(without_advice(note)) for note in notes])
 
 
-def slice_keys(summary: pl.DataFrame) -> list[str]:
-    """The columns that name a summary's rows."""
-    return summary.columns[: summary.columns.index("images")]
+def findings_section(findings: pl.DataFrame) -> Section:
+    """What the checks of the data found. Warnings are named at the top of the page too."""
+    if findings.is_empty():
+        return Section("Findings", "The data passed every check.")
+    rows = [row | {"message": without_advice(row["message"])} for row in findings.to_dicts()]
+    section = Section("Findings", "What the checks of the data found.", [Findings(rows)], warns=True)
+    if serious := [row["rule"] for row in rows if row["severity"] != "info"]:
+        rules = ", ".join(dict.fromkeys(serious))
+        section.takeaways.append(
+            ("Check the data", f"{counted(len(serious), 'finding')} may affect these numbers: {rules}.")
+        )
+    return section
 
 
-def slice_names(summary: pl.DataFrame) -> list[str]:
-    rows = summary[:, : len(slice_keys(summary))].rows()
-    return [", ".join(map(slice_value, row)) for row in rows]
+def missing_pictures(cards: Sequence[Card]) -> list[Note]:
+    """A note on the cards that lack their picture, if there are any. It is logged too."""
+    problems = [(card.lines[-1], one.problem) for card in cards for one in card.drawings[:1] if one.problem]
+    if not problems:
+        return []
+    note = f"{len(problems)} of {len(cards)} pictures can't be shown, such as {': '.join(problems[0])}."
+    logging.getLogger("polars_deteval").warning("%s", note)
+    return [Note(note)]
 
 
-def slice_value(value: Any) -> str:
-    return "(none)" if value is None else shown(value if isinstance(value, bool) else str(value))
+def stylesheet(parts: Sequence[str] = ("report", "charts", "pictures")) -> Markup:
+    """The CSS of every page, light and dark."""
+    return Markup("".join((_TEMPLATES / f"{part}.css").read_text(encoding="utf-8") for part in parts))
+
+
+def script() -> Markup:
+    """The JavaScript of every page: sorting, filters and values on hover."""
+    return Markup((_TEMPLATES / "report.js").read_text(encoding="utf-8"))
 
 
 @cache
 def environment() -> jinja2.Environment:
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(shown=shown, counted=counted)
+    templates.filters.update(shown=shown, abridged=abridged, counted=counted, sentence=sentence)
     return templates

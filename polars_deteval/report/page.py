@@ -1,122 +1,185 @@
-"""Puts a run's sections into one page."""
-
-from __future__ import annotations
+"""Puts sections into one page, which works offline; and a result or a drawing into a notebook."""
 
 import base64
 import hashlib
 import os
-import re
-from collections.abc import Callable, Mapping, Sequence
-from itertools import count
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-import polars as pl
-import vl_convert
-from markupsafe import Markup
-
-from polars_deteval.analysis.scoring.scorer import Scorer
-from polars_deteval.analysis.slices.dimensions import By, Catalogue
-from polars_deteval.analysis.uncertainty.resampling import Bootstrap
-from polars_deteval.analysis.uncertainty.summary import summarize
+from polars_deteval.analysis.scoring.summary import COUNTS, Summary
 from polars_deteval.report import check_target
-from polars_deteval.report.blocks import TEMPLATES, Section, counted, environment, interval
-from polars_deteval.report.charts import Chart
-from polars_deteval.report.pictures import Pictures
+from polars_deteval.report.blocks import (
+    THIN,
+    Card,
+    Section,
+    environment,
+    findings_section,
+    script,
+    stylesheet,
+)
+from polars_deteval.report.layout import Layout as Layout
+from polars_deteval.report.layout import Report
 from polars_deteval.report.results import Result
-from polars_deteval.report.slices import slices_section
+from polars_deteval.report.text import counted, interval, plural, sentence, shown, without_advice
 from polars_deteval.support.outputs import atomic_write
 from polars_deteval.tables import Input
 from polars_deteval.version import __version__
 
-_RESAMPLED_ROWS = 50_000_000
+
+class Tile(NamedTuple):
+    """A number at the top of a page."""
+
+    name: str
+    value: float | None
+    meaning: str = ""
+    aside: str = ""
 
 
-class Layout(NamedTuple):
-    """What a task supplies for its page."""
-
-    title: str
-    rules: str
-    """The protocol in words."""
-    meanings: Mapping[str, str]
-    """A few words for each metric."""
-    sections: Callable[[Scorer, Section, Bootstrap | None, Pictures | None], list[Section]]
-    """Gives them in the page's order, with the section on slices in its place."""
-    rows: int
-    """How many rows a resample weighs."""
-    object_noun: str
-    image_noun: str = "image"
-    counts: Sequence[str] = ()
-    """What the run holds besides images, objects and classes."""
+def _write(path: str | os.PathLike[str], html: str) -> None:
+    with atomic_write(check_target(path)) as file:
+        file.write(html.encode(errors="replace"))
 
 
-def _svg(chart: Chart, number: int) -> Markup:
-    """The chart, drawn here so that the page needs no library. Vega escapes the text in it."""
-    svg = vl_convert.vegalite_to_svg(chart.to_dict(validate=False), allowed_base_urls=[])
-    # Ids are shared by the whole page, and Vega's depend on what it has drawn before: number them afresh.
-    ids: dict[str, int] = {}
+def write_page(
+    path: str | os.PathLike[str],
+    title: str,
+    lead: str,
+    sections: Sequence[Section],
+    *,
+    inputs: Sequence[Input] = (),
+    scope: str = "",
+    tiles: Sequence[Tile] = (),
+    method: Sequence[tuple[str, str]] = (),
+) -> None:
+    """Write a page, whole or not at all. `method` has headings and text on how the numbers were made."""
+    code = script()
+    # The name alone: a page that is passed around shouldn't show its author's folders.
+    files = [
+        (one.role, PurePath(one.name).name or one.name)
+        for one in inputs
+        if one.files or getattr(one, "records", ())
+    ]
+    page = (
+        environment()
+        .get_template("report.html")
+        .render(
+            title=title,
+            lead=lead,
+            scope=scope,
+            inputs=files,
+            tiles=tiles,
+            method=method,
+            sections=sections,
+            stylesheet=stylesheet(),
+            script=code,
+            script_hash=base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
+            version=__version__,
+        )
+    )
+    _write(path, page)
 
-    def renumbered(found: re.Match[str]) -> str:
-        return f"{found[1]}chart{number}-{ids.setdefault(found[2], len(ids))}"
 
-    return Markup(re.sub(r'(<[^<>]*?(?: id="|="url\(#))((?:gradient_|clip)\d+)', renumbered, svg))
+def _counts(layout: Layout, row: Mapping[str, Any]) -> list[str]:
+    nouns = layout.image_noun, layout.object_noun, "class"
+    return [*(counted(row[name], noun) for name, noun in zip(COUNTS, nouns, strict=True)), *layout.counts]
 
 
-def _overview(result: Result, layout: Layout, whole: pl.DataFrame) -> dict[str, Any]:
-    """What the top of a report and a notebook's display both show, given the summary of the whole run."""
-    row = whole.row(0, named=True)
-    nouns = {"images": layout.image_noun, "annotations": layout.object_noun, "classes": "class"}
-    return {
-        "layout": layout,
-        "protocol": str(result.protocol),
-        "counts": [*(counted(row[name], noun) for name, noun in nouns.items()), *layout.counts],
-        "metrics": [
-            (name, row[name], interval(row, name), layout.meanings.get(name, "")) for name in result.metrics
-        ],
-        "findings": result.findings.collect().to_dicts(),
-    }
+def _aside(name: str, whole: Summary, ci: float | None) -> str:
+    """A metric's interval, or why it has none."""
+    row = whole.table.row(0, named=True)
+    if row[name] is None:
+        return "nothing to measure it on"
+    if ci is None:
+        return ""
+    if ends := interval(row, name):
+        return f"{100 * ci:g} %: {ends}"
+    if whole.frequent is not None and (ends := interval(part := whole.frequent.row(0, named=True), name)):
+        return f"no interval; {shown(part[name])} ({100 * ci:g} %: {ends}) over {counted(part['classes'], 'frequent class')}"
+    return f"no interval: {THIN}"
+
+
+def _on_intervals(report: Report, whole: Summary, ci: float) -> str:
+    images = plural(report.layout.image_noun)
+    units = (
+        f"whole groups of {images} by {report.cluster}"
+        if report.cluster
+        else f"{images}, taken as independent"
+    )
+    text = [
+        f"These are {100 * ci:g} % bootstrap intervals, from resampling {units} (seed {report.seed}). They allow for "
+        f"a sample's bias, so they can lie off centre. There is none where a class is in too few {images}.",
+        *(sentence(without_advice(note)) for note in whole.notes),
+    ]
+    if whole.frequent is not None:
+        text.append(f"Frequent classes are those in {whole.frequent['min_images'][0]} {images} or more.")
+    return " ".join(text)
+
+
+def write_report(*args: Any, **old: Any) -> None:  # until tasks/base.py calls `_write_report`'s form
+    if old.pop("scorer", None):
+        inputs = old.pop("inputs")
+        args = Report(args[0], args[1], **old), args[2], inputs
+    _write_report(*args)
+
+
+def _write_report(report: Report, path: str | os.PathLike[str], inputs: Sequence[Input]) -> None:
+    """Write a result's page."""
+    check_target(path)
+    result, layout = report.result, report.layout
+    sections = [*layout.sections(report), findings_section(result.findings.collect())]
+    whole = report.summary(None)
+    row = whole.table.row(0, named=True)
+    tiles = [
+        Tile(name, row[name], layout.meanings.get(name, ""), _aside(name, whole, report.ci))
+        for name in result.metrics
+    ]
+    rules = layout.rules
+    if report.min_images is not None:
+        rules += f" The means cover only the classes that are in {counted(report.min_images, layout.image_noun)} or more."
+    method = [(f"Protocol: {layout.scope}", rules)]
+    if report.ci is not None:
+        method.append(("Intervals", _on_intervals(report, whole, report.ci)))
+    lead = " · ".join(_counts(layout, row))
+    write_page(
+        path, layout.title, lead, sections, inputs=inputs, scope=layout.scope, tiles=tiles, method=method
+    )
 
 
 def notebook_html(result: Result, layout: Layout, weakest: Sequence[tuple[Any, ...]]) -> str:
     """The metrics, the weakest classes and the findings, with no script and nothing to resample."""
-    template = environment().get_template("notebook.html")
-    return template.render(**_overview(result, layout, result.summary()), weakest=weakest)
-
-
-def write_report(
-    result: Result,
-    layout: Layout,
-    path: str | os.PathLike[str],
-    *,
-    inputs: Sequence[Input],
-    scorer: Scorer,
-    by: Sequence[By],
-    ci: float | None,
-    cluster: str | None,
-    image_dir: str | os.PathLike[str] | None,
-) -> None:
-    """Write the page, whole or not at all."""
-    target = check_target(path)
-    # A large run takes fewer resamples: an interval needs only their mean and spread.
-    affordable = _RESAMPLED_ROWS // max(layout.rows, 1) // 100 * 100
-    bootstrap = Bootstrap.asked(ci, cluster, min(max(affordable, 100), 1000), Bootstrap.seed)
-    pictures = None if image_dir is None else Pictures(image_dir)
-    for item in by:  # a misspelt column fails before any resampling
-        Catalogue(scorer).dimensions(item)
-    whole, notes = summarize(scorer, None, bootstrap, False)
-    script, numbers = (TEMPLATES / "report.js").read_text(encoding="utf-8"), count()
-    template = environment().get_template("report.html")
-    page = template.render(
-        **_overview(result, layout, whole),
-        # The name alone: a page that is passed around shouldn't show its author's folders.
-        inputs=[(source.role, PurePath(source.name).name or source.name) for source in inputs],
-        bootstrap=bootstrap,
-        notes=notes,
-        sections=layout.sections(scorer, slices_section(result, scorer, by, bootstrap), bootstrap, pictures),
-        svg=lambda chart: _svg(chart, next(numbers)),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        version=__version__,
+    return (
+        environment()
+        .get_template("notebook.html")
+        .render(
+            scope=layout.scope,
+            counts=_counts(layout, result.summary().row(0, named=True)),
+            tiles=[
+                Tile(name, value, layout.meanings.get(name, "")) for name, value in result.metrics.items()
+            ],
+            weakest=weakest,
+            findings=result.findings.collect().to_dicts(),
+        )
     )
-    with atomic_write(target) as file:
-        file.write(page.encode(errors="replace"))
+
+
+@dataclass(frozen=True, repr=False)
+class Figure:
+    """One image of a run, from `show`. A notebook displays it."""
+
+    _card: Card
+
+    def _repr_html_(self) -> str:
+        template = environment().get_template("figure.html")
+        return template.render(card=self._card, stylesheet=stylesheet(["pictures"]))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as an HTML file that works offline."""
+        _write(
+            path,
+            f'<!doctype html>\n<meta charset="utf-8">\n<link rel="icon" href="data:,">\n{self._repr_html_()}',
+        )
+
+    def __repr__(self) -> str:
+        return f"<Figure {'; '.join([self._card.title, *self._card.lines])}>"

@@ -1,20 +1,25 @@
-"""The sections of a segmentation report."""
+"""The page of a semantic segmentation run, and one image of it."""
 
-from __future__ import annotations
-
+import os
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import polars as pl
 
-from polars_deteval.analysis.errors.pixels import worst_images
-from polars_deteval.analysis.scoring.scorer import Scorer
-from polars_deteval.analysis.uncertainty.resampling import Bootstrap
+from polars_deteval.errors import InputError
 from polars_deteval.report import charts
-from polars_deteval.report.blocks import Section, counted, shown, table
-from polars_deteval.report.page import Layout
-from polars_deteval.report.pictures import Pictures, image_name, missing_note
-from polars_deteval.report.results import SemanticResult
-from polars_deteval.report.slices import classes_section, sliced
+from polars_deteval.report.blocks import Card, Charts, Gallery, Note, Section, missing_pictures
+from polars_deteval.report.layout import Layout, Report
+from polars_deteval.report.page import Figure
+from polars_deteval.report.pictures import LabelMaps, Pictures, draw_maps, image_name
+from polars_deteval.report.pictures.shapes import WHOLE_PIXELS
+from polars_deteval.report.results import Result, SemanticResult, image_row
+from polars_deteval.report.slices import classes_section, slices_section, with_intervals
+from polars_deteval.report.text import counted, sentence, shown
+
+ReadMaps = Callable[[Any], LabelMaps | str]
+"""From an image's id to its label maps, or to the reason that they can't be had."""
 
 _NO_CLASS = "(no class)"
 _WORST_IMAGES = 12
@@ -29,12 +34,12 @@ _MEANINGS = {
 }
 
 
-def _confusion(ev: SemanticResult) -> Section:
+def _confusion(ev: SemanticResult, report: Report) -> Section:
     cells = ev.confusion()
-    chart = charts.confusion(cells.rename({"pixels": "count"}), _NO_CLASS, str(ev.protocol), _MATRIX_CLASSES)
-    section = Section(
-        "Confusion", "The numbers are pixels. The shade is their share of the true class.", [chart]
+    chart = charts.confusion(
+        cells.rename({"pixels": "count"}), _NO_CLASS, report.layout.scope, _MATRIX_CLASSES
     )
+    section = Section("Confusion", "The numbers are pixels.", [Charts([chart])])
     mistakes = (
         cells.filter(pl.col("truth").ne_missing(pl.col("predicted")))
         .with_columns(pl.col("predicted").fill_null(_NO_CLASS))
@@ -42,77 +47,84 @@ def _confusion(ev: SemanticResult) -> Section:
         .head(_MISTAKES)
     )
     if mistakes.height:
-        section.tables.append(table(mistakes, title="The largest mistakes"))
+        section.blocks.append(report.table(mistakes, title="The largest mistakes"))
         truth, predicted, pixels = mistakes.select("truth", "predicted", "pixels").row(0)
         taken = f"Class {shown(truth)} is taken for {shown(predicted)} in {counted(pixels, 'pixel')}."
         section.takeaways.append(("Largest mistake", taken))
     return section
 
 
-def _classes(ev: SemanticResult, scorer: Scorer, bootstrap: Bootstrap | None) -> Section:
+def _classes(ev: SemanticResult, report: Report) -> Section:
     classes = ev.class_metrics()
-    rows = classes.select(
-        "label",
-        "IoU",
-        "accuracy",
-        "Dice",
-        pl.col("truth_pixels").alias("true pixels"),
-        pl.col("predicted_pixels").alias("predicted pixels"),
-    )
-    if bootstrap:
-        ends = sliced(scorer, "label", bootstrap).table.select(
-            "label", IoU_low="mIoU_low", IoU_high="mIoU_high"
-        )
-        rows = rows.join(ends, on="label", how="left", maintain_order="left")
+    counts = {"true pixels": "truth_pixels", "predicted pixels": "predicted_pixels"}
+    rows = with_intervals(report, classes.select("label", "IoU", "accuracy", "Dice", **counts), "IoU")
     excluded = classes.filter("excluded")["label"]
     lead = "The weakest come first. A dash is a metric with no pixel to measure it on."
-    section = classes_section(rows, "IoU", lead, ~pl.col("label").is_in(excluded.implode()))
+    section = classes_section(report, rows, "IoU", lead, ~pl.col("label").is_in(excluded.implode()))
     if len(excluded):
-        section.notes.append(f"Classes left out of the means: {shown(', '.join(excluded))}.")
+        section.blocks.append(Note(f"Classes left out of the means: {shown(', '.join(excluded))}."))
     return section
 
 
-def _worst(ev: SemanticResult, scorer: Scorer, pictures: Pictures | None) -> Section:
-    worst = worst_images(scorer, ev.pixels, _WORST_IMAGES).with_columns(
-        pl.col("predicted").fill_null(_NO_CLASS)
-    )
+def _worst(report: Report, worst_images: Callable[[int], pl.DataFrame], read_maps: ReadMaps) -> Section:
+    worst = worst_images(_WORST_IMAGES).with_columns(pl.col("predicted").fill_null(_NO_CLASS))
     if worst.is_empty():
         return Section("Worst images", "Every counted pixel is right.")
+    lead = "Those with the lowest mIoU of their own, each with the class that failed most, and its largest mistake."
+    names = pl.Series("image", [image_name(image_row(report.result, key)) for key in worst["image_id"]])
+    headings = {"label": "weakest class", "IoU": "its IoU"}
     section = Section(
-        "Worst images", "Those with the lowest mIoU of their own, each with its largest mistake."
+        "Worst images",
+        lead,
+        [report.table(worst.select(names, pl.exclude("image_id")), headings, bar="mIoU")],
     )
-    images = worst.select("image_id").join(scorer.images, on="image_id", maintain_order="left").to_dicts()
-    names = pl.Series("image", list(map(image_name, images)))
-    section.tables.append(table(worst.select(names, pl.exclude("image_id")), bar="mIoU"))
-    if pictures:
+    cards, reasons = [], []
+    for row, name in zip(worst.iter_rows(named=True), names, strict=True):
+        if isinstance(maps := read_maps(row["image_id"]), str):
+            reasons.append(maps)
+            continue
         # `file_name` is the label map's. The photograph shares only its stem, which is the id.
-        cards = [
-            pictures.card(
-                {"image_id": key},
-                f"mIoU {shown(score)}",
-                [f"{shown(truth)} taken for {shown(predicted)}", shown(str(key))],
-                {},
-            )
-            for key, score, truth, predicted in worst.select("image_id", "mIoU", "truth", "predicted").rows()
-        ]
-        section.cards = cards if any(card.jpeg for card in cards) else []
-        section.notes += missing_note(cards)
+        drawings, legend = draw_maps(maps, report.pictures, str(row["image_id"]))
+        title = f"{shown(row['label'])} fails: IoU {shown(row['IoU'])}"
+        mistake = (
+            f"{shown(row['truth'])} taken for {shown(row['predicted'])} in {counted(row['pixels'], 'pixel')}"
+        )
+        cards.append(
+            Card(title, [f"{mistake}; mIoU {shown(row['mIoU'])}", shown(name)], drawings, legend=legend)
+        )
+    section.blocks += [Gallery(cards), *missing_pictures(cards)]
+    if reasons:
+        section.blocks.append(
+            Note(sentence(f"{counted(len(reasons), 'image')} can't be drawn: {reasons[0]}"))
+        )
     return section
 
 
 def _sections(
-    ev: SemanticResult,
-    scorer: Scorer,
-    slices: Section,
-    bootstrap: Bootstrap | None,
-    pictures: Pictures | None,
+    ev: SemanticResult, worst_images: Callable[[int], pl.DataFrame], read_maps: ReadMaps, report: Report
 ) -> list[Section]:
-    return [_classes(ev, scorer, bootstrap), _confusion(ev), slices, _worst(ev, scorer, pictures)]
+    slices = slices_section(report)
+    return [_classes(ev, report), _confusion(ev, report), slices, _worst(report, worst_images, read_maps)]
 
 
-def layout(ev: SemanticResult) -> Layout:
-    """The page of a semantic segmentation run."""
-    rows = ev.pixels.select(pl.len()).collect().item()
+def layout(ev: SemanticResult, worst_images: Callable[[int], pl.DataFrame], read_maps: ReadMaps) -> Layout:
+    sections = partial(_sections, ev, worst_images, read_maps)
     return Layout(
-        "Segmentation report", ev.protocol.description, _MEANINGS, partial(_sections, ev), rows, "pixel"
+        "Segmentation report",
+        f"{ev.protocol} on label maps",
+        ev.protocol.description,
+        _MEANINGS,
+        sections,
+        "pixel",
     )
+
+
+def show(ev: Result, read_maps: ReadMaps, image_id: Any, image_dir: str | os.PathLike[str] | None) -> Figure:
+    """One image's truth, prediction and wrong pixels."""
+    image = image_row(ev, image_id)
+    if isinstance(maps := read_maps(image["image_id"]), str):
+        raise InputError(f"image {image_id!r} can't be drawn: {maps}")
+    pictures = None if image_dir is None else Pictures(image_dir)
+    drawings, legend = draw_maps(maps, pictures, str(image["image_id"]), WHOLE_PIXELS // 2)
+    lines = [f"{ev.protocol} on label maps", *filter(None, [drawings[0].problem])]
+    return Figure(Card(shown(image_name(image)), lines, drawings, legend=legend))

@@ -1,90 +1,144 @@
 """The sections that every task has: slices and classes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
-from polars_deteval.analysis.scoring.scorer import Scorer
-from polars_deteval.analysis.slices.dimensions import By, Catalogue, can_slice, dimension_of
-from polars_deteval.analysis.uncertainty.resampling import Bootstrap
-from polars_deteval.analysis.uncertainty.summary import Summary, summarize
-from polars_deteval.report.blocks import Section, counted, shown, slice_keys, slice_value, table
-from polars_deteval.report.plots import slice_chart
-from polars_deteval.report.results import Result
-from polars_deteval.tables import ANNOTATIONS, IMAGES, POINT
+from polars_deteval.analysis.scoring.summary import COUNTS, Summary
+from polars_deteval.analysis.slices.dimensions import By
+from polars_deteval.report import charts
+from polars_deteval.report.blocks import Charts, Note, Section, Table
+from polars_deteval.report.layout import Report
+from polars_deteval.report.text import (
+    counted,
+    plural,
+    sentence,
+    shown,
+    slice_keys,
+    slice_value,
+    without_advice,
+)
 
 _MAX_CHOSEN = 4
 _MAX_VALUES = 12
 _MAX_WEAK = 10
-_NOT_METADATA = {"image_id", *IMAGES, *ANNOTATIONS, *POINT, "diameter", "license"}
+_USUAL_CI = 0.95
 
 
-def sliced(scorer: Scorer, by: By, bootstrap: Bootstrap | None) -> Summary:
-    """The metrics that fit a page's width, and an interval for the first alone, which is much quicker."""
-    rows, notes = summarize(scorer, by, None, False)
-    recalls = [name for name in scorer.metric_names if name.startswith("AR")]
-    at_the_cap = [name for name in recalls if name[-1] not in "sml"][-1:]
-    rows = rows.drop(name for name in recalls if name not in at_the_cap)
-    if bootstrap is None:
-        return Summary(rows, notes)
-    metric = scorer.metric_names[0]
-    bounded, notes = summarize(scorer.headline(), by, bootstrap, False)
-    keys, ends = len(slice_keys(rows)), bounded.select(f"{metric}_low", f"{metric}_high")
-    return Summary(pl.DataFrame([*bounded[:, :keys], *rows[:, keys:], *ends]), notes)
+def table_metrics(names: Sequence[str]) -> list[str]:
+    """The metrics that fit a page's width: of the average recalls, only the one at the cap."""
+    at_the_cap = [name for name in names if name.startswith("AR") and name[-1] not in "sml"][-1:]
+    return [name for name in names if not name.startswith("AR") or name in at_the_cap]
 
 
-def _candidates(scorer: Scorer, cluster: str | None) -> list[str]:
+def sliced(report: Report, by: By) -> Summary:
+    """A summary with an interval for the first metric alone, which is much quicker."""
+    names = table_metrics(list(report.result.metrics))
+    if report.min_score is not None:
+        names += ["precision", "recall"]
+    plain = report.summary(by, ci=None, cluster=None, metrics=names)
+    if report.ci is None:
+        return plain
+    bounded = report.summary(by, min_score=None, metrics=names[:1])
+    keys, ends = len(slice_keys(plain.table)), bounded.table.select(f"{names[0]}_low", f"{names[0]}_high")
+    return replace(bounded, table=pl.DataFrame([*bounded.table[:, :keys], *plain.table[:, keys:], *ends]))
+
+
+def _slice_table(report: Report, summary: Summary, metric: str) -> Table:
+    """A thin row has the mean over its frequent classes beside it."""
+    rows, keys, notes = summary.table, slice_keys(summary.table), list(summary.notes)
+    if summary.frequent is not None:
+        beside = {
+            "_frequent": metric,
+            "_frequent_low": f"{metric}_low",
+            "_frequent_high": f"{metric}_high",
+            "_classes": "classes",
+        }
+        rows = rows.join(
+            summary.frequent.select(*keys, **beside),
+            on=keys,
+            how="left",
+            nulls_equal=True,
+            maintain_order="left",
+        )
+        first = [*keys, *COUNTS, metric, *beside]
+        rows = rows.select(*first, *(name for name in rows.columns if name not in first))
+        enough = counted(summary.frequent["min_images"][0], report.layout.image_noun)
+        notes.append(f"a row's frequent classes are those in {enough} or more")
+    headings = {"_frequent": f"{metric} of frequent classes", "_classes": "frequent classes"}
+    return report.table(rows, headings, title=f"By {', '.join(keys)}", verbatim=keys, notes=notes)
+
+
+def _chosen(report: Report, flagged: list[str]) -> list[str]:
     """The metadata columns that split the run into a few slices; without any, the size of the objects."""
-    catalogue, names = Catalogue(scorer), []
-    for home, frame in catalogue.tables.items():
-        for own in frame.columns if home != "categories" else ():
-            name = own if catalogue.homes(own) == [home] else f"{home}.{own}"
-            if own not in _NOT_METADATA and own != cluster and can_slice(frame[own]):
-                values = dimension_of(catalogue.column(name)._replace(detections=None)).values
-                if 1 < len(values) <= min(_MAX_VALUES, frame.height // 2):
-                    names.append(name)
-    if "size" in catalogue.built_ins and not catalogue.homes("size"):
-        return names or ["size"]
-    return [*names, "diameter:6:10:20"] if catalogue.homes("diameter") == ["annotations"] else names
+    columns, whole = report.result.slice_columns(), report.result.summary()
+    rows = pl.when(table_name="images").then(whole["images"][0]).otherwise(whole["annotations"][0])
+    few = columns.filter(
+        ~pl.col("built_in"),
+        pl.col("table_name") != "categories",
+        ~pl.col("column").is_in(["width", "height", "iscrowd", "ignore", "license"]),
+        pl.col("column").ne_missing(report.cluster),
+        pl.col("values").is_between(2, pl.min_horizontal(_MAX_VALUES, rows // 2)),
+    )
+    names = sorted(few["column"], key=lambda name: name not in flagged)[:_MAX_CHOSEN]
+    return names or columns.filter("built_in", column="size")["column"].to_list()
 
 
-def slices_section(result: Result, scorer: Scorer, by: Sequence[By], bootstrap: Bootstrap | None) -> Section:
-    """The slices that the scan finds weak, and a chart and a table for each item of `by`."""
-    section, metric = Section("Slices"), next(iter(result.metrics))
-    ci, cluster = (bootstrap.ci, bootstrap.cluster) if bootstrap else (None, None)
-    weak = result.worst_slices(ci=ci or 0.95, cluster=cluster)
+def _weak_slices(report: Report, section: Section) -> list[str]:
+    """Add what the scan finds to the section, and give the columns that it flags."""
+    weak = report.result.worst_slices(ci=report.ci or _USUAL_CI, cluster=report.cluster)
     if weak.height:
         row = weak.row(0, named=True)
         name = f"Where {row['column_name']} is {slice_value(row['value'])}"
         gap = f"{row['metric']} is {-row['gap']:.3f} lower than elsewhere, class for class"
         section.takeaways.append(("Weakest slice", f"{name}, {gap}."))
-        rows = weak.head(_MAX_WEAK).rename({"column_name": "column"}).drop("q_value", "classes")
-        section.opening.append(table(rows, title="Worse than the rest by more than chance, class for class"))
+        rows = weak.head(_MAX_WEAK).drop("q_value", "classes")
+        title = "Worse than the rest by more than chance, class for class"
+        section.blocks.append(report.table(rows, {"column_name": "column"}, title=title))
     else:
-        section.notes.append(
-            "No slice that is large enough to judge is worse than the rest by more than chance."
+        section.blocks.append(
+            Note("No slice that is large enough to judge is worse than the rest by more than chance.")
         )
-    if not by:
-        flagged = weak["column_name"].to_list()
-        by = sorted(_candidates(scorer, cluster), key=lambda name: name not in flagged)[:_MAX_CHOSEN]
-        section.lead = "Chosen from the run's own columns; --by picks others."
-        if not by:
-            section.lead = "No column divides this run into a few slices; --metadata adds some."
-    for item in by:
-        rows, notes = sliced(scorer, item, bootstrap)
-        keys = slice_keys(rows)
-        section.charts.append(slice_chart(result, rows, metric, ci))
-        title = f"By {', '.join(keys)}"
-        section.tables.append(table(rows, title=title, verbatim=keys, notes=notes))
+    if note := report.result.dependence_note(report.cluster):
+        section.blocks.append(Note(sentence(without_advice(note))))
+        section.takeaways.append(
+            (f"Related {plural(report.layout.image_noun)}", sentence(without_advice(note)))
+        )
+    return weak["column_name"].to_list()
+
+
+def slices_section(report: Report, also: Sequence[By] = ()) -> Section:
+    """The slices that the scan finds weak, and a chart and a table for each item of `by`.
+
+    Without `by`, they are chosen from the run's columns, and `also` is added.
+    """
+    section, metric = Section("Slices"), next(iter(report.result.metrics))
+    summaries = [sliced(report, item) for item in report.by]
+    flagged = _weak_slices(report, section)
+    if not report.by:
+        summaries = [sliced(report, item) for item in (*_chosen(report, flagged), *also)]
+    if not summaries:
+        section.lead = "No column divides this run into a few slices."
+        return section
+    section.lead = "The same metrics, on parts of the data."
+    if report.common_classes:
+        section.lead += " Each table averages only the classes that all its rows have."
+    whole = report.summary(None, ci=None, cluster=None, min_score=None).table[metric][0]
+    scope = report.layout.scope
+    section.blocks.append(
+        Charts([charts.slices(one.table, metric, whole, report.ci, scope) for one in summaries])
+    )
+    section.blocks += [_slice_table(report, one, metric) for one in summaries]
     return section
 
 
-def classes_section(rows: pl.DataFrame, metric: str, lead: str, named: pl.Expr, which: str = "") -> Section:
+def classes_section(
+    report: Report, rows: pl.DataFrame, metric: str, lead: str, named: pl.Expr | bool = True, which: str = ""
+) -> Section:
     """A row per class, the weakest first. The top of the page names some of `named`, described by `which`."""
     rows = rows.sort(metric, nulls_last=True, maintain_order=True)
-    section = Section("Classes", lead, tables=[table(rows.rename({"label": "class"}), bar=metric)])
+    section = Section("Classes", lead, [report.table(rows, bar=metric)])
     scored = rows.drop_nulls(metric).filter(named)
     if scored.height > 1:
         weakest = scored.head(min(3, scored.height - 1)).select("label", metric).rows()
@@ -93,3 +147,17 @@ def classes_section(rows: pl.DataFrame, metric: str, lead: str, named: pl.Expr, 
             (f"Lowest {metric}", f"{names}, of {counted(scored.height, 'class')}{which}.")
         )
     return section
+
+
+def with_intervals(report: Report, rows: pl.DataFrame, column: str) -> pl.DataFrame:
+    """A table of classes, with the first metric's interval as that of `column`."""
+    if report.ci is None:
+        return rows
+    metric = next(iter(report.result.metrics))
+    ends = report.summary(
+        "label", metrics=[metric], min_score=None, min_images=None, common_classes=False
+    ).table
+    ends = ends.select(
+        "label", *(pl.col(f"{metric}_{end}").alias(f"{column}_{end}") for end in ("low", "high"))
+    )
+    return rows.join(ends, on="label", how="left", maintain_order="left")

@@ -13,6 +13,13 @@ def example():
     return de.evaluate(EXAMPLES / "truth.json", EXAMPLES / "detections.json")
 
 
+@pytest.fixture(scope="session")
+def report(example, tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    example.report(path, image_dir=EXAMPLES / "pictures")
+    return path
+
+
 @pytest.fixture(scope="module")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
@@ -32,10 +39,13 @@ def visit(browser):
 
     def open_page(path, width=1200):
         page = context.new_page()
+        page.set_default_timeout(10_000)
         page.set_viewport_size({"width": width, "height": 800})
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("request", lambda request: request.url == path.as_uri() or complaints.append(request.url))
+        page.on(
+            "request", lambda request: request.url.startswith(path.as_uri()) or complaints.append(request.url)
+        )
         page.goto(path.as_uri())
         return page
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,9 +12,10 @@ from PIL import Image
 
 import polars_deteval as de
 from polars_deteval.geometry import Outline
-from polars_deteval.report.pictures import Pictures
+from polars_deteval.report.pictures import Pictures, Shape, draw
 
-OBJECT = Outline(rings=[[(600, 40), (720, 40), (720, 120), (600, 120)]])
+EXAMPLES = Path(__file__).parents[2] / "examples"
+OBJECT = Shape("truth", Outline(rings=[[(600, 40), (720, 40), (720, 120), (600, 120)]]))
 
 
 def scene():
@@ -23,18 +25,15 @@ def scene():
 
 
 def card(folder, name):
-    return Pictures(folder).card(
-        {"image_id": 1, "file_name": name, "width": 800, "height": 400}, "", [], {"truth": OBJECT}
-    )
+    image = {"image_id": 1, "file_name": name, "width": 800, "height": 400}
+    return draw(image, [OBJECT], Pictures(folder), focus=[OBJECT])
 
 
-def assert_box_is_on_the_object(shown):
-    bright = (
-        Image.open(io.BytesIO(base64.b64decode(shown.jpeg))).convert("L").point(lambda v: 255 * (v > 128))
-    )
-    [(_, path)] = shown.paths
-    corners = [float(number) for number in re.findall(r"[\d.]+", path)]
-    assert bright.getbbox() == pytest.approx((*corners[:2], *corners[4:6]), abs=2)
+def assert_box_is_on_the_object(drawing):
+    part, area = Image.open(io.BytesIO(base64.b64decode(drawing.href.partition(",")[2]))), drawing.covers
+    corners = np.reshape(part.convert("L").point(lambda v: 255 * (v > 128)).getbbox(), (2, 2))
+    in_the_image = corners * area.width / part.width + (area.left, area.top)
+    assert in_the_image.ravel() == pytest.approx((600, 40, 720, 120), abs=2)
 
 
 @pytest.mark.parametrize("form", ["plain", "half size", "turned", "16 bits"])
@@ -83,18 +82,47 @@ def test_each_picture_that_is_not_shown_says_why(tmp_path):
     for name, problem in problems.items():
         shown = card(folder, name)
         assert problem in shown.problem
-        assert not shown.jpeg
+        assert not shown.href
 
 
-def test_the_report_draws_the_worst_errors(tmp_path, visit, caplog):
-    scene().save(tmp_path / "a.png")
-    truth = pl.DataFrame(
-        {"image_id": ["a.png", "b.png"], "label": "cat", "x": 600, "y": 40, "w": 120, "h": 80}
+def test_show_draws_every_shape_in_its_place(example, tmp_path, visit):
+    example.show("frame_0007.jpg", image_dir=EXAMPLES / "pictures", min_score=0.3).save(
+        tmp_path / "image.html"
     )
-    ev = de.evaluate(truth, truth.head(1).with_columns(x=660, score=0.5))
-    ev.report(tmp_path / "report.html", image_dir=tmp_path, ci=None)
-    assert "1 of 2 pictures can't be shown, such as b.png: picture not found" in caplog.text
-    page = visit(tmp_path / "report.html")
-    assert page.locator(".card strong").all_inner_texts() == ["localization", "missed"]
-    assert [page.locator(f".card {part}").count() for part in ("image", ".truth", ".detection")] == [1, 1, 1]
-    assert page.inner_text(".absent") == "picture not found"
+    page = visit(tmp_path / "image.html")
+    frame = page.locator("image").bounding_box()
+    kept = example.detections.filter(pl.col("score") >= 0.3)
+    for role, rows in (("truth", example.annotations), ("detection", kept)):
+        script = "all => all.map(one => one.getBoundingClientRect()).map(box => box.x + box.width / 2)"
+        drawn = [
+            (x - frame["x"]) * 1280 / frame["width"] for x in page.locator(f"g.{role}").evaluate_all(script)
+        ]
+        centres = rows.filter(image_id=7).select(pl.col("x") + pl.col("w") / 2).collect().to_series()
+        assert len(centres)
+        assert sorted(drawn) == pytest.approx(sorted(centres), abs=0.5)
+
+
+def test_show_needs_no_picture_and_refuses_an_unknown_image(example):
+    html = example.show(7)._repr_html_()
+    assert "<path" in html
+    assert "<image" not in html
+    with pytest.raises(de.InputError, match="no image has the id or file name 999"):
+        example.show(999)
+
+
+@pytest.mark.parametrize(
+    ("geometry", "shape", "path"),
+    [
+        ("rotated", {"corners": [[5.0, 0, 10, 5, 5, 10, 0, 5]]}, "M5,0 10,5 5,10 0,5Z"),
+        ("mask", {"mask": [{"size": [4, 4], "counts": "52203"}]}, "1,1"),
+        ("keypoints", {"keypoints": [[3.0, 4, 2] * 16 + [9, 9, 2]], "area": [50.0]}, "M3,4h0"),
+    ],
+)
+def test_the_report_draws_each_geometry(tmp_path, geometry, shape, path):
+    truth = pl.DataFrame({"image_id": [1], "label": ["cat"], **shape}, strict=False)
+    detections = pl.concat([truth, truth]).drop("area", strict=False).with_columns(score=0.5)
+    de.evaluate(truth, detections, geometry=geometry).report(tmp_path / "report.html", ci=None)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "duplicate: cat" in page
+    assert any(path in drawn for drawn in re.findall(r' d="([^"]*)"', page))
+    assert ('id="keypoints"' in page) == (geometry == "keypoints")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import polars_deteval as de
-from polars_deteval.report.blocks import short_cut_off
+from polars_deteval.report.text import short_cut_off
 
 
 @pytest.fixture
@@ -16,12 +16,28 @@ def run(example, tmp_path):
 
 
 def test_a_saved_run_gives_the_same_page(example, run, tmp_path, deteval):
-    flags = "--by", "weather", "--ci", "0.8", "--cluster", "sequence"
+    flags = "--by", "weather", "--ci", "0.8", "--cluster", "sequence", "--seed", "3", "--min-score", "0.6"
+    flags += "--resamples", "200", "--common-classes", "--min-images", "20"
     assert deteval("report", run, "-o", tmp_path / "saved.html", *flags).status == 0
-    example.report(tmp_path / "live.html", by="weather", ci=0.8, cluster="sequence")
+    options = {
+        "ci": 0.8,
+        "cluster": "sequence",
+        "seed": 3,
+        "resamples": 200,
+        "common_classes": True,
+        "min_images": 20,
+    }
+    example.report(tmp_path / "live.html", by="weather", min_score=0.6, **options)
     saved, live = ((tmp_path / name).read_text(encoding="utf-8") for name in ("saved.html", "live.html"))
     assert saved == live
-    assert "80% bootstrap intervals" in saved
+    for low, high in example.summary("weather", **options).select("AP_low", "AP_high").drop_nulls().rows():
+        assert f"{low:.3f} to {high:.3f}" in saved
+    assert (
+        "80 %: {:.3f} to {:.3f}".format(*example.summary(**options).select("AP_low", "AP_high").row(0))
+        in saved
+    )
+    assert "score ≥ 0.6" in saved
+    assert "80 % bootstrap intervals" in saved
     assert "groups of images by sequence" in saved
     assert sorted(path.name for path in tmp_path.iterdir()) == ["live.html", "run.duckdb", "saved.html"]
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from polars_deteval.geometry import geometry_of
-from polars_deteval.protocols import Protocol, metrics_of, rules_of
+from polars_deteval.protocols import Protocol, default_threshold, metrics_of, rules_of
+from polars_deteval.report.text import plural
+from polars_deteval.support.cutoffs import MinScore, described
 
-ERROR_MEANINGS = {
+_ERROR_MEANINGS = {
     "localization": "the right class, but too loose a {noun}",
     "classification": "a good {noun}, but the wrong class",
     "both": "the wrong class and a loose {noun}",
     "duplicate": "a further {noun} on an object already found",
     "background": "a {noun} where there is no object",
-    "missed": "an object that was overlooked altogether",
+    "missed": "an object with no detection near it",
 }
 _INTERPOLATIONS = {
     "101-point": "the mean of the precision envelope at 101 recalls",
@@ -22,6 +24,37 @@ _INTERPOLATIONS = {
     "trapezoid-extended": "the area under the precision envelope, extended to recall 1 by a straight line",
 }
 _SIZES = {"s": "small objects", "m": "medium objects", "l": "large objects"}
+
+
+def scope(protocol: Protocol) -> str:
+    """The protocol and the geometry."""
+    geometry = geometry_of(protocol)
+    return f"{protocol} on {plural(geometry.noun) if geometry.columns else 'given pairs'}"
+
+
+def at_threshold(protocol: Protocol) -> str:
+    """` at IoU 0.5`, or nothing where a hit has no degree."""
+    threshold = default_threshold(protocol)
+    return f" at {geometry_of(protocol).measure} {threshold:g}" if threshold else ""
+
+
+def setting(protocol: Protocol, iou_threshold: float | None = None, min_score: MinScore | None = None) -> str:
+    """What a chart's numbers were taken under."""
+    parts = [scope(protocol)]
+    if threshold := iou_threshold or default_threshold(protocol):
+        parts.append(f"{geometry_of(protocol).measure} {threshold:g}")
+    if min_score is not None:
+        parts.append(f"score ≥ {described(min_score)}")
+    return "; ".join(parts)
+
+
+def recall_word(protocol: Protocol) -> str:
+    """Benchmarks that are scored by FROC call it sensitivity."""
+    return "sensitivity" if metrics_of(protocol)[0].fp_rates else "recall"
+
+
+def error_meanings(protocol: Protocol) -> dict[str, str]:
+    return {name: text.format(noun=geometry_of(protocol).noun) for name, text in _ERROR_MEANINGS.items()}
 
 
 def _thresholds(protocol: Protocol) -> str:

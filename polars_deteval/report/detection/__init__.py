@@ -1,0 +1,104 @@
+"""The page of a detection run, whatever its geometry."""
+
+from functools import partial
+
+import polars as pl
+
+from polars_deteval.geometry import geometry_of
+from polars_deteval.protocols import rules_of
+from polars_deteval.report.blocks import Section
+from polars_deteval.report.detection.analyses import Analyses
+from polars_deteval.report.detection.cut_offs import CutOff, cut_offs_section, page_cut_off
+from polars_deteval.report.detection.errors import errors_section
+from polars_deteval.report.detection.gallery import gallery_section, worst_outcomes_section
+from polars_deteval.report.detection.wording import (
+    at_threshold,
+    metric_meanings,
+    protocol_in_words,
+    recall_word,
+    scope,
+)
+from polars_deteval.report.layout import Layout, Report
+from polars_deteval.report.slices import classes_section, slices_section, table_metrics, with_intervals
+from polars_deteval.report.text import counted, plural
+
+_ENOUGH_OBJECTS = 10
+_DIAMETERS = "diameter:6:10:20"
+"""In millimetres, as guidelines on lung nodules divide them."""
+
+
+def _classes(run: Analyses, report: Report, cut_off: CutOff) -> Section:
+    names = table_metrics(list(run.ev.metrics))
+    rows = with_intervals(
+        report, run.ev.summary("label").select("label", "images", "annotations", *names), names[0]
+    )
+    lead = "The weakest come first. A dash is a metric with nothing to measure it on."
+    if cut_off.min_score is not None:
+        kept = run.ev.summary_with_notes(
+            "label", min_score=cut_off.min_score, metrics=["precision", "recall"]
+        )
+        rows = rows.join(
+            kept.table.select("label", "precision", "recall"), on="label", how="left", maintain_order="left"
+        )
+        lead += f" Precision and {recall_word(run.ev.protocol)} are{at_threshold(run.ev.protocol)}, for {cut_off.words}."
+    # A class with an object or two would always be the lowest.
+    enough = _ENOUGH_OBJECTS if (rows["annotations"] >= _ENOUGH_OBJECTS).sum() > 1 else 0
+    which = ""
+    if rows["annotations"].is_between(1, enough - 1).any():
+        which = f" with {enough} {plural(report.layout.object_noun)} or more"
+    return classes_section(report, rows, names[0], lead, pl.col("annotations") >= enough, which)
+
+
+def _keypoints(run: Analyses, report: Report, cut_off: CutOff) -> Section:
+    rows = run.ev.keypoint_errors(min_score=cut_off.min_score).sort(
+        "similarity", nulls_last=True, maintain_order=True
+    )
+    lead = (
+        f"Each point of the objects that were found{at_threshold(run.ev.protocol)}, for {cut_off.words}; the weakest first. "
+        "Distances are in pixels, and relative to the root of the object's area. Similarity is the point's term of "
+        "OKS, and swapped is the share that lies on another of the object's points."
+    )
+    headings = {name: name.replace("_", " ") for name in rows.columns if "_" in name}
+    section = Section(
+        "Keypoints",
+        lead,
+        [report.table(rows.select("keypoint", pl.exclude("keypoint")), headings, bar="similarity")],
+    )
+    if weakest := rows.drop_nulls("similarity").head(3).select("keypoint", "similarity").rows():
+        names = ", ".join(f"{name} ({value:.3f})" for name, value in weakest)
+        section.takeaways.append(("Weakest keypoints", f"By similarity: {names}."))
+    return section
+
+
+def _sections(run: Analyses, report: Report) -> list[Section]:
+    geometry, cut_off = geometry_of(run.ev.protocol), page_cut_off(run, report)
+    slices = slices_section(report, [_DIAMETERS] if "diameter" in geometry.truth_columns else [])
+    classes, cut_offs = _classes(run, report, cut_off), cut_offs_section(run, report, cut_off)
+    if not run.ev.protocol.iou_thresholds:  # its errors have no types
+        several = [classes] if run.ev.summary("label").height > 1 else []
+        return [cut_offs, slices, *several, worst_outcomes_section(run, report, cut_off)]
+    types, errors = run.ev.error_summary(), run.ev.errors(min_score=cut_off.min_score)
+    types = types.sort("AP_gain", descending=True, nulls_last=True, maintain_order=True)
+    sections = [
+        errors_section(run, report, cut_off, types, errors),
+        gallery_section(run, report, cut_off, types, errors),
+    ]
+    if "keypoints" in geometry.columns:
+        sections.append(_keypoints(run, report, cut_off))
+    return [*sections, slices, classes, cut_offs]
+
+
+def layout(run: Analyses, plot: object = None) -> Layout:
+    run = getattr(plot, "_run", run)  # until Evaluation hands over its Analyses
+    protocol, detections = run.ev.protocol, run.ev.detections.select(pl.len()).collect().item()
+    return Layout(
+        "Detection report",
+        scope(protocol),
+        protocol_in_words(protocol),
+        metric_meanings(protocol),
+        partial(_sections, run),
+        object_noun=rules_of(protocol).only_label or "object",
+        image_noun=rules_of(protocol).image_noun,
+        counts=[counted(detections, "detection")],
+        headings={"recall": recall_word(protocol)},
+    )
