@@ -8,6 +8,7 @@ import polars as pl
 from polars_deteval.errors import require_choice
 from polars_deteval.metrics.counts import rates
 from polars_deteval.protocols import Interpolation
+from polars_deteval.support.cutoffs import MinScore, cutoffs_of, reaches
 from polars_deteval.support.expressions import divide, refuse, require_columns
 
 TRAPEZOIDS = ("trapezoid", "trapezoid-extended")
@@ -64,7 +65,7 @@ def extension(hits: pl.Expr, counted: pl.Expr, objects: pl.Expr) -> pl.Expr:
 
 
 def average_precision(
-    interpolation: Interpolation = "101-point", *, min_score: float | None = None
+    interpolation: Interpolation = "101-point", *, min_score: MinScore | None = None
 ) -> pl.Expr:
     """Average precision, as an aggregate over rows of `matches` that share one `iou_threshold`.
 
@@ -74,7 +75,7 @@ def average_precision(
     8.4.37. The result is null for a group with no counted object. A group that mixes thresholds raises.
 
     Don't filter `matches` by score: that drops the misses, and AP comes out too high. Give `min_score`, which
-    turns the hits below it into misses.
+    turns the hits below it into misses. It may be a mapping from `label` to cut-off.
 
     >>> outcomes = pl.DataFrame({"outcome": ["fp", "tp", "fp", "tp", "tp", "fp"], "rank": [1, 2, 3, 4, 5, 6]})
     >>> outcomes.select(average_precision("all-points")).item()
@@ -84,7 +85,7 @@ def average_precision(
     outcome, rank = pl.col("outcome"), pl.col("rank")
     scored = outcome.is_in(["tp", "fp"])
     if min_score is not None:
-        scored &= pl.col("score") >= min_score
+        scored &= reaches(cutoffs_of(min_score))
     objects = outcome.is_in(["tp", "fn"]).sum()
     # Where the k-th true positive stands among the counted detections gives its precision.
     places = (outcome == "tp").filter(scored).sort_by(rank.filter(scored)).arg_true() + 1
