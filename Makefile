@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/.product
 	$(BIN)/deteval evaluate examples/truth.json examples/detections.json \
-		--by weather --by occluded --out run.duckdb --report report.html
+		--by weather --by occluded --out run.duckdb --report report.html --image-dir examples/pictures
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --dist worksteal

@@ -31,7 +31,9 @@ from polars_deteval.tables import Tables
 from polars_deteval.tasks.base import Result
 
 if TYPE_CHECKING:
-    from polars_deteval.report.page import Layout
+    from polars_deteval.report.detection.analyses import Analyses
+    from polars_deteval.report.layout import Layout
+    from polars_deteval.report.page import Figure
     from polars_deteval.report.plots import Plots
 
 _INPUT_TABLES = ("images", "categories", "annotations", "detections")
@@ -284,9 +286,27 @@ class Evaluation(Result[Protocol]):
         """Altair charts of the analyses: `ev.plot.pr().save("pr.png")`."""
         from polars_deteval.report.plots import Plots
 
-        return Plots(self, lambda at, by: operating.sampled_precision(self._records_at(at), by), self._ap_at)
+        return Plots(self._analyses())
+
+    def show(
+        self,
+        image_id: int | str,
+        *,
+        image_dir: str | os.PathLike[str] | None = None,
+        min_score: float | None = None,
+        iou_threshold: float | None = None,
+    ) -> Figure:
+        """One image with its truth and detections, for a notebook: on its picture in `image_dir`, or blank."""
+        from polars_deteval.report.detection.figure import show
+
+        return show(self._analyses(), image_id, image_dir, min_score, iou_threshold)
+
+    def _analyses(self) -> Analyses:
+        from polars_deteval.report.detection.analyses import Analyses
+
+        return Analyses(self, self._records_at, self._ap_at)
 
     def _layout(self) -> Layout:
         from polars_deteval.report.detection import layout
 
-        return layout(self, self.plot)
+        return layout(self._analyses())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -23,7 +23,9 @@ from polars_deteval.tasks.semantic.protocol import SegmentationProtocol
 from polars_deteval.tasks.semantic.scorer import PixelScorer
 
 if TYPE_CHECKING:
-    from polars_deteval.report.page import Layout
+    from polars_deteval.report.layout import Layout
+    from polars_deteval.report.page import Figure
+    from polars_deteval.report.pictures import LabelMaps
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,9 +42,24 @@ class SegmentationEvaluation(Result[SegmentationProtocol]):
         return PixelScorer(*pl.collect_all([self.images, self.categories, self.pixels]))
 
     def _layout(self) -> Layout:
+        from polars_deteval.analysis.errors.pixels import worst_images
         from polars_deteval.report.segmentation import layout
 
-        return layout(self)
+        return layout(self, partial(worst_images, self._scorer, self.pixels), self._label_maps)
+
+    def _label_maps(self, image_id: int | str) -> LabelMaps | str:
+        """An image's maps, read again from their files; or the reason that they can't be."""
+        from polars_deteval.tasks.semantic.rereading import read_again
+
+        image, pixels = pl.collect_all(rows.filter(image_id=image_id) for rows in (self.images, self.pixels))
+        names = dict(self.categories.select("category_id", "label").collect().rows())
+        return read_again(image.row(0, named=True), pixels, names, self._inputs, self.protocol)
+
+    def show(self, image_id: int | str, *, image_dir: str | os.PathLike[str] | None = None) -> Figure:
+        """One image's truth, prediction and wrong pixels, for a notebook; over its picture in `image_dir`."""
+        from polars_deteval.report.segmentation import show
+
+        return show(self, self._label_maps, image_id, image_dir)
 
     def _weakest(self, classes: pl.DataFrame, metric: str, count: int) -> list[tuple[Any, ...]]:
         excluded = self.categories.filter("excluded").select("label").collect().to_series()

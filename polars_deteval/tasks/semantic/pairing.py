@@ -12,7 +12,7 @@ from polars_deteval.tables import Input
 Maps = str | os.PathLike[str] | Mapping[Any, Any] | Iterable[Any]
 """A folder or a file; or arrays or paths, in order or by image id."""
 
-_READ = (".png", ".tif", ".tiff", ".npy")
+MAP_SUFFIXES = (".png", ".tif", ".tiff", ".npy")
 _NOT_READ = (".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".npz")
 _FORMATS = "label maps are PNG, TIFF or .npy (JPEG is lossy, and invents labels)"
 
@@ -41,7 +41,7 @@ def _walk(folder: Path, visited: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 def _find(folder: Path, suffix: str) -> dict[str, Path]:
     """A folder's label maps by their relative path, less extension and suffix."""
-    if suffix.lower().endswith(_READ):
+    if suffix.lower().endswith(MAP_SUFFIXES):
         suffix = suffix.rpartition(".")[0]
     found: dict[str, Path] = {}
     unread: dict[str, Path] = {}
@@ -51,7 +51,7 @@ def _find(folder: Path, suffix: str) -> dict[str, Path]:
             continue
         if path.suffix.lower() in _NOT_READ:
             unread[path.stem] = path
-        elif path.suffix.lower() in _READ and found.setdefault(name, path) != path:
+        elif path.suffix.lower() in MAP_SUFFIXES and found.setdefault(name, path) != path:
             raise InputError(f"{found[name]} and {path} are two label maps of one image; remove one")
     # A photograph may lie beside its map. Any other such file would be an image silently left out.
     if stems := unread.keys() - {path.stem for path in found.values()}:

@@ -76,7 +76,9 @@ def _non_integer(values: NDArray[Any]) -> str | None:
     return str(wrong[0]) if wrong.size else None
 
 
-def _labels(source: Any, name: str, palette: Palette | None, faults: dict[str, Any]) -> NDArray[Any] | None:
+def read_labels(
+    source: Any, name: str, palette: Palette | None, faults: dict[str, Any]
+) -> NDArray[Any] | None:
     """One side's labels; or None, with the reason in `faults`."""
     values = _array(source, name, palette, faults)
     if palette is not None and values.shape[2:] == (3,) and values.dtype == np.uint8:
@@ -105,8 +107,8 @@ def _count(pair: MapPair, palette: Palette | None) -> tuple[dict[str, Any], NDAr
     elif pair.prediction is None:
         row["_unpaired"] = f"{names[0]} has no prediction"
     else:
-        truth = _labels(pair.truth, names[0], palette, row)
-        predicted = _labels(pair.prediction, names[1], palette, row)
+        truth = read_labels(pair.truth, names[0], palette, row)
+        predicted = read_labels(pair.prediction, names[1], palette, row)
         if truth is not None and predicted is not None:
             if truth.shape == predicted.shape:
                 row["height"], row["width"] = truth.shape
