@@ -1,14 +1,34 @@
 """Runs small inputs in many shards, and compares them with the same run in memory."""
 
+import json
 from contextlib import contextmanager
 from unittest.mock import patch
 
+import numpy as np
 import polars as pl
 from polars.testing import assert_frame_equal
 
 import polars_deteval as de
+from benchmarks import shaped_workload
+from benchmarks.workload import Shape, make
 from polars_deteval.engines.shards.budget import Budget
 from polars_deteval.tasks.detection.sharded import ShardedEvaluation
+
+SHAPES = {
+    "mask": shaped_workload.with_masks,
+    "keypoints": shaped_workload.with_keypoints,
+    "rotated": shaped_workload.with_rotation,
+}
+
+
+def shaped(geometry, folder):
+    """The paths of a small truth and its detections, which have both boxes and this geometry."""
+    documents = make(Shape(20, 2, 4, 10, 2, 0.05, 90), 0, 1)
+    SHAPES[geometry](*documents, np.random.default_rng(1))
+    paths = folder / "gt.json", folder / "dt.json"
+    for path, document in zip(paths, documents, strict=True):
+        path.write_text(json.dumps(document))
+    return paths
 
 
 @contextmanager

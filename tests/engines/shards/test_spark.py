@@ -10,7 +10,7 @@ import pytest
 
 import polars_deteval as de
 from polars_deteval.engines.shards.exchange import Partition
-from tests.engines.shards.sharding import assert_same, outcome, shards_of
+from tests.engines.shards.sharding import assert_same, outcome, shaped, shards_of
 from tests.oracles import close
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -57,7 +57,7 @@ def test_a_cluster_gives_the_same_run(spark, tmp_path, monkeypatch):
     assert_same(run.summary("weather"), whole.summary("weather"))
     run.save_matches(tmp_path / "matches")
     assert_same(pl.read_parquet(tmp_path / "matches/*.parquet"), whole.matches, check_row_order=False)
-    assert fetched <= {"image", "class", "facts", "failed", "extremes", "edges", "bands", "metrics"}
+    assert fetched <= {"image", "class", "facts", "failed", "sample", "edges", "bands", "metrics"}
     assert_same(run.detections, whole.detections, check_row_order=False)
 
     broken = detections.with_columns(
@@ -68,6 +68,17 @@ def test_a_cluster_gives_the_same_run(spark, tmp_path, monkeypatch):
     )
     assert refused == outcome(de.evaluate, tables.annotations, broken)
     assert refused[0] is None
+
+    for geometry in os.environ.get("DETEVAL_SPARK_GEOMETRIES", "mask").split():
+        truth, found = shaped(geometry, tmp_path)
+        de.read(truth, found, geometry=geometry).detections.write_parquet(
+            found := tmp_path / f"{geometry}.parquet"
+        )
+        with shards_of(150):
+            run = de.evaluate(truth, found, geometry=geometry, engine="spark")
+        whole = de.evaluate(truth, found, geometry=geometry)
+        assert run.metrics == close(whole.metrics)
+        assert_same(run.detections, whole.detections, check_row_order=False)
 
     exchange = SparkExchange()
     sent = exchange.put(Partition("in", key, pl.DataFrame({"key": [key]})) for key in range(8))
