@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from polars_deteval.cli.checking import check_options
+from polars_deteval.cli.help import SectionedCommand
 from polars_deteval.cli.options import memory_option, protocol_options, take_protocol
 from polars_deteval.cli.reading import read_options, take_read_options
 from polars_deteval.cli.results import Request, cutoff_options, present, result_options, take_request
@@ -16,7 +17,7 @@ from polars_deteval.tasks.detection.api import evaluate
 from polars_deteval.tasks.detection.evaluation import Evaluation
 
 
-@click.command("evaluate", short_help="Validate detections and truth, then score them.")
+@click.command("evaluate", cls=SectionedCommand, short_help="Validate detections and truth, then score them.")
 @click.argument("truth")
 @click.argument("detections")
 @protocol_options

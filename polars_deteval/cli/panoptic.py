@@ -5,12 +5,13 @@ from typing import Any
 import click
 
 from polars_deteval.cli.checking import check_options
+from polars_deteval.cli.help import SectionedCommand
 from polars_deteval.cli.results import present, result_options, take_request
 from polars_deteval.tasks.panoptic.evaluation import evaluate_panoptic
 from polars_deteval.tasks.panoptic.protocol import PanopticProtocol
 
 
-@click.command("panoptic", short_help="Score panoptic segmentation.")
+@click.command("panoptic", cls=SectionedCommand, short_help="Score panoptic segmentation.")
 @click.argument("truth")
 @click.argument("predictions")
 @click.option("--truth-dir", metavar="DIR", help="The true PNGs.  [default: the folder named like TRUTH]")

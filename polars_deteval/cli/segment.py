@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from polars_deteval.cli.checking import check_options
+from polars_deteval.cli.help import SectionedCommand
 from polars_deteval.cli.results import present, result_options, take_request
 from polars_deteval.readers.base import Reading
 from polars_deteval.tasks.semantic.evaluation import evaluate_segmentation
@@ -33,7 +34,7 @@ def _remap(context: click.Context, option: click.Parameter, given: tuple[str, ..
     return remap
 
 
-@click.command("segment", short_help="Score semantic label maps.")
+@click.command("segment", cls=SectionedCommand, short_help="Score semantic label maps.")
 @click.argument("truth")
 @click.argument("predictions")
 @click.option(

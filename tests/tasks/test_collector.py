@@ -76,7 +76,8 @@ def test_gathered_ranks_count_a_repeated_image_once():
     ranks = [pickle.loads(pickle.dumps(rank)) for rank in (collected(hit, miss), collected(hit))]
     merged = ranks[0].merge(*ranks[1:])
     assert (len(merged), len(ranks[0]), len(ranks[1])) == (2, 2, 1)
-    ev = merged.evaluate()
+    ev = merged.evaluate(name="epoch 3")
+    assert ev.name == "epoch 3"
     assert ev.metrics["AP50"] == close(51 / 101)
     assert findings(ev)["repeated_image"] == "info"
     merged.reset()

@@ -18,7 +18,7 @@ from polars_deteval.readers.base import Reading
 from polars_deteval.readers.parsing.tabular import read_table
 from polars_deteval.support.forks import require_working_polars
 from polars_deteval.tables import NOTES, Tables
-from polars_deteval.tasks.base import log_findings
+from polars_deteval.tasks.base import checked_name, log_findings
 from polars_deteval.tasks.detection.coverage import with_covered_scores
 from polars_deteval.tasks.detection.evaluation import Evaluation
 from polars_deteval.validation.api import Options, split_options
@@ -30,6 +30,7 @@ def evaluate(
     detections: Source | None = None,
     *,
     pairs: Source | None = None,
+    name: str | None = None,
     protocol: str | Protocol = "coco",
     engine: str = "polars",
     memory_limit: str | int | None = None,
@@ -43,7 +44,7 @@ def evaluate(
     `read` (`images`, `metadata`, `box_format`, ...) and of `Protocol.named` (`iou_thresholds`,
     `max_detections`, ...). A critical finding raises `ValidationError`, unless `allow` names its rule.
     `suites` adds a team's own. `engine` is `polars`, `duckdb` or `spark`. Detections too many for a
-    `memory_limit`, such as `4GB`, are evaluated in shards on disk.
+    `memory_limit`, such as `4GB`, are evaluated in shards on disk. `name` is what `compare` calls the run.
 
     `pairs` is a table of your own overlaps: `detection_id`, `annotation_id` and `iou`. The other two tables
     then need ids, labels and scores, and no shape.
@@ -53,6 +54,8 @@ def evaluate(
     0.4
     """
     require_working_polars()
+    if name is not None:
+        checked_name(name)
     require_choice("engine", engine, ENGINES)
     reading, varying = split_options(options)
     if pairs is not None:
@@ -74,7 +77,9 @@ def evaluate(
             tables = _lazy(shards.tables, findings, "images", "categories", "annotations")
             inputs, protocol = shards.tables._provenance.inputs, settled(protocol, shards.tables)
             return _scored(
-                ShardedEvaluation(protocol, inputs, tables, engine, _shards=shards, _budget=budget)
+                ShardedEvaluation(protocol, inputs, tables, engine, _shards=shards, _budget=budget)._named(
+                    name
+                )
             )
     given = read(truth, detections, protocol=protocol, **reading)
     protocol = settled(protocol, given)
@@ -94,7 +99,7 @@ def evaluate(
             .lazy()
         )
         inputs = (*inputs, source.input)
-    return _scored(Evaluation(protocol, inputs, tables, engine))
+    return _scored(Evaluation(protocol, inputs, tables, engine)._named(name))
 
 
 def evaluate_fixed_format(
@@ -117,7 +122,7 @@ def evaluate_fixed_format(
 
 
 def _lazy(tables: Tables, findings: pl.DataFrame, *names: str) -> dict[str, pl.LazyFrame]:
-    return {name: getattr(tables, name).lazy() for name in names} | {"findings": findings.lazy()}
+    return {table: getattr(tables, table).lazy() for table in names} | {"findings": findings.lazy()}
 
 
 def _scored(evaluation: Evaluation) -> Evaluation:

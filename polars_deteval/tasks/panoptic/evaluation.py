@@ -23,7 +23,9 @@ from polars_deteval.tasks.panoptic.scorer import COUNTS, PanopticScorer, count_m
 from polars_deteval.tasks.panoptic.validating import validated
 
 if TYPE_CHECKING:
-    from polars_deteval.report.page import Layout
+    from polars_deteval.report.layout import Layout
+    from polars_deteval.report.page import Figure
+    from polars_deteval.report.pictures import LabelMaps
 
 PathLike = str | os.PathLike[str]
 
@@ -43,7 +45,26 @@ class PanopticEvaluation(Result[PanopticProtocol]):
     def _layout(self) -> Layout:
         from polars_deteval.report.panoptic import layout
 
-        return layout(self)
+        return layout(self, self._label_maps)
+
+    def _label_maps(self, image_id: int | str) -> LabelMaps | str:
+        """An image's maps, read again from their files; or the reason that they can't be."""
+        from polars_deteval.tasks.panoptic.rereading import read_again
+
+        tables = self.images, self.annotations, self.detections, self.matches
+        image, annotations, detections, matches = pl.collect_all(
+            rows.filter(image_id=image_id) for rows in tables
+        )
+        categories = self.categories.collect()
+        return read_again(
+            image.row(0, named=True), annotations, detections, matches, categories, self._inputs
+        )
+
+    def show(self, image_id: int | str, *, image_dir: PathLike | None = None) -> Figure:
+        """One image's truth, prediction and wrong pixels, for a notebook; over its picture in `image_dir`."""
+        from polars_deteval.report.segmentation import show
+
+        return show(self, self._label_maps, image_id, image_dir)
 
     @property
     def annotations(self) -> pl.LazyFrame:
@@ -83,6 +104,7 @@ def evaluate_panoptic(
     truth_dir: PathLike | None = None,
     prediction_dir: PathLike | None = None,
     metadata: Source | None = None,
+    name: str | None = None,
     allow: Iterable[str] = (),
     suites: Iterable[PathLike] = (),
 ) -> PanopticEvaluation:
@@ -112,6 +134,5 @@ def evaluate_panoptic(
     tables = validated(true, predicted, images, gather_notes(*readings), allow=allow, suites=suites)
     log_findings(tables["findings"])
     inputs = tuple(reading.input for reading in readings)
-    return PanopticEvaluation(
-        PanopticProtocol(), inputs, {name: rows.lazy() for name, rows in tables.items()}
-    )
+    lazy = {table: rows.lazy() for table, rows in tables.items()}
+    return PanopticEvaluation(PanopticProtocol(), inputs, lazy)._named(name)

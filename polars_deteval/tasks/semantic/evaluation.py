@@ -98,6 +98,7 @@ def evaluate_segmentation(
     truth_suffix: str = "",
     prediction_suffix: str = "",
     metadata: Source | None = None,
+    name: str | None = None,
     allow: Iterable[str] = (),
     suites: Iterable[str | os.PathLike[str]] = (),
 ) -> SegmentationEvaluation:
@@ -134,4 +135,5 @@ def evaluate_segmentation(
     tables = validated(scanned, gather_notes(*readings.values()), names, protocol, allow=allow, suites=suites)
     log_findings(tables["findings"])
     inputs += tuple(reading.input for reading in readings.values())
-    return SegmentationEvaluation(protocol, inputs, {name: table.lazy() for name, table in tables.items()})
+    lazy = {table: rows.lazy() for table, rows in tables.items()}
+    return SegmentationEvaluation(protocol, inputs, lazy)._named(name)

@@ -173,6 +173,15 @@ def test_the_command_saves_a_run_to_query_compare_and_report(tmp_path, deteval):
     assert "PQ_things" in page.read_text()
 
 
+def test_maps_are_drawn_only_while_they_are_those_that_were_scored(tmp_path):
+    ev = de.evaluate_panoptic(*files(tmp_path, strip("AAAA00BBBB", A=1, B=7), strip("0aaaaabb00", a=1, b=7)))
+    assert ev._label_maps(1).wrong.astype(int).tolist() == [[1, 0, 0, 0, 0, 0, 1, 1, 1, 1]]
+    assert "<svg" in ev.show(1)._repr_html_()
+    write(tmp_path, "pred", strip("aaaaaaaaaa", a=1))
+    with pytest.raises(de.InputError, match="have changed"):
+        ev.show(1)
+
+
 def test_gives_the_numbers_of_panopticapi(public_data):
     folder = public_data / "panoptic_coco_2img"
     ev, expected = (

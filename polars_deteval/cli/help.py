@@ -1,0 +1,34 @@
+"""Puts a long list of options under headings in `--help`."""
+
+import click
+
+_SECTIONS = {
+    "What is scored": (
+        "protocol geometry iou max-detections interpolation average class-agnostic ignore-label count-ignored "
+        "sigmas detection-area exclude remap"
+    ),
+    "Slices and intervals": "by worst-slices common-classes min-images ci cluster resamples seed",
+    "Confidence cut-offs": "min-score operating-point save-cutoffs",
+    "Checks": "require no-regression allow suite strict gx against reconcile",
+    "Output": "out name force report image-dir json markdown save-matches suspects failures data-docs",
+    "Reading the inputs": (
+        "images metadata column box-format truth-box-format truth-format detections-format label-offset "
+        "label-map split excluded-findings image-labels hierarchy palette truth-suffix prediction-suffix "
+        "truth-dir prediction-dir"
+    ),
+    "Running": "engine memory-limit",
+}
+_OTHERS = "Other options"
+
+
+class SectionedCommand(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        titles = {f"--{flag}": title for title, flags in _SECTIONS.items() for flag in flags.split()}
+        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in (*_SECTIONS, _OTHERS)}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                sections[titles.get(max(parameter.opts, key=len), _OTHERS)].append(record)
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
