@@ -4,8 +4,8 @@ import click
 
 _SECTIONS = {
     "What is scored": (
-        "protocol geometry iou max-detections interpolation average class-agnostic ignore-label count-ignored "
-        "sigmas detection-area exclude remap"
+        "protocol geometry iou max-detections interpolation average class-agnostic ignore-label "
+        "count-ignored sigmas detection-area exclude remap"
     ),
     "Slices and intervals": "by worst-slices common-classes min-images ci cluster resamples seed",
     "Confidence cut-offs": "min-score operating-point save-cutoffs",
@@ -19,6 +19,15 @@ _SECTIONS = {
     "Running": "engine memory-limit",
 }
 _OTHERS = "Other options"
+_WIDEST_FLAG = 32
+
+
+def _record(option: click.Option, ctx: click.Context) -> tuple[str, str] | None:
+    """The option's line. A long list of choices goes after its help, where it can be wrapped."""
+    record = option.get_help_record(ctx)
+    if record is None or not isinstance(option.type, click.Choice) or len(record[0]) <= _WIDEST_FLAG:
+        return record
+    return f"{option.opts[0]} NAME", f"{record[1]}  One of: {', '.join(option.type.choices)}.".strip()
 
 
 class SectionedCommand(click.Command):
@@ -26,7 +35,7 @@ class SectionedCommand(click.Command):
         titles = {f"--{flag}": title for title, flags in _SECTIONS.items() for flag in flags.split()}
         sections: dict[str, list[tuple[str, str]]] = {title: [] for title in (*_SECTIONS, _OTHERS)}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (record := _record(parameter, ctx)):
                 sections[titles.get(max(parameter.opts, key=len), _OTHERS)].append(record)
         for title, records in sections.items():
             if records:
