@@ -11,6 +11,7 @@ from polars_deteval import report as pages
 from polars_deteval import store
 from polars_deteval.analysis.audit.rules import audit_rules
 from polars_deteval.cli.checking import check_options
+from polars_deteval.cli.help import SectionedCommand
 from polars_deteval.cli.options import json_option, memory_option, protocol_options, take_protocol
 from polars_deteval.cli.output import print_findings, print_json
 from polars_deteval.cli.reading import read_options, take_read_options
@@ -27,7 +28,9 @@ from polars_deteval.validation.running.suites import SEVERITIES
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-@click.command("validate", short_help="Check annotations, pictures and splits, without a model.")
+@click.command(
+    "validate", cls=SectionedCommand, short_help="Check annotations, pictures and splits, without a model."
+)
 @click.argument("truth")
 @click.argument("detections", required=False)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
