@@ -28,7 +28,7 @@ def derive(tables: Tables, protocol: Protocol) -> Derived:
     sample = Sample.of(tables, protocol, counts)
     on_classes = {} if protocol.class_agnostic else uncovered_classes(tables, counts, sample)
     derived = Derived({"images": uncovered_images(counts, sample), "categories": on_classes})
-    if sample.objects.is_empty() or sample.detections.is_empty() or not sample.geometry.columns:
+    if sample.objects.is_empty() or sample.detections.is_empty():
         return derived | truth_alone(tables, protocol)
     return derived | _agreement(sample, tables)
 
@@ -37,11 +37,16 @@ def _note(rule: str, table: str, detail: str | None = None) -> Derived:
     return Derived(notes=[pl.DataFrame([(rule, table, None, detail)], schema=NOTES, orient="row")])
 
 
+def _is_at_chance(sample: Sample) -> bool:
+    chance = sample.chance(sample.best_scored, sample.objects, sample.given)
+    return not beats_chance(sample.objects, sample.given, chance)
+
+
 def _agreement(sample: Sample, tables: Tables) -> Derived:
+    """A misreading explains whatever else is odd, so it is looked for first, and reported alone."""
     by_class = not sample.protocol.class_agnostic
     failing, share = disagreeing_images(sample, by_class=by_class)
-    is_plain = sample.agrees_plainly
-    misread = None if is_plain and not failing else positions.misreading(sample, tables)
+    misread = None if sample.agrees_plainly and not failing else positions.misreading(sample, tables)
     derived = Derived() if misread and misread.is_truth else truth_alone(tables, sample.protocol)
     if misread:
         derived |= misread.finding(sample)
@@ -54,13 +59,12 @@ def _agreement(sample: Sample, tables: Tables) -> Derived:
     for rule, sign in SIGNS.items():
         if (detail := sign(sample)) is not None:
             derived |= _note(rule, "detections", detail)
-    if not is_plain and not beats_chance(
-        sample.objects, sample.given, sample.chance(sample.best_scored, sample.objects, sample.given)
-    ):
-        # Hits by chance say nothing of classes.
-        if min(sample.objects["weight"].sum(), sample.best_scored.height) >= _FEWEST_TO_TELL:
-            derived |= Derived({"detections": {"_no_overlap": pl.lit(True)}})
+    if not sample.geometry.columns:
         return derived
+    if not sample.agrees_plainly and _is_at_chance(sample):
+        # Hits by chance say nothing of classes.
+        can_tell = min(sample.objects["weight"].sum(), sample.best_scored.height) >= _FEWEST_TO_TELL
+        return derived | Derived({"detections": {"_no_overlap": pl.lit(True)}}) if can_tell else derived
     if by_class and (renumbered := diagnose_classes(sample, sample.given_pairs, tables)).columns:
         return derived | renumbered
     if failing:

@@ -27,6 +27,7 @@ _OBJECTS = 1_200
 _BEST_SCORED = 800
 _HIT_WITH_NO_DEGREE = 0.7
 """Where a pair is a hit or not, no hit is a close one."""
+_NO_PAIRS = pl.Schema({"row": pl.UInt32(), "object": pl.UInt32(), "iou": pl.Float64()}).to_frame()
 _GOLDEN = 0.6180339887498949
 
 IOU = overlap([*map(pl.col, BOX)], [pl.col(f"{side}_other") for side in BOX], pl.lit(False), inclusive=False)
@@ -120,7 +121,9 @@ class Sample:
         numbers = images.select("image_id", "image")
 
         shape = {**geometry.columns, **geometry.truth_columns}
-        objects = tables.annotations.select("image_id", "label", "iscrowd", "ignore", *shape)
+        objects = tables.annotations.select(
+            "image_id", "label", "iscrowd", "ignore", pl.col("^area$"), *shape
+        )
         objects = objects.join(numbers, on="image_id", maintain_order="left")
         objects = objects.filter(is_counted(protocol), _is_finite(pl.Schema(shape)))
         objects = objects.with_row_index("object").with_columns(weight=_weight(geometry))
@@ -174,6 +177,8 @@ class Sample:
             joined = boxes.join(objects.lazy().select("object", "image", *BOX), on="image", suffix="_other")
             pairs = joined.select("row", "object", iou=IOU).filter(pl.col("iou") >= MARGIN)
             return pairs.collect(engine="in-memory")
+        if not self.geometry.columns:
+            return _NO_PAIRS
         cell = pl.col("image").alias("cell")
         pairs = self.geometry.find_pairs(
             detections.with_columns(cell), objects.with_columns(cell), MARGIN, self.protocol

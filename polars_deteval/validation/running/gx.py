@@ -64,7 +64,7 @@ def _context(data_docs: Path | None) -> Any:
     except ImportError as error:
         raise DetevalError(
             "--gx, --data-docs and expectations that are not compiled need Great Expectations; "
-            "pip install 'polars-deteval[gx]'"
+            "in a clone, run pip install '.[gx]'"
         ) from error
 
     config = base.DataContextConfig(
