@@ -14,19 +14,18 @@ case
     when score is null or min_score is null then true
     when json_type(to_json(min_score)) != 'OBJECT' then score >= (to_json(min_score) ->> '$')::double
     when label::varchar not in json_keys(to_json(min_score)) then true
-    else coalesce(score >= (to_json(min_score)::map(varchar, double))[label::varchar], false)
+    else coalesce(score >= (to_json(min_score)::map (varchar, double))[label::varchar], false)
 end;
 
 -- One row is a detection, with its `rank` in the one total order and its `place` within its image and class.
 -- It `takes_part` unless it is over the cap or `left_out`.
 create or replace macro _deteval_ranked(detections_table, settings_table) as table
-with ordered as (
-    select
-        *,
-        row_number() over (order by score desc, image_id asc, position asc) as rank,
-        row_number() over (partition by image_id, label order by score desc, position asc) as place
+with ranked as (
+    select *, row_number() over (order by score desc, image_id asc, position asc) as rank
     from query_table(detections_table)
 ),
+
+placed as (select *, row_number() over (partition by image_id, label order by rank) as place from ranked),
 
 -- The usual cap needs only `place`. Any other is counted here, which costs another sort.
 capped_together as (
@@ -34,6 +33,7 @@ capped_together as (
         position,
         score,
         cap_drops_ties,
+        max_detections,
         case when cap_per != 'class' then image_id end as image_id_or_all,
         case when cap_per != 'image' then label end as label_or_all
     from query_table(detections_table)
@@ -41,24 +41,26 @@ capped_together as (
     where cap_per != 'image and class' or cap_drops_ties
 ),
 
-other_cap as (
-    select
-        position,
-        case when cap_drops_ties then count(*) over by_score else row_number() over by_row end as place
+over_other_cap as (
+    select position
     from capped_together
     window
         by_score as (partition by image_id_or_all, label_or_all order by score desc),
         by_row as (partition by image_id_or_all, label_or_all order by score desc, position asc)
+    qualify
+        case when cap_drops_ties then count(*) over by_score else row_number() over by_row end
+        > max_detections
 )
 
 select
-    ordered.*,
-    not ordered.left_out and coalesce(
-        coalesce(other_cap.place, ordered.place) <= (select max_detections from query_table(settings_table)),
-        true
-    ) as takes_part
-from ordered
-left join other_cap on ordered.position = other_cap.position;
+    placed.*,
+    not placed.left_out and case
+        when settings.cap_per = 'image and class' and not settings.cap_drops_ties
+            then coalesce(placed.place <= settings.max_detections, true)
+        else placed.position not in (select position from over_other_cap)
+    end as takes_part
+from placed
+cross join query_table(settings_table) as settings;
 
 -- One row is a true object or an ignore region. `object` is its place in the table, which breaks ties.
 create or replace macro _deteval_objects(annotations_table, detections_table, settings_table, slice) as table

@@ -40,11 +40,12 @@ roles as (
 ),
 
 reaching as (
-    select pairs.*, settings.matching
-    from query_table(pairs_table) as pairs
-    cross join query_table(settings_table) as settings
-    where pairs.iou >= settings.thresholds[1].cutoff
+    select image_id, label, rank, score, object, iscrowd, iou
+    from query_table(pairs_table)
+    where iou >= (select thresholds[1].cutoff from query_table(settings_table))
 ),
+
+rule as (select matching from query_table(settings_table)),
 
 -- Under `every-hit` nothing is contested: each counted object goes to its best-ranked detection.
 hits as (
@@ -58,19 +59,19 @@ hits as (
         roles.counted and reaching.rank = min(reaching.rank) over (
             partition by object, roles.size, thresholds.iou_threshold
         ) as counted
-    from reaching
+    from (select * from reaching where (select matching = 'every-hit' from rule)) as reaching
     inner join thresholds on reaching.iou >= thresholds.cutoff
     inner join roles using (object)
-    where reaching.matching = 'every-hit'
 ),
 
 candidates as (
-    select * from reaching where matching = 'best-free' or (matching = 'best-only' and iscrowd)
+    select reaching.* from reaching cross join rule
+    where matching = 'best-free' or (matching = 'best-only' and iscrowd)
     union all
     -- Under `best-only` a detection looks at one object, the first on a tie. Crowds take the rest.
     select *
     from reaching
-    where matching = 'best-only' and not iscrowd
+    where (select matching = 'best-only' from rule) and not iscrowd
     qualify row_number() over (partition by rank order by iou desc, object asc) = 1
 ),
 
@@ -83,8 +84,10 @@ pairs as (
     select
         with_choice.*,
         roles.reusable,
-        case when roles.reusable then has_choice else bool_or(has_choice) over (partition by object) end
-            as contested,
+        case
+            when roles.reusable then has_choice or roles.group_of
+            else bool_or(has_choice) over (partition by object)
+        end as contested,
         coalesce(max(case when not roles.reusable then iou end) over (
             partition by object order by rank rows between unbounded preceding and 1 preceding
         ), 0) as earlier_iou
@@ -95,9 +98,7 @@ pairs as (
 
 -- Where no rival has another candidate, a detection wins the thresholds that no earlier rival reaches.
 uncontested as (
-    select
-        roles.size, thresholds.iou_threshold, pairs.rank, object, pairs.iou, roles.counted, roles.group_of,
-        pairs.score
+    select roles.size, thresholds.iou_threshold, pairs.rank, object, pairs.iou, roles.counted
     from pairs
     inner join thresholds on pairs.iou >= thresholds.cutoff and pairs.earlier_iou < thresholds.cutoff
     inner join roles using (object)
@@ -149,25 +150,26 @@ taken as (
     cross join thresholds
 ),
 
+-- Of the matches with a group, only the best-ranked is a hit, and only if its score is above 0.
 won as (
-    select * from uncontested
-    union all
-    select size, taken.iou_threshold, rank, object, pairs.iou, roles.counted, roles.group_of, score
+    select
+        size,
+        taken.iou_threshold,
+        rank,
+        object,
+        pairs.iou,
+        roles.counted and (
+            not roles.group_of
+            or (pairs.score > 0 and rank = min(rank) over (partition by object, size, taken.iou_threshold))
+        ) as counted
     from taken
     inner join pairs using (rank, object)
     inner join roles using (object, size)
 )
 
-select * exclude (group_of, score) from won where not group_of
+select * from uncontested
 union all
--- Of the matches with a group, only the best-ranked is a hit, and only if its score is above 0.
-select
-    * exclude (group_of, score) replace (
-        counted and score > 0 and rank = min(rank) over (partition by object, size, won.iou_threshold)
-            as counted
-    )
-from won
-where group_of
+select * from won
 union all
 -- A detection that is no object's true positive is ignored once, whatever else it hits.
 select * exclude (wanted)

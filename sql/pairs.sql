@@ -1,5 +1,6 @@
 -- Where pairs come from: the user's own table, or boxes. No later step knows what a shape is.
 -- A row of either is a detection, by its `rank`, an `object` that it may take, and their `iou`.
+-- Rounding can take an overlap just over 1, and it is then read as 1.
 
 -- One row, unless the ids, areas or pairs can't be scored.
 create or replace macro _deteval_pairs_ok(annotations_table, detections_table, pairs_table) as table
@@ -36,7 +37,7 @@ select
             then error('a pair joins two different images; pair only the shapes of one image')
         when count(distinct row(listed.detection_id, listed.annotation_id)) < count(*)
             then error('a pair repeats; give each detection and annotation one row')
-        when bool_or(not coalesce(listed.iou::double between 0 and 1, false))
+        when bool_or(not coalesce(listed.iou::double between 0 and 1 + 1e-6, false))
             then error('a pair''s iou is missing or outside 0 to 1; give each overlap as a fraction')
         else true
     end as ok
@@ -53,7 +54,7 @@ select
     found.score,
     objects.object,
     objects.iscrowd or objects.group_of as iscrowd,
-    given.iou::double as iou,
+    least(given.iou::double, 1) as iou,
     objects.region or objects.label = found.label as may_match
 from query_table(pairs_table) as given
 inner join query_table(ranked_table) as found on given.detection_id = found.detection_id
@@ -115,4 +116,6 @@ near as (
     where found.takes_part
 )
 
-select * from near where iou >= (select thresholds[1].cutoff from query_table(settings_table));
+select * replace (least(iou, 1) as iou)
+from near
+where iou >= (select thresholds[1].cutoff from query_table(settings_table));

@@ -42,33 +42,40 @@ members as materialized (
     where found.takes_part
 ),
 
--- One row is a detection on a curve. `seen` is its place there if no detection had taken an object.
-on_curve as (
+-- One row is a detection on a curve. It is `countable` if, left unmatched, it is a false positive there.
+on_curve as not materialized (
     select
         curves.curve,
         curves.size,
         members.rank,
         members.place,
+        members.assigned,
         _deteval_is_false_positive(true, members.forgiven, members.area, members.subset, curves.bounds)
-            as countable,
-        sum(countable::double) over (partition by curves.curve order by members.rank) as seen
+            as countable
     from members
     inner join curves on members.slice = curves.slice and members.label is not distinct from curves.label
     where countable or members.assigned
 ),
 
+-- `seen` is a detection's place on its curve if no detection had taken an object.
+matched as (
+    select *, sum(countable::double) over (partition by curve order by rank) as seen
+    from on_curve
+    qualify assigned
+),
+
 -- One row is a true positive at a threshold. A detection that took any object is no false positive.
 hits as (
     select
-        on_curve.curve,
+        matched.curve,
         assignments.iou_threshold,
-        on_curve.place,
+        matched.place,
         sum(assignments.counted::double) over so_far as tp,
-        on_curve.seen - sum(on_curve.countable::double) over so_far as fp
-    from on_curve
+        matched.seen - sum(matched.countable::double) over so_far as fp
+    from matched
     inner join query_table(assignments_table) as assignments using (rank, size)
-    where assignments.counted or on_curve.countable
-    window so_far as (partition by on_curve.curve, assignments.iou_threshold order by rank)
+    where assignments.counted or matched.countable
+    window so_far as (partition by matched.curve, assignments.iou_threshold order by rank)
     qualify assignments.counted
 ),
 
@@ -90,21 +97,27 @@ sampled as (
     cross join query_table(settings_table) as settings
 ),
 
--- One row is a curve at a threshold, with what `trapezoid-extended` adds after its last detection.
+-- One row is a curve, if `trapezoid-extended` is to add to it after its last detection.
+lengths as (
+    select curve, sum(countable::double) as seen
+    from on_curve
+    where (select interpolation = 'trapezoid-extended' from query_table(settings_table))
+    group by curve
+),
+
 extensions as (
     select
         curves.curve,
         assignments.iou_threshold,
         curves.size,
         sum(assignments.counted::double) as tp,
-        any_value(lengths.seen) - sum(on_curve.countable::double) as fp,
+        lengths.seen - sum(matched.countable::double) as fp,
         _deteval_extension(tp, tp + fp, curves.objects, 'trapezoid-extended') as area
-    from on_curve
+    from matched
+    inner join lengths using (curve)
     inner join query_table(assignments_table) as assignments using (rank, size)
     inner join curves using (curve)
-    inner join (select curve, max(seen) as seen from on_curve group by curve) as lengths using (curve)
-    where (select interpolation = 'trapezoid-extended' from query_table(settings_table))
-    group by 1, 2, 3, curves.objects
+    group by 1, 2, 3, curves.objects, lengths.seen
 ),
 
 totals as (

@@ -12,7 +12,6 @@ from polars_deteval.protocols import Protocol, ProtocolOptions, metrics_of, reso
 from polars_deteval.protocols.differences import steps_between
 from polars_deteval.tables import Tables
 
-ORDER_MATTERS = "Each step's share depends on the order of the steps; the first and last AP don't."
 _SCHEMA = pl.Schema({"rule": pl.String(), "change": pl.String(), "AP": pl.Float64(), "protocol": pl.String()})
 
 

@@ -3,9 +3,8 @@
 import click
 import polars as pl
 
-from polars_deteval.analysis.reconcile import ORDER_MATTERS
-from polars_deteval.cli.output import print_table
 from polars_deteval.cli.results import Section
+from polars_deteval.cli.results.blocks import Block, Table
 from polars_deteval.protocols import PROTOCOLS
 
 reconcile_option = click.option(
@@ -19,13 +18,13 @@ reconcile_option = click.option(
 def walk_to(protocol: str | None) -> list[Section]:
     if protocol is None:
         return []
-    return [Section("reconcile", lambda evaluation: evaluation.reconcile(protocol), _print_walk)]
+    return [Section("reconcile", lambda evaluation: evaluation.reconcile(protocol), _blocks)]
 
 
-def _print_walk(walk: pl.DataFrame) -> None:
-    click.echo()
+def _blocks(walk: pl.DataFrame) -> list[Block]:
     if walk.height == 1:
-        click.echo("Nothing to reconcile: the two protocols compute AP by the same rules.")
-        return
-    print_table(walk.drop("protocol"), f"From {walk['protocol'][0]} to {walk['protocol'][-1]}")
-    click.echo(ORDER_MATTERS)
+        return ["Nothing to reconcile: the two protocols compute AP by the same rules."]
+    return [
+        Table(f"From {walk['protocol'][0]} to {walk['protocol'][-1]}", walk.drop("protocol")),
+        "Each step's share depends on the order of the steps; the first and last AP don't.",
+    ]

@@ -17,6 +17,7 @@ from polars_deteval.engines.connection import connect, plain_errors, registered,
 from polars_deteval.engines.macros import install_macros, literal, quoted
 from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.marks import detection_marks, is_region, object_marks
+from polars_deteval.matching.numbering import number_classes
 from polars_deteval.protocols import Protocol, metrics_of
 from polars_deteval.tables import ASSIGNMENTS, BOX, RANKING, Tables, has_bounds
 
@@ -93,13 +94,22 @@ class DuckDBMatcher(Matcher):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=Lock())
 
+    @cached_property
+    def _classes(self) -> tuple[pl.Series, list[pl.Series]]:
+        """The labels, and each table's as numbers, which DuckDB sorts and joins more quickly."""
+        tables = self.tables
+        return number_classes(
+            tables.categories["label"], tables.annotations["label"], tables.detections["label"]
+        )
+
     def _objects(self) -> pl.DataFrame:
         annotations = self.tables.annotations
         objects = annotations.select(
-            *("annotation_id", "image_id", "label", "iscrowd", "ignore"),
+            *("annotation_id", "image_id", "iscrowd", "ignore"),
             *(BOX if has_bounds(annotations) else ()),
             *object_marks(self.protocol),
             area=pl.col("area") if "area" in annotations.columns else pl.lit(None),
+            label=self._classes[1][0],
             region=is_region(self.protocol),
         )
         objects = _with_subset(objects).with_columns(pl.col("area").cast(pl.Float64, strict=False))
@@ -109,9 +119,10 @@ class DuckDBMatcher(Matcher):
         detections, protocol = self.tables.detections, self.protocol
         return (
             detections.select(
-                *("detection_id", "image_id", "label", "score"),
+                *("detection_id", "image_id", "score"),
                 *(BOX if has_bounds(detections) else ()),
                 *detection_marks(protocol),
+                label=self._classes[1][1],
                 area=geometry_of(protocol).detection_area(protocol),
             )
             .pipe(_with_subset)
@@ -164,7 +175,9 @@ class DuckDBMatcher(Matcher):
         )
         if image_slices is None:
             curves = curves.drop("slice")
-        return curves if per_class else curves.drop("label")
+        if not per_class:
+            return curves.drop("label")
+        return curves.with_columns(label=self._classes[0].gather(curves["label"]))
 
     def _sliced(self, objects: pl.Series, detections: pl.Series | None) -> DuckDBMatcher:
         sliced = copy(self)

@@ -55,7 +55,7 @@ def literal(text: str) -> str:
 
 
 def _rules(preset: Protocol) -> dict[str, Any]:
-    """What SQL needs of a protocol's rules. Every public macro of a saved file holds a copy, so it is brief."""
+    """What SQL needs of a protocol's rules. It is brief, since each macro of a saved file has a copy."""
     rules = rules_of(preset)
     return {name: getattr(rules, name) for name in _RULES_IN_SQL} | {
         "mark": rules.mark is not None,

@@ -12,6 +12,9 @@ from polars_deteval.tables import BOX, PAIRS, Tables
 BACKGROUND_IOU = 0.1
 """Shapes that overlap by less have nothing to do with each other, unless a threshold is lower still."""
 
+_ROUNDING = 1e-6
+"""How far over 1 rounding may take an overlap, even in 32 bits. It is then read as 1."""
+
 
 def lowest_iou(protocol: Protocol) -> float:
     """The least overlap in `pairs`."""
@@ -45,7 +48,7 @@ def _with_ids(pairs: pl.DataFrame, tables: Tables) -> pl.DataFrame:
     pairs = pairs.sort(pl.col("row").cast(pl.UInt64) * 2**32 + pl.col("object"))
     detection_ids = tables.detections["detection_id"].gather(pairs["row"])
     annotation_ids = tables.annotations["annotation_id"].gather(pairs["object"])
-    return pl.DataFrame([detection_ids, annotation_ids, pairs["iou"]])
+    return pl.DataFrame([detection_ids, annotation_ids, pairs["iou"].clip(upper_bound=1)])
 
 
 def by_position(pairs: pl.DataFrame, tables: Tables) -> pl.DataFrame:
@@ -71,7 +74,7 @@ def checked_pairs(given: pl.DataFrame, tables: Tables) -> pl.DataFrame:
 
     iou = given["iou"].cast(pl.Float64, strict=False)
     refuse(
-        ~iou.is_between(0, 1).fill_null(False),
+        ~iou.is_between(0, 1 + _ROUNDING).fill_null(False),
         "an overlap outside 0 to 1",
         "give each as a fraction, where 1 is the same shape",
     )

@@ -140,7 +140,9 @@ def find_candidates(tables: Tables, protocol: Protocol, pairs: pl.DataFrame | No
     else:
         # No detection is over the cap, so pairs can be found during the sort.
         in_order, choices = both(rank, lambda: pair(~detections["left_out"]))
-    choices = choices.select(in_order["rank"].gather(choices["row"]), "object", "iou")
+    choices = choices.select(
+        in_order["rank"].gather(choices["row"]), "object", pl.col("iou").clip(upper_bound=1)
+    )
     objects = objects.with_columns(tables.annotations["iscrowd"], reusable="iscrowd")
     return Candidates(tables, protocol, image_ids, labels, objects, in_order.drop("kept"), choices)
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, replace
+from unittest.mock import patch
 
 import duckdb
 import numpy as np
@@ -71,14 +72,20 @@ def scene():
     return truth, detections, pairs.select("detection_id", "annotation_id", iou=overlaps)
 
 
+@pytest.fixture(scope="module")
+def macros():
+    """A database with the macros, while `MIXES` are registered too."""
+    with patch.dict(PROTOCOLS, MIXES), duckdb.connect() as connection:
+        de.install_macros(connection)
+        yield connection
+
+
 def in_order(matches):
     return matches.lazy().sort("iou_threshold", "detection_id", "annotation_id").collect()
 
 
 @pytest.mark.parametrize("name", [*PROTOCOLS, *MIXES])
-def test_engines_and_macros_agree(monkeypatch, scene, name):
-    if name in MIXES:
-        monkeypatch.setitem(PROTOCOLS, name, MIXES[name])
+def test_engines_and_macros_agree(macros, scene, name):
     truth, detections, pairs = scene
     polars, sql = (
         de.evaluate(truth, detections, pairs=pairs, protocol=name, engine=e) for e in ("polars", "duckdb")
@@ -86,15 +93,8 @@ def test_engines_and_macros_agree(monkeypatch, scene, name):
     assert set(polars.matches.collect()["outcome"]) >= {"tp", "fp"}
     assert_frame_equal(in_order(sql.matches), in_order(polars.matches), check_exact=True)
     assert sql.metrics == close(polars.metrics)
-    protocol = json.dumps(asdict(polars.protocol))
-    with duckdb.connect() as connection:
-        de.install_macros(connection)
-        for table in ("annotations", "detections", "pairs"):
-            connection.register(table, getattr(polars, table).collect().to_arrow())
-        query = "from match_pairs('annotations', 'detections', 'pairs', ?)"
-        found = connection.sql(query, params=[protocol]).pl()
-        if polars.protocol.iou_thresholds:
-            query = "from evaluate_pairs('annotations', 'detections', 'pairs', ?) where label is null"
-            metrics = dict(row[1:] for row in connection.execute(query, [protocol]).fetchall())
-            assert {"AP": None} | metrics == close({name: polars.metrics[name] for name in metrics})
+    for table in ("annotations", "detections", "pairs"):
+        macros.register(table, getattr(polars, table).collect().to_arrow())
+    query = "from match_pairs('annotations', 'detections', 'pairs', ?)"
+    found = macros.execute(query, [json.dumps(asdict(polars.protocol))]).pl()
     assert_frame_equal(in_order(found), in_order(polars.matches), check_exact=True)

@@ -56,11 +56,10 @@ def test_an_object_of_unknown_area_has_no_size_and_such_a_detection_has_every_si
         ("d", GUESSES.with_columns(score=float("nan")), "finite_score"),
     ],
 )
-@pytest.mark.parametrize("macro", ["match_pairs", "evaluate_pairs"])
-def test_broken_tables_raise(sql, macro, table, rows, message):
+def test_broken_tables_raise(sql, table, rows, message):
     tables = {"a": EVENTS, "d": GUESSES, "p": PAIRS, table: rows}
     with pytest.raises(duckdb.Error, match=message):
-        sql(f"select count(*) from {macro}('a', 'd', 'p', 'voc12')", **tables)
+        sql("select count(*) from evaluate_pairs('a', 'd', 'p', 'voc12')", **tables)
 
 
 def test_the_box_macros_point_tables_without_boxes_to_the_pair_macros(sql):
@@ -72,6 +71,8 @@ def test_a_protocol_without_thresholds_is_matched_but_its_froc_is_refused(sql):
     protocol = json.dumps(asdict(de.Protocol.named("luna16")))
     matches = sql("from match_pairs('a', 'd', 'p', ?)", protocol, a=EVENTS, d=GUESSES, p=PAIRS)
     assert sorted(matches["outcome"]) == ["fn", "fp", "tp"]
+    with pytest.raises(duckdb.Error, match="a pair repeats"):
+        sql("from match_pairs('a', 'd', 'twice', 'coco')", twice=pl.concat([PAIRS, PAIRS]))
     with pytest.raises(duckdb.Error, match="CPM needs more"):
         sql("from evaluate_pairs('a', 'd', 'p', ?)", protocol)
 
@@ -84,3 +85,18 @@ def test_a_copy_of_a_protocol_scores_alike_in_both_engines_and_the_macros(monkey
     assert ev.metrics == close(example.metrics)
     in_sql = ev.sql("from evaluate_boxes('annotations', 'detections', (select protocol from run))")
     assert whole(in_sql) == close(example.metrics)
+
+
+def test_an_overlap_that_rounding_took_over_1_is_1(sql, engine):
+    box = pl.DataFrame(
+        {"image_id": [1], "label": "cat", "x": 100.1, "y": 100.1, "w": 20.2, "h": 20.2, "score": 0.9}
+    )
+    assert box.select(de.iou(list("xywh"), list("xywh"))).item() > 1
+    ev = de.evaluate(box, box, engine=engine)
+    assert ev.pairs.collect()["iou"].item() == ev.matches.collect()["iou"].max() == 1
+    pairs = PAIRS.with_columns(iou=1 + 1e-7)
+    assert (
+        sql("select max(iou) from match_pairs('a', 'd', 'p', 'coco')", a=EVENTS, d=GUESSES, p=pairs).item()
+        == 1
+    )
+    assert de.evaluate(EVENTS, GUESSES, pairs=pairs, engine=engine).matches.collect()["iou"].max() == 1
