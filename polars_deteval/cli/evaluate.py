@@ -8,6 +8,7 @@ from polars_deteval.cli.checking import check_options
 from polars_deteval.cli.help import SectionedCommand
 from polars_deteval.cli.options import memory_option, protocol_options, take_protocol
 from polars_deteval.cli.reading import read_options, take_read_options
+from polars_deteval.cli.reconcile import reconcile_option, walk_to
 from polars_deteval.cli.results import Request, cutoff_options, present, result_options, take_request
 from polars_deteval.cli.suspects import write_suspects
 from polars_deteval.engines import ENGINES
@@ -25,11 +26,19 @@ from polars_deteval.tasks.detection.evaluation import Evaluation
 @cutoff_options
 @click.option("--save-matches", metavar="PATH", help="Write the matches table as Parquet.")
 @click.option("--suspects", metavar="FILE", help="Write the truth's likely mistakes (.csv, .parquet, .json).")
+@reconcile_option
 @read_options
 @check_options
 @click.option("--engine", type=click.Choice(ENGINES), default="polars", show_default=True)
 @memory_option
-def command(truth: str, detections: str, save_matches: str | None, suspects: str | None, **flags: Any) -> int:
+def command(
+    truth: str,
+    detections: str,
+    save_matches: str | None,
+    suspects: str | None,
+    reconcile: str | None,
+    **flags: Any,
+) -> int:
     """Validate DETECTIONS and TRUTH, then score the one against the other."""
     protocol, request, reading = take_protocol(flags), take_request(flags), take_read_options(flags)
     _refuse_beyond_shards(request, truth, detections, flags["engine"], flags["memory_limit"])
@@ -44,7 +53,7 @@ def command(truth: str, detections: str, save_matches: str | None, suspects: str
             write_suspects(evaluation, suspects)
         return evaluation
 
-    return present(run, protocol, request)
+    return present(run, protocol, request, walk_to(reconcile))
 
 
 def _refuse_beyond_shards(
