@@ -20,6 +20,8 @@ _MIN_CLASS, _LARGE_CLASS = 10, 30
 """Fewer objects than the first say nothing of what is usual, and fewer than the second say little."""
 _FAR_OUT = 3.5
 """The fence, in interquartile ranges beyond a quartile. Tukey's 3 takes in a half-hidden car."""
+_MIN_MARGIN = 1.5
+"""The fence is at least this many doublings away, however alike the objects are."""
 _FEW, _FEW_SHARE = 5, 0.05
 """More outliers on one side than both of these are a second kind of object, and no slips."""
 
@@ -84,25 +86,19 @@ def _odd_boxes(objects: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
     boxes = objects.select("image_id", "annotation_id", "label", w, h).filter(w > 0, h > 0)
     boxes = boxes.join(image_sizes(images), on="image_id", how="left")
     frame = pl.lit(1.0) if boxes["width"].has_nulls() else pl.col("width") * pl.col("height")
-    boxes = boxes.with_columns(size=(w * h / frame).log(2) / 2, shape=(w / h).log(2))
-    for measure in ("size", "shape"):
-        boxes = _with_outliers(boxes, measure)
-    size, shape = pl.col("size"), pl.col("shape")
-    reason = (
-        pl.when((w < 1) | (h < 1))
-        .then(pl.lit("under a pixel"))
-        .when(shape != 0)
-        .then(
-            shape.replace_strict(
-                {-1: "far narrower than its class", 1: "far wider than its class"}, default=None
-            )
-        )
-        .when(size != 0)
-        .then(
-            size.replace_strict(
-                {-1: "far smaller than its class", 1: "far larger than its class"}, default=None
-            )
-        )
+    boxes = boxes.with_columns(
+        size=(w * h / frame).log(2) / 2, shape=(w / h).log(2), count=pl.len().over("label")
+    )
+    size, shape, is_small = pl.col("size"), pl.col("shape"), pl.col("count") < _MIN_CLASS
+    boxes = boxes.sort(size).with_columns(size=pl.when(~is_small).then(_outliers(size).over("label")))
+    # Classes differ less in shape than in size, so all the objects can stand in for a small class there.
+    boxes = boxes.sort(shape).with_columns(
+        shape=pl.when(is_small).then(_outliers(shape)).otherwise(_outliers(shape).over("label"))
+    )
+    reason = pl.coalesce(
+        pl.when((w < 1) | (h < 1)).then(pl.lit("under a pixel")),
+        shape.replace_strict({-1: "far narrower than usual", 1: "far wider than usual"}, default=None),
+        size.replace_strict({-1: "far smaller than usual", 1: "far larger than usual"}, default=None),
     )
     detail = pl.format("{} is {}×{}, {}", _NAME, w.round_sig_figs(3), h.round_sig_figs(3), reason)
     return boxes.filter(reason.is_not_null()).select(
@@ -110,29 +106,18 @@ def _odd_boxes(objects: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_outliers(boxes: pl.DataFrame, measure: str) -> pl.DataFrame:
-    """Replace a base-2 logarithm by 1 where it is far above its class's, -1 where far below, and else 0.
+def _outliers(value: pl.Expr) -> pl.Expr:
+    """For rising base-2 logarithms: 1 where one is far above the rest, -1 where far below, and else null.
 
     Real classes have long tails, as when a person walks up to the camera. So an outlier must pass the
-    fence, and also be parted from the bulk of its class by a gap of a factor of two with no object in it.
+    fence, and also be parted from the bulk by a gap of a factor of two with no object in it.
     """
-    value, count = pl.col(measure), pl.len()
     low, high = (value.quantile(share, "linear") for share in (0.25, 0.75))
-    margin = pl.max_horizontal(
-        _FAR_OUT * (high - low), pl.when(count >= _LARGE_CLASS).then(1.5).otherwise(3.0)
-    )
+    least = pl.when(pl.col("count") >= _LARGE_CLASS).then(_MIN_MARGIN).otherwise(2 * _MIN_MARGIN)
+    margin = pl.max_horizontal(_FAR_OUT * (high - low), least)
     gap_below = (value.diff() >= 1).fill_null(False) & (value > high)
     gap_above = (value.diff(-1) <= -1).fill_null(False) & (value < low)
     is_above = (value > high + margin) & (gap_below.cum_sum() > 0)
     is_below = (value < low - margin) & (gap_above.cum_sum(reverse=True) > 0)
-    few = pl.max_horizontal(_FEW, count * _FEW_SHARE)
-    side = (
-        pl.when(count < _MIN_CLASS)
-        .then(0)
-        .when(is_above, is_above.sum() <= few)
-        .then(1)
-        .when(is_below, is_below.sum() <= few)
-        .then(-1)
-        .otherwise(0)
-    )
-    return boxes.sort(measure).with_columns(side.over("label").alias(measure))
+    few = pl.when(pl.len() >= _MIN_CLASS).then(pl.max_horizontal(_FEW, pl.len() * _FEW_SHARE))
+    return pl.when(is_above, is_above.sum() <= few).then(1).when(is_below, is_below.sum() <= few).then(-1)

@@ -43,12 +43,12 @@ def pair_images(old: pl.DataFrame, new: pl.DataFrame) -> pl.Series:
 
 def _within_reach(old: pl.DataFrame, new: pl.DataFrame, reach: float) -> pl.DataFrame:
     """The rows `first` and `second` of the objects of one cell whose bounds differ by `reach` at most."""
-    # Padded by twice the reach, two such boxes overlap by a ninth or more, even if they are points.
+    # Padded by four times the reach, two such boxes overlap by more than a half, even if they are points.
     first, second = (
-        rows.select("cell", pl.col("x", "y") - 2 * reach, pl.col("w", "h") + 4 * reach).with_row_index(name)
+        rows.select("cell", pl.col("x", "y") - 4 * reach, pl.col("w", "h") + 8 * reach).with_row_index(name)
         for rows, name in ((old, "first"), (new, "second"))
     )
-    pairs = overlapping(first, second.with_columns(iscrowd=False), 0.1).select("first", "second").collect()
+    pairs = overlapping(first, second.with_columns(iscrowd=False), 0.5).select("first", "second").collect()
     return pairs.filter(
         edge_shift(old.select(BOX)[pairs["first"]], new.select(BOX)[pairs["second"]]) <= reach
     )
@@ -81,14 +81,13 @@ def pair_objects(
 
     Both frames have a `cell` for their image, and a hash `attributes`. A pair has the rows `first` and
     `second`, their `iou` and `shift`, and whether they `agree` on the place, by threshold or tolerance.
+    `iou` is null for small shapes that are near, but overlap too little to have been measured.
     """
-    pairs = mutual_overlaps(old, new, min(_MOVED_IOU, iou_threshold) / 3, protocol).with_columns(
-        is_near=False
-    )
+    pairs = mutual_overlaps(old, new, min(_MOVED_IOU, iou_threshold), protocol).with_columns(is_near=False)
     if has_bounds(old, new) and old.height and new.height:
         near = _within_reach(old, new, max(_REACH, tolerance)).with_columns(is_near=True)
         pairs = pairs.drop("is_near").join(near, on=["first", "second"], how="full", coalesce=True)
-        pairs = pairs.with_columns(pl.col("iou").fill_null(0), pl.col("is_near").fill_null(False))
+        pairs = pairs.with_columns(pl.col("is_near").fill_null(False))
     first, second = old[pairs["first"]], new[pairs["second"]]
     # Ties are broken by what the objects are, never by where they stand in a file.
     content = ["label", "attributes", *geometry_of(protocol).columns]
@@ -96,10 +95,10 @@ def pair_objects(
         old.select(content).hash_rows().gather(pairs["first"]),
         new.select(content).hash_rows().gather(pairs["second"]),
     ]
-    iou, in_place, same_class = pl.col("iou"), pl.col("shift") < tolerance, pl.col("same_class")
+    iou, in_place, same_class = pl.col("iou").fill_null(0), pl.col("shift") < tolerance, pl.col("same_class")
     candidates = (
         pairs.with_columns(
-            shift=_shift(first, second, pairs["iou"], protocol),
+            shift=_shift(first, second, pairs["iou"].fill_null(0), protocol),
             same_class=first["label"] == second["label"],
             same_attributes=first["attributes"] == second["attributes"],
             tie=hashes[0] ^ hashes[1],

@@ -20,25 +20,12 @@ _TOLERATED_RATE = 0.05
 """A model that disagrees in one way this often, for each agreement, is half believed."""
 _PRIOR_AGREEMENTS = 100
 """Added to the agreements that are counted, so that a small run believes its model."""
-_MIN_EVIDENCE = 0.1
-_MIN_SUSPICION = 0.02
-_CLEAR_TRACE = 0.3
-"""A detection with this score shows that the model saw an object."""
+_MIN_SUSPICION = 0.05
 
 _CONFIDENCE, _IOU, _EVIDENCE, _SUPPORT = map(pl.col, ("confidence", "iou", "evidence", "support"))
-_SAME_CLASS = pl.col("label") == pl.col("suggested_label")
+_SAME_CLASS = pl.col("same_class")
 _ONE_PER_OBJECT = pl.col("annotation_id").is_first_distinct() | pl.col("annotation_id").is_null()
-_COLUMNS = (
-    "kind",
-    "suspicion",
-    "image_id",
-    "annotation_id",
-    "detection_id",
-    "label",
-    "suggested_label",
-    "score",
-    "iou",
-)
+_LEADING_COLUMNS = ("kind", "suspicion", "image_id", "annotation_id", "detection_id")
 
 
 def suspect_labels(
@@ -55,21 +42,29 @@ def suspect_labels(
         pairs.lazy()
         .join(found.lazy(), on="detection_id")
         .join(annotations.lazy().select("annotation_id", "label"), on="annotation_id")
-        .with_columns(
-            best_iou=_IOU.max().over("detection_id"),
-            own_iou=pl.when(_SAME_CLASS).then(_IOU).otherwise(0).max().over("detection_id"),
+        .select(
+            "detection_id",
+            "annotation_id",
+            "iou",
+            "confidence",
+            same_class=pl.col("label") == pl.col("suggested_label"),
         )
-        .collect()
+        .collect(engine="in-memory")
     )
     objects = _with_support(annotations, overlaps)
-    contradicted = _contradictions(found, overlaps, objects, ranking.filter("counted"))
+    # What is confident depends on the model: a third of the score that it usually gives a true object.
+    usual = objects.select(_SUPPORT.filter(_SUPPORT > 0).median().fill_null(0.5)).item()
+    confident = found.filter(usual / 3 <= _CONFIDENCE).join(
+        ranking.filter("counted"), on="detection_id", how="semi"
+    )
+    contradicted = _contradictions(confident, overlaps, objects).filter(usual / 6 <= _EVIDENCE)
     contradicted = _discounted(_without_repeats(contradicted, detections), objects["support"])
     return (
-        pl.concat([contradicted, _unseen(objects)], how="diagonal")
+        pl.concat([contradicted, _unseen(objects, overlaps, usual / 2)], how="diagonal")
         .filter(pl.col("suspicion") >= _MIN_SUSPICION)
         .sort(-pl.col("suspicion"), "annotation_id", "detection_id", nulls_last=True)
         .filter(_ONE_PER_OBJECT)
-        .select(_COLUMNS)
+        .select(*_LEADING_COLUMNS, "label", "suggested_label", "score", "iou")
     )
 
 
@@ -82,55 +77,48 @@ def _confidence(detections: pl.DataFrame) -> pl.Expr:
 
 
 def _with_support(annotations: pl.DataFrame, overlaps: pl.DataFrame) -> pl.DataFrame:
-    """The objects that count. `support` is for one's class and place; `trace` only says that it was seen."""
+    """The objects that count, each with the best `support` of a detection for its class and its place."""
     fit = ((_IOU - _POOR_FIT) / (_GOOD_FIT - _POOR_FIT)).clip(0, 1)
-    # A detection of another object is no trace of this one.
-    is_nearest = (pl.col("best_iou") == _IOU) | (_IOU >= _GOOD_FIT)
-    seen = overlaps.group_by("annotation_id").agg(
-        support=(_CONFIDENCE * fit).filter(_SAME_CLASS).max(),
-        trace=(_CONFIDENCE * (_IOU / _SAME_OBJECT).clip(0, 1) ** 2).filter(is_nearest).max(),
+    supporting = overlaps.filter(_SAME_CLASS, _IOU > _POOR_FIT).select(
+        "annotation_id", support=_CONFIDENCE * fit
     )
-    is_sized = annotations.schema.get("area") == pl.Float64
-    area = pl.col("area") if is_sized else pl.lit(None, pl.Float64)
+    area = pl.col("area") if annotations.schema.get("area") == pl.Float64 else pl.lit(None, pl.Float64)
     return (
         annotations.remove(pl.col("iscrowd") | pl.col("ignore"))
         .select("annotation_id", "image_id", "label", area=area)
-        .join(seen, on="annotation_id", how="left")
-        .with_columns(pl.col("support", "trace").fill_null(0))
+        .join(supporting.group_by("annotation_id").max(), on="annotation_id", how="left")
+        .with_columns(_SUPPORT.fill_null(0))
     )
 
 
-def _contradictions(
-    found: pl.DataFrame, overlaps: pl.DataFrame, objects: pl.DataFrame, counted: pl.DataFrame
-) -> pl.DataFrame:
+def _contradictions(confident: pl.DataFrame, overlaps: pl.DataFrame, objects: pl.DataFrame) -> pl.DataFrame:
     """For each detection, the mistake that it is the best evidence of, the strongest first."""
     own_iou = pl.col("own_iou")
+    overlaps = overlaps.join(confident, on="detection_id", how="semi")
+    best = overlaps.with_columns(own_iou=pl.when(_SAME_CLASS).then(_IOU).otherwise(0))
+    best = best.group_by("detection_id").agg(own_iou.max(), any_iou=_IOU.max())
+    # A detection that fits an object of its class contradicts nothing.
+    confident = confident.join(best, on="detection_id", how="left").remove(own_iou >= _GOOD_FIT)
     is_wrong_class = (_IOU >= _SAME_OBJECT) & (own_iou < _SAME_OBJECT)
-    is_misplaced = _SAME_CLASS & (own_iou == _IOU) & (_IOU < _GOOD_FIT)
+    is_misplaced = _SAME_CLASS & (own_iou == _IOU)
     # A model that confuses two classes gives the right one some score, so even faint support counts there.
     doubt = (_SUPPORT / _CONFIDENCE) ** pl.when(_SAME_CLASS).then(1.0).otherwise(0.25)
     about_objects = (
-        overlaps.filter(_CONFIDENCE >= _MIN_EVIDENCE, is_wrong_class | is_misplaced)
-        .join(objects.select("annotation_id", "support"), on="annotation_id")
+        overlaps.drop("confidence")
+        .join(confident, on="detection_id")
+        .filter(is_wrong_class | is_misplaced)
+        .join(objects.select("annotation_id", "label", "support"), on="annotation_id")
         .with_columns(
             kind=pl.when(_SAME_CLASS).then(pl.lit("misplaced")).otherwise(pl.lit("wrong_class")),
             evidence=_CONFIDENCE * (1 - doubt),
         )
     )
     # The more a detection overlaps an object, the likelier it is to be a poor detection of that one.
-    nearest = overlaps.group_by("detection_id").agg(_IOU.max())
-    missing = (
-        found.filter(_CONFIDENCE >= _MIN_EVIDENCE)
-        .join(nearest, on="detection_id", how="left")
-        .with_columns(
-            kind=pl.lit("missing"), evidence=_CONFIDENCE * (1 - (_IOU.fill_null(0) / _SAME_OBJECT) ** 2)
-        )
-        .drop("iou")
-    )
+    clearance = 1 - (pl.col("any_iou").fill_null(0) / _SAME_OBJECT) ** 2
+    missing = confident.with_columns(kind=pl.lit("missing"), evidence=_CONFIDENCE * clearance)
     return (
         pl.concat([about_objects, missing], how="diagonal")
-        .filter(_EVIDENCE >= _MIN_EVIDENCE)
-        .join(counted, on="detection_id", how="semi")
+        .filter(_EVIDENCE > 0, _CONFIDENCE > 0)
         .sort(-_EVIDENCE, -_IOU, "annotation_id", "detection_id", nulls_last=True)
         .filter(pl.col("detection_id").is_first_distinct())
         .filter(_ONE_PER_OBJECT)
@@ -167,15 +155,26 @@ def _discounted(rows: pl.DataFrame, support: pl.Series) -> pl.DataFrame:
     return rows.with_columns(suspicion=_EVIDENCE * pl.col("belief").cum_max(reverse=True).over("kind"))
 
 
-def _unseen(objects: pl.DataFrame) -> pl.DataFrame:
+def _unseen(objects: pl.DataFrame, overlaps: pl.DataFrame, clear_score: float) -> pl.DataFrame:
     """The `spurious` rows: objects of which the model sees no trace, though it finds others like them."""
-    found, unseen = _SUPPORT >= _MIN_EVIDENCE, _EVIDENCE > 0.5
+    near = overlaps.join(objects.filter(clear_score > _SUPPORT), on="annotation_id", how="semi")
+    best = overlaps.join(near, on="detection_id", how="semi").group_by("detection_id").agg(any_iou=_IOU.max())
+    # A detection of another object is no trace of this one.
+    traces = (
+        near.join(best, on="detection_id")
+        .filter((pl.col("any_iou") == _IOU) | (_IOU >= _GOOD_FIT))
+        .select("annotation_id", trace=_CONFIDENCE * (_IOU / _SAME_OBJECT).clip(0, 1) ** 2)
+        .group_by("annotation_id")
+        .max()
+    )
+    found, unseen = _SUPPORT > 0, _EVIDENCE > 0.5
     recall = (found.sum() + 1) / (pl.len() + 1)
     beliefs = ((recall * _belief(found.sum(), unseen.sum())).over(alike) for alike in ("label", "size"))
     return (
-        objects.with_columns(
+        objects.join(traces, on="annotation_id", how="left")
+        .with_columns(
             kind=pl.lit("spurious"),
-            evidence=1 - (pl.col("trace") / _CLEAR_TRACE),
+            evidence=1 - pl.max_horizontal("trace", "support") / clear_score,
             size=pl.col("area").log(4).floor(),
         )
         .with_columns(suspicion=_EVIDENCE * pl.min_horizontal(beliefs))

@@ -48,6 +48,18 @@ def shifted(row, across, down=0):
     return [x + across, y + down, w, h]
 
 
+def model_of(truth):
+    """A detection on each object."""
+    rows = truth["annotations"]
+    return [
+        {
+            **{key: row[key] for key in ("image_id", "category_id", "bbox")},
+            "score": 0.7 + row["id"] % 25 / 100,
+        }
+        for row in rows
+    ]
+
+
 def photo(seed, size=(160, 120)):
     """Smooth blotches, which survive resizing as a photograph does."""
     blotches = np.random.default_rng(seed).integers(0, 256, (9, 12, 3), np.uint8)

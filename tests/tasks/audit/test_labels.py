@@ -55,6 +55,13 @@ def test_crowds_and_ignore_regions_are_no_duplicates():
     assert issues(de.validate(truth, ignore_labels=["DontCare"])) == []
 
 
+def test_a_sliver_of_a_small_class_is_odd_but_its_size_is_not():
+    truth = export()
+    truth["categories"].append({"id": 4, "name": "yak"})
+    sliver, _ = (add(truth, 1, category_id=4, bbox=box) for box in ([0, 130, 300, 3], [600, 9, 4, 4]))
+    assert issues(de.validate(truth)) == [("odd_box", sliver)]
+
+
 def test_a_long_tail_of_sizes_is_not_odd():
     truth = export()
     for side in (110, 150, 200, 280, 380):

@@ -6,18 +6,7 @@ from polars.testing import assert_frame_equal
 
 import polars_deteval as de
 from benchmarks import suspects as benchmark
-from tests.tasks.audit.exports import add, export, shifted, write
-
-
-def model_of(truth):
-    rows = truth["annotations"]
-    return [
-        {
-            **{key: row[key] for key in ("image_id", "category_id", "bbox")},
-            "score": 0.7 + row["id"] % 25 / 100,
-        }
-        for row in rows
-    ]
+from tests.tasks.audit.exports import add, export, model_of, shifted, write
 
 
 @pytest.fixture(scope="module")
