@@ -1,0 +1,34 @@
+"""`deteval explore`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from polars_deteval.errors import InputError
+
+
+@click.command("explore", short_help="Browse a saved run's pictures.")
+@click.argument("run", metavar="RUN.duckdb")
+@click.argument("other", metavar="[OTHER.duckdb]", required=False)
+@click.option(
+    "--image-dir", metavar="DIR", help="The folder of pictures. Without it, shapes lie on a blank frame."
+)
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, any free one.")
+@click.option("--open", "opens", is_flag=True, help="Open the page in a browser too.")
+def command(run: str, other: str | None, image_dir: str | None, port: int, opens: bool) -> None:
+    """Serve a page on this machine where any number leads to the pictures behind it. Ctrl-C stops it.
+
+    RUN is a saved run of any task, or an audit. With OTHER, the page shows what one found and the other lost.
+    """
+    if find_spec("flask") is None:
+        raise InputError("the explorer needs Flask; in a clone, run pip install '.[explore]'")
+    from polars_deteval.explorer.runs import open_runs
+    from polars_deteval.explorer.server import listen
+
+    server, address = listen(open_runs([Path(path) for path in (run, other) if path], image_dir), port)
+    click.echo(address)
+    click.echo("Open this address in a browser. Ctrl-C stops the explorer.", err=True)
+    if opens:
+        click.launch(address)
+    server.serve_forever()
