@@ -17,6 +17,7 @@ _COMMANDS = (
     "panoptic",
     "sql",
     "report",
+    "explore",
     "compare",
     "convert",
     "macros",
