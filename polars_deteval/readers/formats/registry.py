@@ -9,10 +9,11 @@ from polars_deteval.errors import InputError, require_choice
 from polars_deteval.readers.base import Reading, Side, some
 from polars_deteval.readers.formats.base import Format, Probe
 from polars_deteval.readers.formats.converted import MANIFEST, read_converted, tables_side
-from polars_deteval.readers.parsing.files import files_in, record
+from polars_deteval.readers.parsing.files import files_in, files_under, record
 from polars_deteval.readers.parsing.lines import is_notice
 from polars_deteval.tables import Tables
 
+_TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _LABEL_SUFFIXES = (".txt", ".xml", ".json")
 
 
@@ -67,7 +68,8 @@ def read_side(source: object, reading: Reading, name: str | None) -> Side:
     if not probe.in_memory and not probe.path.exists():
         record(probe.path, reading)  # Raises the system's own reason.
     was_read_before = isinstance(source, Tables) or (probe.is_folder and (probe.path / MANIFEST).is_file())
-    reading.format = None if was_read_before else name or _recognise(probe, role)
+    if not was_read_before:
+        probe, reading.format = (probe, name) if name else _recognise(probe, role)
     found = FORMATS.get(reading.format or "")
     if reading.split is not None and not (found and found.has_splits):
         raise reading.error("has no splits; leave out --split")
@@ -93,15 +95,18 @@ def _note_skipped_files(reading: Reading) -> None:
     reading.note("skipped_file", details, file=pl.Series(list(map(str, skipped))))
 
 
-def _recognise(probe: Probe, role: str) -> str:
+def _recognise(probe: Probe, role: str) -> tuple[Probe, str]:
+    """What to read, and its format. A folder of no format stands for the one file of labels in it."""
     for name in sorted(FORMATS, key=lambda name: FORMATS[name].is_general):
         if FORMATS[name].recognise(probe):
-            return name
+            return probe, name
+    if probe.is_folder and len(files := files_under(probe.path, _TABLE_SUFFIXES)) == 1:
+        return _recognise(Probe(files[0], probe.reading), role)
     raise _unknown(probe, role)
 
 
 def _unknown(probe: Probe, role: str) -> InputError:
-    inside = probe.first(".json") or probe.first(".jsonl") or probe.first(".csv") or probe.first(".tsv")
+    inside = next(filter(None, map(probe.first, _TABLE_SUFFIXES)), None)
     if probe.is_folder and inside:
         return probe.reading.error(f"is a folder; give the file to read, such as {inside.path}")
     keys = f" (it has no 'annotations'; its keys: {some(sorted(probe.keys))})" if probe.document else ""

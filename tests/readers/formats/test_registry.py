@@ -41,3 +41,12 @@ def test_a_table_with_another_formats_keys_stays_a_table(write, column):
     row = {"file_name": "a.jpg", "data": "x", column: [{"name": "cat", "bbox": [1, 2, 3, 4]}]}
     for path in (write("t.json", [row]), write("t.jsonl", row)):
         assert de.read(path)._provenance.formats == {"truth": "table"}
+
+
+def test_a_folder_stands_for_its_one_file_of_labels(write, coco):
+    write("valid/README.roboflow.txt", "Exported")
+    folder = write("valid/_annotations.coco.json", coco).parent
+    assert de.read(folder).annotations.equals(de.read(coco).annotations)
+    write("train/_annotations.coco.json", coco)
+    with pytest.raises(de.InputError, match="give the file to read"):
+        de.read(folder.parent)

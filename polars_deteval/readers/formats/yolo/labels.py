@@ -20,7 +20,9 @@ def recognise(probe: Probe) -> bool:
     if _config_file(probe):
         return True
     if not probe.text_files:  # A list of classes and pictures with no objects, or nothing of YOLO's.
-        has_other_labels = probe.is_json or any(map(probe.first, (".xml", ".json", ".jsonl", *PARQUET)))
+        has_other_labels = probe.is_json or any(
+            map(probe.first, (".xml", ".json", ".jsonl", ".csv", *PARQUET))
+        )
         return is_truth and bool(probe.first(".txt")) and not has_other_labels
     if not probe.lines.height:
         return is_truth
