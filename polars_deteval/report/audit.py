@@ -87,7 +87,8 @@ def _pictures(tables: Mapping[str, pl.DataFrame], source: _Source) -> Section:
     if pictures.is_empty():
         return Section("Pictures", "None were found beside the labels, so none were checked.")
     faulty = pictures.drop_nulls("fault").select("file_name", "problem")
-    lead = f"Of {counted(pictures.height, 'picture')}: {faulty.height:,} with a fault, and {copies.height:,} that repeat another."
+    found = f"{faulty.height:,} with a fault, and {copies.height:,} copied"
+    lead = f"Of {counted(pictures.height, 'picture')}: {found}."
     section = Section("Pictures", lead)
     if faulty.height:
         section.blocks.append(table(faulty, headings=_HEADINGS))

@@ -39,8 +39,9 @@ def suspects_section(ev: DetectionResult, pictures: Pictures | None) -> Section:
     if likely.is_empty():
         return Section(_TITLE, "The model gives no strong reason to doubt any label.")
     lead = (
-        f"{counted(likely.height, 'place')} where the truth may be wrong, because the model confidently disagrees; "
-        "the likeliest first. Only a look can settle each, and a model can't judge labels that it was trained on."
+        f"{counted(likely.height, 'place')} where the truth may be wrong, because the model confidently "
+        "disagrees; the likeliest first. Only a look can settle each, and a model can't judge labels that it "
+        "was trained on."
     )
     geometry, top = geometry_of(ev.protocol), likely.head(_MOST)
     images = rows_by_key(ev.images, "image_id", top["image_id"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_deteval.analysis.audit.shapes import edge_shift, mutual_overlaps
+from polars_deteval.analysis.audit.shapes import edge_shift, is_in_pixels, mutual_overlaps
 from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.marks import is_region
 from polars_deteval.protocols import Protocol
@@ -31,7 +31,8 @@ _NAME = pl.format("{} {}", "label", "annotation_id")
 
 def label_issues(tables: Tables, protocol: Protocol) -> pl.DataFrame:
     """A row per object and rule that it breaks, given tables whose rows can all be scored."""
-    objects = tables.annotations.remove(pl.col("iscrowd") | is_region(protocol))
+    is_ignored = pl.col("ignore") & (not protocol.count_ignored)
+    objects = tables.annotations.remove(pl.col("iscrowd") | is_ignored | is_region(protocol))
     issues = [_labelled_twice(objects, protocol)]
     if has_bounds(objects):
         issues.append(_odd_boxes(objects, tables.images))
@@ -61,11 +62,13 @@ def _labelled_twice(objects: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
         shift=edge_shift(first, second) if has_bounds(objects) else pl.lit(float("inf")),
     )
     iou, shift = pl.col("iou"), pl.col("shift")
-    same_class = (pl.col("label") == pl.col("other_label")) | protocol.class_agnostic
+    same_class, is_slip = (
+        pl.col("label") == pl.col("other_label"),
+        (shift <= _SLIP_PIXELS) & is_in_pixels(objects),
+    )
     # An exact repeat is the rule `duplicate_box`, which every run has.
-    is_exact = (pl.col("label") == pl.col("other_label")) & (shift == 0)
-    is_duplicate = same_class & ((iou >= _DUPLICATE_IOU) | (shift <= _SLIP_PIXELS)) & ~is_exact
-    is_conflict = ~same_class & ((iou >= _CONFLICT_IOU) | (shift <= _SLIP_PIXELS))
+    is_duplicate = same_class & ((iou >= _DUPLICATE_IOU) | is_slip) & (shift > 0)
+    is_conflict = ~same_class & ((iou >= _CONFLICT_IOU) | is_slip)
     return (
         pairs.filter((is_duplicate & (pl.col("first") > pl.col("second"))) | is_conflict)
         .with_columns(
@@ -96,7 +99,7 @@ def _odd_boxes(objects: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
         shape=pl.when(is_small).then(_outliers(shape)).otherwise(_outliers(shape).over("label"))
     )
     reason = pl.coalesce(
-        pl.when((w < 1) | (h < 1)).then(pl.lit("under a pixel")),
+        pl.when((w < 1) | (h < 1), is_in_pixels(objects)).then(pl.lit("under a pixel")),
         shape.replace_strict({-1: "far narrower than usual", 1: "far wider than usual"}, default=None),
         size.replace_strict({-1: "far smaller than usual", 1: "far larger than usual"}, default=None),
     )

@@ -16,8 +16,8 @@ from polars_deteval.tables import BOX, has_bounds
 _MOVED_IOU = 0.3
 """An object of the same class that overlaps less than this is another object, unless it is within reach."""
 _RELABELLED_IOU = 0.5
-_REACH = 8.0
-"""In pixels. A small shape that moves this far may not overlap its old place at all."""
+_REACH = 4
+"""In tolerances. A small shape that moves this far may not overlap its old place at all."""
 
 
 def pair_images(old: pl.DataFrame, new: pl.DataFrame) -> pl.Series:
@@ -85,7 +85,7 @@ def pair_objects(
     """
     pairs = mutual_overlaps(old, new, min(_MOVED_IOU, iou_threshold), protocol).with_columns(is_near=False)
     if has_bounds(old, new) and old.height and new.height:
-        near = _within_reach(old, new, max(_REACH, tolerance)).with_columns(is_near=True)
+        near = _within_reach(old, new, _REACH * tolerance).with_columns(is_near=True)
         pairs = pairs.drop("is_near").join(near, on=["first", "second"], how="full", coalesce=True)
         pairs = pairs.with_columns(pl.col("is_near").fill_null(False))
     first, second = old[pairs["first"]], new[pairs["second"]]

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import polars as pl
 
+from polars_deteval.analysis.audit.shapes import is_in_pixels
 from polars_deteval.matching.marks import is_region
 from polars_deteval.protocols import Protocol
 from polars_deteval.support.expressions import divide
@@ -65,9 +66,10 @@ def _histogram(measure: str, values: pl.Series, bins: Mapping[float, str]) -> pl
 def _profile(objects: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
     per_image = images.select("image_id").join(objects.group_by("image_id").len(), on="image_id", how="left")
     parts = [_histogram("objects_per_image", per_image["len"].fill_null(0), dict(_COUNTS.items()))]
+    if is_in_pixels(objects):
+        parts.append(_histogram("size", (objects["w"] * objects["h"]).sqrt(), _SIZES))
     if has_bounds(objects):
         parts += [
-            _histogram("size", (objects["w"] * objects["h"]).sqrt(), _SIZES),
             _histogram("aspect_ratio", objects["w"] / objects["h"], _SHAPES),
             _histogram("across", objects["across"], _FIFTHS),
             _histogram("down", objects["down"], _FIFTHS),

@@ -6,6 +6,7 @@ import polars as pl
 
 from polars_deteval.geometry import geometry_of
 from polars_deteval.protocols import Protocol
+from polars_deteval.tables import has_bounds
 
 
 def mutual_overlaps(
@@ -37,6 +38,13 @@ def mutual_overlaps(
         backward = one_way(second, first, "second", "first")
     both = forward.join(backward, on=["first", "second"])
     return both.select("first", "second", iou=pl.min_horizontal("iou", "iou_right"))
+
+
+def is_in_pixels(objects: pl.DataFrame) -> bool:
+    """Whether the objects have bounds in pixels. Open Images' stay fractions of their images."""
+    return has_bounds(objects) and any(
+        (objects[start] + objects[size] > 2).any() for start, size in ("xw", "yh")
+    )
 
 
 def edge_shift(first: pl.DataFrame, second: pl.DataFrame) -> pl.Series:

@@ -8,11 +8,12 @@ from typing import Any, Unpack
 import polars as pl
 
 from polars_deteval.analysis.audit.changes import CHANGES, agreement, compare_exports
+from polars_deteval.analysis.audit.shapes import is_in_pixels
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.geometry import geometry_of, settled
 from polars_deteval.protocols import Protocol, resolve
 from polars_deteval.readers import ReadOptions, Source, read
-from polars_deteval.tables import Input, Tables
+from polars_deteval.tables import Input, Tables, has_bounds
 from polars_deteval.tasks.audit.reading import read_sized
 from polars_deteval.validation.detection import validated
 from polars_deteval.validation.shapes import image_sizes
@@ -101,6 +102,11 @@ def diff(
         )
     settings = settled(settings, sides[0])
     (before, old_findings), (after, new_findings) = (validated(side, settings, allow=allow) for side in sides)
+    filled = [side.annotations for side in (before, after) if side.annotations.height]
+    if tolerance >= 1 and any(has_bounds(rows) and not is_in_pixels(rows) for rows in filled):
+        raise InputError(
+            "the boxes are fractions of their images, so none could move by pixels; give their form with --truth-box-format, or a fraction such as 0.002 as --tolerance"
+        )
     findings = pl.concat(
         rows.filter(severity="warning").with_columns(table_name=f"{side} " + pl.col("table_name"))
         for side, rows in (("old", old_findings), ("new", new_findings))
