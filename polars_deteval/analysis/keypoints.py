@@ -10,6 +10,7 @@ from polars_deteval.geometry import geometry_of
 from polars_deteval.geometry.kernels.arrays import Flags, Floats
 from polars_deteval.geometry.kernels.poses import points_of, variances
 from polars_deteval.geometry.keypoints import COCO_SIGMAS, point_count, sigmas_for
+from polars_deteval.matching.marks import is_counted
 from polars_deteval.protocols import Protocol
 from polars_deteval.support.cutoffs import MinScore, cutoffs_of, reaches
 
@@ -18,50 +19,42 @@ _CLOSE = 0.5
 
 
 def keypoint_errors(
-    matches: pl.LazyFrame,
+    assignments: pl.LazyFrame,
     annotations: pl.LazyFrame,
     detections: pl.LazyFrame,
     categories: pl.LazyFrame,
     protocol: Protocol,
     min_score: MinScore | None,
 ) -> pl.DataFrame:
-    """A row per class and keypoint, from the `matches` at one threshold. See `Evaluation.keypoint_errors`."""
+    """A row per class and keypoint, from the `assignments` at one threshold."""
     if "keypoints" not in geometry_of(protocol).columns:
         raise InputError(f"this run scored {geometry_of(protocol).plural}; evaluate it as keypoints")
-    counted = (
-        matches.filter(pl.col("outcome").is_in(["tp", "fn"]))
-        .select("annotation_id", "detection_id")
-        .collect()
-    )
     classes = categories.collect()
-    hits = detections.filter(pl.col("detection_id").is_in(counted["detection_id"].implode()))
+    taken = assignments.filter(outcome="tp").select("annotation_id", "detection_id").collect()
+    hits = detections.filter(pl.col("detection_id").is_in(taken["detection_id"].implode()))
     if min_score is not None:
         hits = hits.filter(reaches(cutoffs_of(min_score, classes["label"])))
     objects = (
-        counted.lazy()
-        .join(annotations.select("annotation_id", "label", "area", "keypoints"), on="annotation_id")
+        annotations.filter(is_counted(protocol))
+        .select("annotation_id", "label", "area", "keypoints")
+        .join(taken.lazy(), on="annotation_id", how="left")
         .join(hits.select("detection_id", found="keypoints"), on="detection_id", how="left")
         .sort("annotation_id")
-        .collect()
+        .collect(engine="in-memory")
     )
     sigmas = sigmas_for(protocol, point_count(objects))
     truth, found = (points_of(objects[name], len(sigmas)) for name in ("keypoints", "found"))
     area, labelled = objects["area"].to_numpy(), truth[..., 2] > 0
     squared = ((found - truth)[..., :2] ** 2).sum(axis=2)  # NaN where the object was missed
     similarity = np.exp(-squared / variances(area, sigmas))
-    swapped = (similarity < _CLOSE) & _is_at_a_true_point(found, truth, variances(area, sigmas))
+    swapped = _are_swapped(found, truth, variances(area, sigmas), similarity)
 
     rows, points = np.nonzero(labelled)
-    each = pl.DataFrame(
-        {
-            "label": objects["label"].gather(rows),
-            "point": points,
-            "area": area[rows],
-            "distance": np.sqrt(squared[labelled]),
-            "similarity": similarity[labelled],
-            "swapped": swapped[labelled],
-        },
-        nan_to_null=True,
+    each = objects.select("label", "area")[rows].with_columns(
+        pl.Series("point", points),
+        pl.Series("distance", np.sqrt(squared[labelled]), nan_to_null=True),
+        pl.Series("similarity", similarity[labelled], nan_to_null=True),
+        pl.Series("swapped", swapped[labelled]),
     )
     distance = pl.col("distance")
     errors = each.group_by("label", "point").agg(
@@ -82,14 +75,17 @@ def keypoint_errors(
     )
 
 
-def _is_at_a_true_point(found: Floats, truth: Floats, variance: Floats) -> Flags:
-    """Whether each detected point is close to any of its object's labelled points."""
-    close = np.zeros(variance.shape, bool)
-    for point in range(truth.shape[1]):
-        x, y, visibility = truth[:, point].T[..., None]
-        squared = (found[..., 0] - x) ** 2 + (found[..., 1] - y) ** 2
-        close |= (visibility > 0) & (squared <= -np.log(_CLOSE) * variance[:, point, None])
-    return close
+def _are_swapped(found: Floats, truth: Floats, variance: Floats, similarity: Floats) -> Flags:
+    """Whether each labelled point was detected far from its place, but close to another labelled point."""
+    swapped = np.zeros(similarity.shape, bool)
+    rows, points = np.nonzero((similarity < _CLOSE) & (truth[..., 2] > 0))
+    (x, y, _), near = found[rows, points].T, np.zeros(len(rows), bool)
+    for other in range(truth.shape[1]):
+        true_x, true_y, visibility = truth[rows, other].T
+        squared = (x - true_x) ** 2 + (y - true_y) ** 2
+        near |= (visibility > 0) & (squared <= -np.log(_CLOSE) * variance[rows, other])
+    swapped[rows, points] = near
+    return swapped
 
 
 def _names(categories: pl.DataFrame, labels: pl.Series, sigmas: Sequence[float]) -> pl.DataFrame:

@@ -171,6 +171,7 @@ RECORDS = st.lists(
             "segmentation": st.text("0O[]\\:oe", max_size=4).map(
                 lambda text: {"size": [4, 5], "counts": text}
             ),
+            "keypoints": st.lists(NUMBERS, min_size=3, max_size=3),
             "obb": st.lists(st.floats(-9, 9), min_size=2, max_size=2),
             "x2": st.sampled_from(["a.jpg", "null", "1e5", "true", "010"]),
             "score": NUMBERS,
@@ -235,3 +236,7 @@ def test_the_fast_path_declines_another_shape(second):
 def test_the_fast_path_declines_invalid_bytes():
     file = io.BytesIO(b'[{"a": "b"}, {"a": "\xff"}]')
     assert uniform.read_uniform(file, 24, uniform.first_record(file), []) is None
+
+
+def test_the_fast_path_declines_ragged_keypoints_whose_total_is_right():
+    assert fast(json.dumps([{"keypoints": [1] * count, "x1": 1} for count in (3, 2, 4)])) is None

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_deteval.geometry.kernels.arrays import Flags, Floats, Ints, blocks, in_threads, ranges
+from polars_deteval.tables import BOX
 
 _PAIRS_AT_ONCE = 1 << 16
 
@@ -38,9 +39,8 @@ class Bounds(NamedTuple):
         return cls(x.min(axis=0), y.min(axis=0), x.max(axis=0), y.max(axis=0))
 
     def to_frame(self) -> pl.DataFrame:
-        return pl.DataFrame(
-            {"x": self.left, "y": self.top, "w": self.right - self.left, "h": self.bottom - self.top}
-        )
+        sides = (self.left, self.top, self.right - self.left, self.bottom - self.top)
+        return pl.DataFrame([pl.Series(name, side) for name, side in zip(BOX, sides, strict=True)])
 
 
 def pairs_by_block(
@@ -56,12 +56,13 @@ def pairs_by_block(
     in use and keeps it in the processor's cache.
     """
     cells = [rows["cell"].to_numpy() for rows in (detections, objects)]
-    shared = np.intersect1d(detections["cell"].unique(), objects["cell"].unique(), assume_unique=True)
+    occupied = objects["cell"].unique().sort()
+    shared = occupied.filter(occupied.is_in(detections["cell"].implode()))
     orders, firsts, totals = [], [], np.zeros(len(shared), np.int64)
-    for cell, cost in zip(cells, costs, strict=True):
-        order = np.flatnonzero(np.isin(cell, shared))
+    for rows, cell, cost in zip((detections, objects), cells, costs, strict=True):
+        order = np.flatnonzero(rows["cell"].is_in(shared.implode()).to_numpy())
         order = order[np.argsort(cell[order], kind="stable")]
-        first = np.searchsorted(cell[order], shared)
+        first = np.searchsorted(cell[order], shared.to_numpy())
         totals += np.add.reduceat(np.broadcast_to(cost, len(cell))[order], first)
         orders.append(order)
         firsts.append(np.append(first, len(order)))
@@ -82,9 +83,10 @@ def pairs_by_block(
 def touching(cell_a: Ints, a: Bounds, cell_b: Ints, b: Bounds) -> Iterator[tuple[Ints, Ints]]:
     """The positions of each two shapes of one cell whose bounds meet, a part at a time.
 
+    The shapes are in the order of their cells, and both sides have the same cells.
     Two ranges of x meet if one starts within the other, so each side is searched for the other's starts.
     """
-    cells = np.unique(np.concatenate([cell_a, cell_b]), return_inverse=True)[1] << 32
+    cells = np.searchsorted(cell_b, np.concatenate([cell_a, cell_b])) << 32
     spans_a, spans_b = (
         (cell + _in_order(bounds.left), cell + _in_order(bounds.right))
         for cell, bounds in ((cells[: len(cell_a)], a), (cells[len(cell_a) :], b))

@@ -20,7 +20,8 @@ from polars_deteval.support.progress import progress
 
 CHUNK_BYTES = 3 << 20
 _MAX_RECORD_BYTES = 1 << 18
-_MAX_NUMBERS = 500
+_MAX_NUMBERS = 16
+_MAX_KEYPOINT_NUMBERS = 1500
 _MEASURES = ("bbox", "score", "area", "keypoints")
 """Keys that are Float64 even where the first record happens to hold integers."""
 
@@ -37,6 +38,7 @@ _PATTERNS = {
 _DTYPES = {int: pl.Int64(), float: pl.Float64(), bool: pl.Boolean(), str: pl.String()}
 _TO_CSV = bytes.maketrans(b":}", b",\n")
 _PUNCTUATION = b'"[]{ \t\r\n'
+_ALL_BUT_COMMAS = bytes(set(range(256)) - set(b",\n"))
 _ONLY_IN_KEYS = b"_bcdghijkmnopqvwxyz"
 
 
@@ -82,16 +84,18 @@ class _Shape:
             self.dtypes.append(pl.String())
             return rf"\[{_SPACE}\]"
         kinds = set(map(type, value))
-        if (
-            not kinds
-            or not kinds <= {int, float}
-            or len(value) > _MAX_NUMBERS
-            or (key == "bbox" and len(value) != 4)
+        if not kinds or not kinds <= {int, float}:
+            return None
+        if len(value) > (_MAX_KEYPOINT_NUMBERS if key == "keypoints" else _MAX_NUMBERS) or (
+            key == "bbox" and len(value) != 4
         ):
             return None
         dtype = pl.Float64() if float in kinds or key in _MEASURES else pl.Int64()
         self.lists.add(key)
-        return rf"\[{_SPACE}{self._values(key, dtype, len(value), is_read)}{_SPACE}\]"
+        numbers = self._values(key, dtype, len(value), is_read)
+        if key == "keypoints":  # A pattern that counts so many takes twice as long, so `_parse` counts them.
+            numbers = f"{_PATTERNS[dtype]}(?:{_COMMA}{_PATTERNS[dtype]})*"
+        return rf"\[{_SPACE}{numbers}{_SPACE}\]"
 
     def _rle(self, key: str, value: dict[str, Any], is_read: bool) -> str | None:
         if (
@@ -156,10 +160,10 @@ def _without_counts(text: pl.Series) -> tuple[bytes, pl.Series]:
 
 
 def _parse(chunk: bytes, shape: _Shape) -> pl.DataFrame | None:
-    if (
-        not chunk.isascii()
-        or not (text := pl.Series([chunk]).cast(pl.String)).str.contains(shape.pattern).item()
-    ):
+    if not chunk.isascii():
+        return None
+    text = pl.Series([chunk]).cast(pl.String)
+    if not text.str.contains(shape.pattern).item():
         return None
     if shape.has_rle:
         records = chunk.count(b"}") // 2
@@ -167,6 +171,10 @@ def _parse(chunk: bytes, shape: _Shape) -> pl.DataFrame | None:
         if len(counts) != records:  # Something else is spelled `counts`.
             return None
     lines = chunk.translate(_TO_CSV, _PUNCTUATION if shape.has_text else _PUNCTUATION + _ONLY_IN_KEYS)
+    if "keypoints" in shape.lists:
+        commas = lines.translate(None, _ALL_BUT_COMMAS)
+        if commas != (b"," * (len(shape.dtypes) - 1) + b"\n") * commas.count(b"\n"):
+            return None
     schema = {str(position): dtype for position, dtype in enumerate(shape.dtypes)}
     wanted = [int(position) for positions in shape.fields.values() for position in positions]
     table = pl.read_csv(lines, has_header=False, schema=schema, columns=wanted, quote_char=None)
