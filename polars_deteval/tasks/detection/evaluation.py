@@ -213,11 +213,11 @@ class Evaluation(Result[Protocol]):
 
         threshold = default_threshold(self.protocol) if iou_threshold is None else iou_threshold
         if threshold in self.protocol.iou_thresholds:  # which needs no detections in memory
-            matches = self.matches.filter(iou_threshold=threshold)
+            assignments = self._table("assignments").filter(iou_threshold=threshold)
         else:
-            matches = self._records_at(threshold).matches.lazy()
+            assignments = self._records_at(threshold).assignments.lazy()
         tables = self.annotations, self.detections, self.categories
-        return keypoint_errors(matches, *tables, self.protocol, min_score)
+        return keypoint_errors(assignments, *tables, self.protocol, min_score)
 
     def froc(self, *, iou_threshold: float | None = None, by: str | None = None) -> pl.DataFrame:
         """A row per distinct score, as `min_score`: `sensitivity` against `fp_per_image`, over all images.
