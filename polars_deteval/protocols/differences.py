@@ -18,23 +18,29 @@ class _Mixed(Protocol):
         return self.rules
 
 
+def _rules(protocol: Protocol) -> Rules:
+    """The rules as they act: only boxes have a pixel convention."""
+    rules = rules_of(protocol)
+    return rules if protocol.geometry == "box" else replace(rules, inclusive_pixels=False)
+
+
 def _thresholds(protocol: Protocol) -> str:
     values = protocol.iou_thresholds
     listed = ", ".join(f"{value:g}" for value in values)
-    if len(values) > 3 and values == rules_of(protocol).iou_thresholds:
+    if len(values) > 3 and values == _rules(protocol).iou_thresholds:
         listed = f"{values[0]:g} to {values[-1]:g}"
-    return f"above {listed}" if rules_of(protocol).strictly_above else listed
+    return f"above {listed}" if _rules(protocol).strictly_above else listed
 
 
 def _matching(protocol: Protocol) -> str:
-    rules = rules_of(protocol)
+    rules = _rules(protocol)
     if rules.matching != "best-free":
         return "the best object only" if rules.matching == "best-only" else "every object that is hit"
     return "the best free object" if rules.later_wins_ties else "the best free object, the earlier on a tie"
 
 
 def _overlap(protocol: Protocol) -> str:
-    rules = rules_of(protocol)
+    rules = _rules(protocol)
     if rules.gaussian_overlap:
         return "ProbIoU"
     if "area" in rules.object_columns:
@@ -44,11 +50,11 @@ def _overlap(protocol: Protocol) -> str:
 
 def _cap(protocol: Protocol) -> str:
     cap = protocol.max_detections
-    return "none" if cap is None else f"{cap:,} per {rules_of(protocol).cap_per}"
+    return "none" if cap is None else f"{cap:,} per {_rules(protocol).cap_per}"
 
 
 def _ignored(protocol: Protocol) -> str:
-    rules = rules_of(protocol)
+    rules = _rules(protocol)
     if rules.mark:
         words = f"as in {rules.reference}"
     elif rules.drops_ignored:
@@ -119,11 +125,11 @@ def _mixed(settings: dict[str, Any], rules: Rules) -> Protocol:
 
 def steps_between(start: Protocol, end: Protocol) -> Iterator[Step]:
     """A step for each rule in which two protocols differ."""
-    settings, rules = _values(start, tuple(field.name for field in fields(Protocol))), rules_of(start)
+    settings, rules = _values(start, tuple(field.name for field in fields(Protocol))), _rules(start)
     for name, rule in RULES.items():
-        theirs = _values(end, rule.settings), _values(rules_of(end), rule.fixed)
+        theirs = _values(end, rule.settings), _values(_rules(end), rule.fixed)
         # Some values are expressions, which can be compared only as text.
-        if str(theirs) == str((_values(start, rule.settings), _values(rules_of(start), rule.fixed))):
+        if str(theirs) == str((_values(start, rule.settings), _values(_rules(start), rule.fixed))):
             continue
         settings, rules = settings | theirs[0], replace(rules, **theirs[1])
         before, after = rule.in_words(start), rule.in_words(end)

@@ -73,3 +73,12 @@ def test_another_cap_and_ties_between_classes_are_reported():
     ev = evaluate(truth, detections, class_agnostic=True, max_detections=300)
     assert "pycocotools" in said(ev, "tied_classes")
     assert "pycocotools" in said(ev, "other_cap")
+
+
+def test_ultralytics_says_that_masks_are_only_near_its_number():
+    truth, detections = one_image([BOX], [BOX], side=200)
+    for row in (*truth["annotations"], *detections):
+        row["segmentation"] = [[100, 100, 150, 100, 150, 150, 100, 150]]
+    assert "network's resolution" in said(
+        evaluate(truth, detections, protocol="ultralytics", geometry="mask")
+    )

@@ -9,6 +9,7 @@ import polars_deteval as de
 from polars_deteval.protocols import Rules
 from polars_deteval.protocols.differences import RULES
 from tests.oracles import close
+from tests.protocols.test_dota import write_scene
 
 EXAMPLES = [Path(__file__).parents[2] / "examples" / name for name in ("truth.json", "detections.json")]
 HIERARCHY = {"LabelName": "root", "Subcategory": [{"LabelName": "f", "Subcategory": [{"LabelName": "r"}]}]}
@@ -72,3 +73,9 @@ def test_the_flag(deteval):
     rows = deteval("evaluate", *EXAMPLES, "--reconcile", "voc12", "--json").json["reconcile"]
     assert rows[-1]["AP"] == de.evaluate(*EXAMPLES, protocol="voc12").metrics["AP"]
     assert "depends on the order" in deteval("evaluate", *EXAMPLES, "--reconcile", "voc12").out
+
+
+def test_only_boxes_have_a_pixel_convention(tmp_path):
+    write_scene(tmp_path, 0)
+    ev = de.evaluate(tmp_path / "labels", tmp_path / "results", protocol="dota")
+    assert "pixel convention" not in ev.reconcile("coco")["rule"]
