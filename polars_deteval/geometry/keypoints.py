@@ -18,7 +18,7 @@ from polars_deteval.geometry.bounded import (
     with_bounds,
 )
 from polars_deteval.geometry.box import Box, sides_of
-from polars_deteval.protocols import Protocol, rules_of
+from polars_deteval.protocols import PROTOCOLS, Protocol, rules_of
 from polars_deteval.protocols.protocol import checked_sigmas
 from polars_deteval.support.resources import shipped
 from polars_deteval.tables import BOX, Tables
@@ -95,9 +95,11 @@ def sigmas_for(protocol: Protocol, count: int | None) -> Sequence[float]:
         known = (
             f"there are {len(sigmas)} sigmas" if protocol.sigmas else "the default sigmas are for COCO's 17"
         )
+        fitting = [name for name, rules in PROTOCOLS.items() if len(rules.sigmas or ()) == count]
+        hint = f". --protocol {fitting[0]} has {count} of its own" if fitting and not protocol.sigmas else ""
         raise InputError(
             f"the objects have {count} keypoints, but {known}; give one for each point with --sigmas "
-            "(sigmas= in Python). COCO's range from 0.025 for an eye to 0.107 for a hip"
+            f"(sigmas= in Python). COCO's range from 0.025 for an eye to 0.107 for a hip{hint}"
         )
     return sigmas
 
