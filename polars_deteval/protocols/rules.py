@@ -113,6 +113,8 @@ class Rules:
     """Why the reference's number can't be reproduced exactly, if it can't."""
     recognise: Callable[[Tables], bool] | None = None
     """Whether some tables are this benchmark's, so that scoring them by other rules deserves a warning."""
+    overlapping_classes: bool = False
+    """Whether one object may rightly be labelled with several classes."""
     takes_fractions: bool = False
     """Whether boxes may stay fractions of images that have no size."""
     companions: tuple[str, ...] = ()

@@ -44,6 +44,7 @@ LVIS = replace(
         *(Metric(f"AR{size}", "recall", size) for size in "sml"),
     ),
     mark=_mark,
+    overlapping_classes=True,
     needs={
         "images": ("neg_category_ids", "not_exhaustive_category_ids"),
         "categories": ("frequency", "category_id"),

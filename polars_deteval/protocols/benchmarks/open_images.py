@@ -83,6 +83,7 @@ OPEN_IMAGES = Rules(
     interpolation="all-points",
     matching="best-only",
     mark=_mark,
+    overlapping_classes=True,
     companions=("image_labels", "hierarchy"),
     if_left_out={
         "image_labels": "a class counts only in the images that have a box of it, which makes AP too high",
