@@ -77,7 +77,7 @@ def _leakage(tables: Mapping[str, pl.DataFrame], sources: Sequence[_Source]) -> 
         section.blocks = _side_by_side(rows, sources, [own, other])
     if "unchecked_leakage" in tables["findings"]["rule"]:
         section.blocks.append(
-            Note("Not all pictures could be compared, so there may be more. The findings say why.")
+            Note("Not all images could be compared, so there may be more. The findings say why.")
         )
     return section
 

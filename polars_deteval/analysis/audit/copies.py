@@ -42,7 +42,9 @@ class Split:
     def readable(self) -> dict[int, Fingerprint]:
         """By row of `images`."""
         pictures = {
-            row: self.decoded[path] for row, path in enumerate(self.found or ()) if path in self.decoded
+            row: self.decoded[path]
+            for row, path in enumerate(self.found or ())
+            if isinstance(path, Path) and path in self.decoded
         }
         return {row: picture for row, picture in pictures.items() if picture.problem is None}
 
@@ -113,6 +115,19 @@ def leakage(split: Split, other: Split, cluster: str | None) -> pl.DataFrame:
         reason = pl.lit(f"same {cluster}: ") + pl.col("key")
         found.append(_equal(_subjects(split, cluster), _subjects(other, cluster), reason))
     return _named(pl.concat(found), split, other)
+
+
+def unchecked(split: Split, other: Split, cluster: str | None) -> str | None:
+    """What `leakage` could not compare, if anything. The rule `picture` covers this split's own pictures."""
+    gaps = []
+    if split.found is None:
+        gaps.append(f"no pictures were found for {split.name}")
+    elif lacking := other.tables.images.height - len(other.readable):
+        gaps.append(f"{lacking:,} of the pictures of {other.name} are missing or unreadable")
+    for side in (split, other):
+        if cluster is not None and (lacking := _subjects(side, cluster).null_count()):
+            gaps.append(f"{lacking:,} of the images of {side.name} have no {cluster}")
+    return "; ".join(gaps) or None
 
 
 def _subjects(split: Split, cluster: str) -> pl.Series:

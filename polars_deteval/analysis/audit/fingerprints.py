@@ -12,7 +12,7 @@ import imagehash
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from polars_deteval.analysis.audit.pictures import Fingerprint
 from polars_deteval.support.progress import progress
@@ -46,7 +46,7 @@ def _fingerprint(path: Path) -> Fingerprint:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
     except Image.DecompressionBombError:
         return Fingerprint(f"too large to check, at over {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels")
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         return Fingerprint("empty, or not a picture of a known format")
     except Exception as error:  # Pillow's decoders raise errors of many types on damaged files.
         return Fingerprint(f"can't be decoded: {getattr(error, 'strerror', None) or error}")

@@ -125,7 +125,7 @@ def describe(
     if found is None:
         images, found = images.clear(), []
     declared = {image: (int(width), int(height)) for image, width, height in image_sizes(images).rows()}
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for image, name, path in zip(images["image_id"], image_names(images), found, strict=True):
         if isinstance(path, str):
             rows.append((name, None, None, None, "missing", path))

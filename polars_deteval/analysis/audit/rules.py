@@ -58,7 +58,7 @@ def _class_columns(tables: Tables, protocol: Protocol, balance: pl.DataFrame, sp
 
 
 def audit_check(found: Mapping[str, pl.DataFrame], unchecked: str | None) -> Check:
-    """The rules over an audit's tables. `unchecked` says why pictures could not be compared, if so."""
+    """The rules over an audit's tables. `unchecked` says what two splits could not be compared by."""
 
     def derive(tables: Tables, protocol: Protocol) -> Derived:
         issues, problem = found["label_issues"], pl.format("{}: {}", "file_name", "problem")

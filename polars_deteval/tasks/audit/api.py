@@ -8,7 +8,7 @@ from typing import Unpack
 
 import polars as pl
 
-from polars_deteval.analysis.audit.copies import Split, copies, leakage
+from polars_deteval.analysis.audit.copies import Split, copies, leakage, unchecked
 from polars_deteval.analysis.audit.labels import label_issues
 from polars_deteval.analysis.audit.pictures import describe, find_beside_labels, find_under
 from polars_deteval.analysis.audit.profile import profile_tables
@@ -55,9 +55,17 @@ def validate(
     ['conflicting_labels']
     """
     reading, varying = split_options(options)
-    asked = {"image_dir": image_dir, "against": against, "cluster": cluster}
     return audit(
-        truth, detections, resolve(protocol, **varying), reading, **asked, allow=allow, suites=suites, gx=gx
+        truth,
+        detections,
+        resolve(protocol, **varying),
+        reading,
+        image_dir=image_dir,
+        against=against,
+        cluster=cluster,
+        allow=allow,
+        suites=suites,
+        gx=gx,
     )
 
 
@@ -103,7 +111,8 @@ def audit(
         decoded = fingerprints(paths)
         splits = [replace(split, decoded=decoded) for split in splits]
     found = _tables(splits, protocol, cluster)
-    extra = [audit_check(found, _unchecked(splits))]
+    gaps = unchecked(splits[0], splits[1], cluster) if against is not None else None
+    extra = [audit_check(found, gaps)]
     checked = check(tables, protocol, allow=allow, suites=suites, extra=extra, gx=gx, data_docs=data_docs)
     given = {table: getattr(tables, table) for table in TABLES}
     if not tables._provenance.has_detections:
@@ -133,15 +142,3 @@ def _tables(splits: list[Split], protocol: Protocol, cluster: str | None) -> dic
         "leakage": leakage(own, others[0], cluster) if others else repeats.clear(),
         **profile_tables({split.name: split.tables for split in splits}, protocol),
     }
-
-
-def _unchecked(splits: list[Split]) -> str | None:
-    """Why the pictures of two splits could not all be compared. The rule `picture` covers the first."""
-    if len(splits) == 1:
-        return None
-    own, other = splits
-    if own.found is None:
-        return f"no pictures were found for {own.name}"
-    if lacking := other.tables.images.height - len(other.readable):
-        return f"{lacking:,} of the pictures of {other.name} are missing or unreadable"
-    return None

@@ -105,7 +105,8 @@ def diff(
     filled = [side.annotations for side in (before, after) if side.annotations.height]
     if tolerance >= 1 and any(has_bounds(rows) and not is_in_pixels(rows) for rows in filled):
         raise InputError(
-            "the boxes are fractions of their images, so none could move by pixels; give their form with --truth-box-format, or a fraction such as 0.002 as --tolerance"
+            "the boxes are fractions of their images, so none could move by pixels; give their form with "
+            "--truth-box-format, or a fraction such as 0.002 as --tolerance"
         )
     findings = pl.concat(
         rows.filter(severity="warning").with_columns(table_name=f"{side} " + pl.col("table_name"))

@@ -65,14 +65,16 @@ def read_other_split(
 ) -> tuple[Tables, str]:
     """The split to compare with, and its name. It takes the options on the format, and those in `also`."""
     given: dict[str, Any] = {key: value for key, value in options.items() if key in (*_SHARED_OPTIONS, *also)}
-    path, split = as_path(truth), None
+    path = as_path(truth)
+    split: str | None = None
     splits = _yolo_splits(path) if path is not None and isinstance(against, str) else []
     if isinstance(against, str) and set(spellings(against)) & set(splits):
         if against in spellings(options.get("split") or "val"):
             raise InputError(
                 f"--against names {against!r}, the split that is being checked; choose another, or --split"
             )
-        against, split = truth, against
+        split = against
+        against = truth
     elif splits and not Path(str(against)).exists():
         raise InputError(
             f"{against} is neither a file nor a split of {truth}, which has: {', '.join(splits)}"

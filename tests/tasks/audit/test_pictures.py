@@ -127,6 +127,7 @@ def test_a_subject_in_both_splits_leaks(tmp_path):
     val, train = export(4, patient=[7, 7, 8, None]), export(3, prefix="other", patient=["7", "9", None])
     found = de.validate(val, against=train, cluster="patient")
     assert [reason for *_, reason in leaks(found)] == ["same patient: 7"] * 2
+    assert "1 of the images of against have no patient" in found.findings["message"][-1]
     with pytest.raises(de.InputError, match="no column 'patent'"):
         de.validate(val, against=train, cluster="patent")
     with pytest.raises(de.InputError, match="--against"):
