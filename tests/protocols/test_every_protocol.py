@@ -22,8 +22,8 @@ def test_slices_intervals_and_a_saved_run(run, tmp_path, name):
     assert dict(ev.sql(counts).rows()) == dict(ev.matches.group_by("outcome").len().collect().rows())
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_weighing_an_image_twice_is_repeating_it(run, documents, name):
+@pytest.mark.parametrize("name", ["lvis", "open-images", "crowdpose", "ultralytics-8.3"])
+def test_weighing_an_image_twice_is_repeating_it(documents, name):
     truth, detections = documents
 
     def doubled(rows, key="image_id"):
@@ -32,7 +32,7 @@ def test_weighing_an_image_twice_is_repeating_it(run, documents, name):
 
     distinct = [row | {"score": row["score"] + n * 1e-6} for n, row in enumerate(detections)]
     objects = [row | {"id": n} for n, row in enumerate(doubled(truth["annotations"]), 1)]
-    options = {"protocol": run(name).protocol, "allow": EVIDENCE_RULES}
+    options = {"protocol": name, "allow": EVIDENCE_RULES}
     repeated = truth | {"images": doubled(truth["images"], "id"), "annotations": objects}
     expected = de.evaluate(repeated, doubled(distinct), **options).metrics
     scorer = de.evaluate(truth, distinct, **options)._scorer

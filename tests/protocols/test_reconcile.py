@@ -57,7 +57,16 @@ def test_no_rule_is_forgotten():
         "takes_fractions",
         "only_label",
     }
-    words = {"reference", "description", "caveat", "image_noun", "recognise", "companions", "if_left_out"}
+    words = {
+        "overlapping_classes",
+        "reference",
+        "description",
+        "caveat",
+        "image_noun",
+        "recognise",
+        "companions",
+        "if_left_out",
+    }
     walked = settings | {name for rule in RULES.values() for name in rule.fixed}
     assert {field.name for field in fields(Rules)} - walked == leave_ap_alone | words
 
