@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
     from polars_deteval import store
-    from polars_deteval.report.page import Layout
+    from polars_deteval.report.layout import Layout
 
 P = TypeVar("P", bound="DataclassInstance")
 logger = logging.getLogger("polars_deteval")
@@ -261,26 +261,34 @@ class Result(ABC, Generic[P]):
         ci: float | None = 0.95,
         cluster: str | None = None,
         image_dir: str | os.PathLike[str] | None = None,
+        min_score: MinScore | None = None,
+        resamples: int | None = None,
+        seed: int = 0,
+        common_classes: bool = False,
+        min_images: int | None = None,
     ) -> None:
         """Write one HTML file that works offline, with a table for each item of `by`; none lets it choose.
 
-        `ci` and `cluster` are those of `summary`. With `image_dir`, the worst errors are drawn on the
-        pictures.
+        The worst errors are drawn on the pictures in `image_dir`. `min_score` is the page's cut-off, by
+        default the one with the best F1. The other options are those of `summary`.
         """
+        from polars_deteval.report.layout import Report
         from polars_deteval.report.page import write_report
 
-        tables = [by] if isinstance(by, str | pl.Expr) else list(by)
-        write_report(
+        report = Report(
             self,
             self._layout(),
-            path,
-            inputs=self._inputs,
-            scorer=self._scorer,
-            by=tables,
+            by=[by] if isinstance(by, str | pl.Expr) else list(by),
             ci=ci,
             cluster=cluster,
             image_dir=image_dir,
+            min_score=min_score,
+            resamples=resamples,
+            seed=seed,
+            common_classes=common_classes,
+            min_images=min_images,
         )
+        write_report(report, path, self._inputs)
 
     def _weakest(self, classes: pl.DataFrame, metric: str, count: int) -> list[tuple[Any, ...]]:
         """The label and value of the lowest rows of `summary("label")`, but for those as good as the best."""

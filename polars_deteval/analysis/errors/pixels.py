@@ -6,24 +6,43 @@ from polars_deteval.analysis.scoring.scorer import Scorer
 
 
 def worst_images(scorer: Scorer, pixels: pl.LazyFrame, count: int) -> pl.DataFrame:
-    """The images with a wrong pixel whose own `mIoU` is lowest, with their `PA` and their largest mistake.
+    """The images with a wrong pixel whose own `mIoU` is lowest, with their `PA` and the class that failed.
 
-    That mistake is `truth`, `predicted` (both by name; null for no class) and `pixels`.
+    That class is `label`, with the lowest `IoU` there. Its largest mistake, on either side, is `truth`,
+    `predicted` (both by name; null for no class) and `pixels`.
     """
-    numbered = scorer.images.select("image_id").with_row_index("slice")
     values, labels = scorer.categories.select("category_id", "label")
     mistakes = (
         pixels.filter(pl.col("truth").ne_missing(pl.col("predicted")))
         .sort("pixels", "truth", "predicted", descending=[True, False, False])
-        .unique("image_id", keep="first")
         .with_columns(pl.col("truth", "predicted").replace_strict(values, labels, return_dtype=pl.String))
         .collect()
     )
-    return (
+    numbered = scorer.images.select("image_id").with_row_index("slice")
+    worst = (
         scorer.scores(per_class=False, image_slices=numbered)
         .join(numbered, on="slice")
-        .join(mistakes, on="image_id")
+        .join(mistakes, on="image_id", how="semi")
         .sort("mIoU", "slice", nulls_last=True)
         .head(count)
-        .select("image_id", "mIoU", "PA", "truth", "predicted", "pixels")
+        .select("slice", "image_id", "mIoU", "PA")
+    )
+    classes = scorer.scores(per_class=True, image_slices=worst.select("slice", "image_id"))
+    # Of classes that fail alike, one that is really there tells more than one that was only predicted.
+    return (
+        worst.join(classes.select("slice", "label", "annotations", IoU="mIoU"), on="slice")
+        .join(mistakes, on="image_id")
+        .filter((pl.col("truth") == pl.col("label")) | (pl.col("predicted") == pl.col("label")))
+        .sort(
+            "mIoU",
+            "slice",
+            "IoU",
+            -pl.col("annotations"),
+            -pl.col("pixels"),
+            "truth",
+            "predicted",
+            nulls_last=True,
+        )
+        .unique("slice", keep="first", maintain_order=True)
+        .select("image_id", "mIoU", "PA", "label", "IoU", "truth", "predicted", "pixels")
     )

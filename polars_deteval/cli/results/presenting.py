@@ -86,6 +86,11 @@ def _write_files(result: Result[Any], request: Request, further: dict[str, pl.Da
             ci=request.level,
             cluster=request.cluster,
             image_dir=request.image_dir,
+            min_score=request.min_score,
+            resamples=request.resamples,
+            seed=request.seed,
+            common_classes=request.common_classes,
+            min_images=request.min_images,
         )
 
 
