@@ -5,8 +5,8 @@ import polars as pl
 from polars_deteval.matching.records import MatchRecords
 
 
-def confusion(records: MatchRecords) -> pl.DataFrame:
-    """A row per non-empty cell: `truth`, `predicted` and `count`, with null for the background.
+def confusion_cases(records: MatchRecords) -> pl.LazyFrame:
+    """A row for each thing that `confusion` counts: its two ids, its `truth` and its `predicted`.
 
     Hits are on the diagonal. A false positive points at the unmatched object of another class that it
     overlaps most, if that reaches the threshold, and each object goes to the best-ranked one that points at
@@ -21,16 +21,20 @@ def confusion(records: MatchRecords) -> pl.DataFrame:
         .join(matches.select("detection_id", "rank"), on="detection_id")
         .filter(pl.col("rank") == pl.col("rank").min().over("annotation_id"))
     )
-    cells = [
-        matches.filter(outcome="tp").select(truth="label", predicted="label"),
-        confused.select(truth="true_label", predicted="label"),
-        matches.filter(outcome="fn").join(confused, on="annotation_id", how="anti").select(truth="label"),
-        matches.filter(outcome="fp").join(confused, on="detection_id", how="anti").select(predicted="label"),
+    missed = matches.filter(outcome="fn").join(confused, on="annotation_id", how="anti")
+    unexplained = matches.filter(outcome="fp").join(confused, on="detection_id", how="anti")
+    cases = [
+        matches.filter(outcome="tp").select(
+            "detection_id", "annotation_id", truth="label", predicted="label"
+        ),
+        confused.select("detection_id", "annotation_id", truth="true_label", predicted="label"),
+        missed.select("annotation_id", truth="label"),
+        unexplained.select("detection_id", predicted="label"),
     ]
-    return (
-        pl.concat(cells, how="diagonal")
-        .group_by("truth", "predicted")
-        .agg(count=pl.len().cast(pl.Int64))
-        .sort("truth", "predicted", nulls_last=True)
-        .collect()
-    )
+    return pl.concat(cases, how="diagonal")
+
+
+def confusion(records: MatchRecords) -> pl.DataFrame:
+    """A row per non-empty cell: `truth`, `predicted` and `count`, with null for the background."""
+    cells = confusion_cases(records).group_by("truth", "predicted").agg(count=pl.len().cast(pl.Int64))
+    return cells.sort("truth", "predicted", nulls_last=True).collect()

@@ -47,6 +47,17 @@ def _codes(dimension: Dimension, tables: Tables, table: str) -> pl.DataFrame:
     return members.select(getattr(tables, owner)[_KEYS[owner]].gather(members["row"]), "code")
 
 
+def grid_cells(rows: int, columns: int) -> dict[str, pl.Expr]:
+    """The `row` and `col` of a shape's centre, from its bounds and its image's `width` and `height`."""
+
+    def cell(start: str, size: str, extent: str, cells: int) -> pl.Expr:
+        # Multiplying first keeps a centre that sits on a cell's border exact.
+        scaled = divide((pl.col(start) + pl.col(size) * 0.5) * cells, pl.col(extent))
+        return scaled.floor().clip(0, cells - 1).cast(pl.Int64)
+
+    return {"row": cell("y", "h", "height", rows), "col": cell("x", "w", "width", columns)}
+
+
 def heatmap(
     records: MatchRecords, grid: Sequence[int], outcome: str, by: Sequence[Dimension] = ()
 ) -> pl.DataFrame:
@@ -71,17 +82,12 @@ def heatmap(
     if len(set(names)) < len(names):
         raise InputError("by has a column twice; give it once, or alias one of two expressions")
 
-    def cell(start: str, size: str, extent: str, cells: int) -> pl.Expr:
-        # Multiplying first keeps a centre that sits on a cell's border exact.
-        scaled = divide((pl.col(start) + pl.col(size) * 0.5) * cells, pl.col(extent))
-        return scaled.floor().clip(0, cells - 1).cast(pl.Int64)
-
     table = "annotations" if outcome == "fn" else "detections"
     centres = (
         records.rows_with(table, outcome)
         .select("image_id", "label", _KEYS[table], *BOX)
         .join(images.lazy().select("image_id", "width", "height"), on="image_id")
-        .with_columns(row=cell("y", "h", "height", rows), col=cell("x", "w", "width", columns))
+        .with_columns(**grid_cells(rows, columns))
         .collect()
     )
     keys = {f"code_{place}": dimension for place, dimension in enumerate(by)}
