@@ -43,7 +43,8 @@ class Scenario:
     flocks: bool = False
     """Whether an image's objects are all of one class."""
     task: str = "coco"
-    """A protocol, `segmentation`, or `compare` for a paired difference."""
+    """A protocol, or `segmentation`."""
+    min_images: int | None = None
 
 
 SCENARIOS = {
@@ -62,13 +63,13 @@ SCENARIOS = {
     "voc12": Scenario(20, 50, 200, task="voc12"),
     "luna16": Scenario(1, 100, 90, task="luna16", skill=1),
     "segmentation": Scenario(10, 50, 100, task="segmentation"),
-    "paired difference": Scenario(10, 50, 100, task="compare"),
-    "paired difference, 20 clusters": Scenario(10, 50, 100, 20, task="compare"),
     "small": Scenario(1, 20, 20),
     "80 small classes": Scenario(80, 10, 100),
     "long tail": Scenario(80, 46, 500, tail=1),
     "a few rare classes": Scenario(8, 125, 300, tail=2.5),
     "long tail, 100 images": Scenario(80, 9, 100, tail=1),
+    "falling frequency": Scenario(30, 15, 150, tail=1.5),
+    "falling frequency, `min_images=5`": Scenario(30, 15, 150, tail=1.5, min_images=5),
 }
 
 
@@ -137,25 +138,15 @@ def pixel_scorer(tables: Tables, rng: np.random.Generator) -> Scorer:
     )
 
 
-def scorers(shape: Scenario, tables: Tables, rng: np.random.Generator) -> list[Scorer]:
-    """The one scorer of a population, or the two to compare."""
+def scorer_of(shape: Scenario, tables: Tables, rng: np.random.Generator) -> Scorer:
     if shape.task == "segmentation":
-        return [pixel_scorer(tables, rng)]
+        return pixel_scorer(tables, rng)
     if shape.task == "luna16":
         point = {"cx": pl.col("x"), "cy": 0.0, "cz": 0.0}
         objects = tables.annotations.with_columns(**point, diameter=60.0)
         tables = replace(tables, annotations=objects, detections=tables.detections.with_columns(**point))
-        return [DetectionScorer(matcher_for("polars", tables, Protocol.named("luna16")))]
-    models = [tables]
-    if shape.task == "compare":
-        shift, doubt = rng.normal(0, [[6], [0.7]], (2, tables.detections.height))
-        looser = tables.detections.with_columns(pl.col("x") + shift, pl.col("score") + doubt)
-        models.append(replace(tables, detections=looser))
-    protocol = Protocol.named("coco" if shape.task == "compare" else shape.task)
-    found = [DetectionScorer(matcher_for("polars", model, protocol)) for model in models]
-    for scorer in found:
-        scorer.metric_names = [name for name in scorer.metric_names if name in ("AP", "AP50", "AR100")]
-    return found
+    scorer = DetectionScorer(matcher_for("polars", tables, Protocol.named(shape.task)))
+    return scorer.only([scorer.metric_names[0], "AP50", "AR100"])
 
 
 def measure(shape: Scenario, samples: int, resamples: int, seed: int) -> dict[str, float]:
@@ -165,36 +156,36 @@ def measure(shape: Scenario, samples: int, resamples: int, seed: int) -> dict[st
     """
     rng = np.random.default_rng([seed, shape.classes, shape.images])
     tables = population(shape, samples, rng)
-    models = scorers(shape, tables, rng)
-    names, sides = models[0].metric_names, [Slices(model, "sample") for model in models]
-
-    def combined(values: list[np.ndarray]) -> np.ndarray:
-        return values[0] if len(values) == 1 else values[1] - values[0]
-
-    target = combined([intervals.as_values(model.scores(per_class=False).select(names)) for model in models])
-    estimates = combined([intervals.as_values(side.scores().select(names)) for side in sides])
-    weighted_runs = [side.weighted(np.ones(samples, bool)) for side in sides]
+    scorer = scorer_of(shape, tables, rng)
+    names, slices = scorer.metric_names, Slices(scorer, "sample", min_images=shape.min_images)
+    target = intervals.as_values(scorer.scores(per_class=False).select(names))
+    if shape.min_images:  # each sample estimates the mean over the classes that it keeps
+        kept = slices.support.select("row", "label").unique().join(scorer.scores(per_class=True), on="label")
+        target = intervals.as_values(slices.per_row(kept.group_by("row").agg(pl.col(names).mean())))
+    estimates = intervals.as_values(slices.scores().select(names))
+    weighted = slices.weighted(np.ones(samples, bool))
     units, count = units_of(tables.images, "cluster"), shape.clusters or shape.images
     draws = []
     for _ in range(0, resamples, BATCH):
         # Each sample draws from its own units alone, as a run of its own would.
         drawn = rng.multinomial(count, np.full(count, 1 / count), (BATCH, samples)).reshape(BATCH, -1)
         counts = drawn[:, units["unit"].to_numpy()].T.astype(np.int32)
-        draws += list(np.moveaxis(combined([weighted.weigh(counts) for weighted in weighted_runs]), 2, 0))
-    sample_size, thin = intervals.sample_size_of(sides[0], units)
-    asked = estimates, intervals.spread_of(estimates, draws), sample_size, LEVEL
-    low, high = intervals.difference_bounds(*asked) if models[1:] else intervals.metric_bounds(*asked, names)
+        draws += list(np.moveaxis(weighted.weigh(counts), 2, 0))
+    sample_size, thin = intervals.sample_size_of(slices, units)
+    spread = intervals.spread_of(estimates, draws)
+    low, high = intervals.metric_bounds(estimates, spread, sample_size, LEVEL, names)
     tails = np.nanquantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
 
-    def covered(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        return ((low <= target) & (target <= high)).mean(axis=0) if len(low) else np.full(len(names), np.nan)
+    def covered(low: np.ndarray, high: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        holds = ((low <= target) & (target <= high))[rows]
+        return holds.mean(axis=0) if len(holds) else np.full(len(names), np.nan)
 
     return {
-        "target": target[0, 0],
+        "target": target[:, 0].mean(),
         "percentile": covered(*tails)[0],
         "basic": covered(*(2 * estimates - tails[::-1]))[0],
         "thin": thin.mean(),
-        **dict(zip(names, covered(low[~thin], high[~thin]), strict=True)),
+        **dict(zip(names, covered(low, high, ~thin), strict=True)),
     }
 
 

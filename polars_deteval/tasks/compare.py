@@ -37,12 +37,13 @@ def _names(runs: Sequence[Run], results: Sequence[Result[Any]]) -> list[str]:
     ]
     stems = [Path(path).name.removesuffix(".duckdb") for path in paths]
     names = [
-        result.name or (stem if stems.count(stem) == 1 else path)
+        result.name or (stem if stems.count(stem) == paths.count(path) else path)
         for result, stem, path in zip(results, stems, paths, strict=True)
     ]
-    if len(set(names)) == len(names):
-        return names
-    return [f"{name} ({letter})" for name, letter in zip(names, letters, strict=True)]
+    for place in range(len(names)):
+        while names[place] in names[:place]:
+            names[place] += f" (run {place + 1})"
+    return names
 
 
 def _excluded(result: Result[Any]) -> list[int]:

@@ -130,14 +130,19 @@ def difference_test(
     """Student's interval for paired differences, and the two-sided p-value that agrees with it.
 
     The spread is that of half-samples, whose deviation is the standard error of the whole (McCarthy). Unlike
-    the bootstrap's, it is not too small where a class is in one or two images.
+    the bootstrap's, it is not too small where a class is in one or two images. Bias cancels between equally
+    good models, and otherwise favours the weaker, so only the end that is further from 0 is extended.
     """
     # Where all units agree, the error is taken to be what it would be if one of them showed no difference.
     error = np.maximum(spread.deviation, np.abs(differences) / sample_size.units)
     freedom = 1 / (1 / sample_size.freedom + 2 / resamples)  # the two halves of a split tell the same
     lower, upper = _centres(differences, spread, sample_size)
-    margin, nearest_zero = stdtrit(freedom, (1 + float(ci)) / 2) * error, np.clip(0, lower, upper)
-    p_values = 2 * stdtr(freedom, -np.abs(nearest_zero) / np.maximum(error, 1e-12))
+    lower, upper = (
+        np.where(differences < 0, lower, differences),
+        np.where(differences > 0, upper, differences),
+    )
+    margin = stdtrit(freedom, (1 + float(ci)) / 2) * error
+    p_values = 2 * stdtr(freedom, -np.abs(differences) / np.maximum(error, 1e-12))
     return lower - margin, upper + margin, p_values
 
 

@@ -1,6 +1,5 @@
 """Output as sentences and tables, for a terminal or as Markdown. Users' text stays text in both."""
 
-import html
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,7 +13,7 @@ MAX_ROWS = 20
 """Of a table that is meant to be taken in at a glance."""
 
 # An underscore inside a word is harmless. A colon starts a link or an emoji, and so does `www.`.
-_MARKUP = re.compile(r"[\\`*\[\]|~$#!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]", re.IGNORECASE)
+_MARKUP = re.compile(r"[\\`*\[\]|~$#!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=>]", re.IGNORECASE)
 _LIST_ITEM = re.compile(r"^(\d+)([.)]\s)")
 _MENTION = re.compile(r"([@#])(?=\w)")
 
@@ -36,7 +35,7 @@ def shortened(title: str, rows: pl.DataFrame, limit: int = MAX_ROWS) -> list[Blo
 
 def escaped(text: str) -> str:
     """Markdown that shows the text as it is, and links to nothing."""
-    text = _MARKUP.sub(r"\\\g<0>", html.escape(plain(text).strip(), quote=False))
+    text = _MARKUP.sub(r"\\\g<0>", plain(text).strip().replace("&", "&amp;").replace("<", "&lt;"))
     # GitHub finds mentions and issue numbers after parsing, so an invisible joiner must break them.
     return _MENTION.sub(r"\1&NoBreak;", _LIST_ITEM.sub(r"\1\\\2", text))
 

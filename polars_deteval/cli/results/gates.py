@@ -7,7 +7,7 @@ import click
 import polars as pl
 
 from polars_deteval.cli.output import plain
-from polars_deteval.cli.results.blocks import MAX_ROWS, Block
+from polars_deteval.cli.results.blocks import MAX_ROWS, Block, Table
 
 Gate = dict[str, Any]
 """A `condition`, whether it `passed`, and its `failures`, each with `by`, `slice` and `values`."""
@@ -46,27 +46,24 @@ def required(conditions: Iterable[str], tables: Mapping[str | None, pl.DataFrame
     return [gate(condition, failures(condition, tables)) for condition in conditions]
 
 
-def _failure_lines(failures: list[dict[str, Any]]) -> list[str]:
-    """Values have all their digits, since 0.5996 fails a test for 0.6."""
+def _spelled(values: dict[str, Any]) -> str:
+    """Numbers have all their digits, since 0.5996 fails a test for 0.6."""
+    words = {None: "null", True: "true", False: "false"}
+    return ", ".join(f"{k}={words[v] if v is None or isinstance(v, bool) else v}" for k, v in values.items())
 
-    def pairs(values: dict[str, Any]) -> str:
-        spelled = {None: "null", True: "true", False: "false"}
-        return ", ".join(
-            f"{k}={spelled[v] if v is None or isinstance(v, bool) else v}" for k, v in values.items()
-        )
 
-    lines = [f"{pairs(row['slice']) or 'overall'}: {pairs(row['values'])}" for row in failures[:MAX_ROWS]]
-    if len(failures) > MAX_ROWS:
-        lines.append(f"and {len(failures) - MAX_ROWS:,} more rows; --json lists them all")
-    return lines
+def _failed_rows(gate: Gate) -> list[tuple[str, str]]:
+    return [(_spelled(row["slice"]) or "overall", _spelled(row["values"])) for row in gate["failures"]]
 
 
 def gate_blocks(gates: list[Gate]) -> list[Block]:
-    """A line for each gate, for Markdown."""
+    """How each gate went, for Markdown."""
     return [
         f"Passed: {own['condition']}"
         if own["passed"]
-        else f"Failed: {own['condition']} ({'; '.join(_failure_lines(own['failures']))})"
+        else Table(
+            f"Failed: {own['condition']}", pl.DataFrame(_failed_rows(own), ["where", "values"], orient="row")
+        )
         for own in gates
     ]
 
@@ -76,6 +73,9 @@ def exit_status(gates: list[Gate]) -> int:
     for own in gates:
         word, colour = ("passed", "green") if own["passed"] else ("failed", "red")
         click.echo(f"{click.style(word, fg=colour, bold=True)} {plain(own['condition'])}", err=True)
-        for line in _failure_lines(own["failures"]):
-            click.echo(f"  {plain(line)}", err=True)
+        rows = _failed_rows(own)
+        for where, values in rows[:MAX_ROWS]:
+            click.echo(plain(f"  {where}: {values}"), err=True)
+        if len(rows) > MAX_ROWS:
+            click.echo(f"  and {len(rows) - MAX_ROWS:,} more rows; --json lists them all", err=True)
     return int(not all(own["passed"] for own in gates))
