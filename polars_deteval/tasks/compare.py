@@ -25,7 +25,10 @@ def _result(run: Run) -> Result[Any]:
         raise InputError(
             f"can't compare a {type(run).__name__}; give an evaluation, or the path of a saved one"
         )
-    return run if isinstance(run, Result) else load(run)
+    result = run if isinstance(run, Result) else load(run)
+    if not isinstance(result, Result):
+        raise InputError(f"{run} is an audit, which has no metrics; to compare exports, use deteval diff")
+    return result
 
 
 def _names(runs: Sequence[Run], results: Sequence[Result[Any]]) -> list[str]:
