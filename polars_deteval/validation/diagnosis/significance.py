@@ -35,6 +35,9 @@ _NO_BETTER = _Outcomes(0.025, 0.475, 0.5)
 _SHARP = _Outcomes(0.8, 0.18, 0.02)
 _ROUGH = _Outcomes(0.05, 0.87, 0.08)
 _SLIGHT = _Outcomes(0.035, 0.615, 0.35)
+_PER_IMAGE, _FROM_FEW_IMAGES = 8, 100
+"""Objects in a row, such as teeth, hit or miss together, so an image counts as only so many. A few images may
+share the larger number."""
 _SCATTERED_SHARES = (0.1, 0.5)
 
 
@@ -79,12 +82,14 @@ def compare(objects: pl.DataFrame, reading: pl.Series, rival: pl.Series, *, slig
     ours, theirs, weight = pl.col("ours"), pl.col("theirs"), pl.col("weight")
     clear = (ours >= CLOSE) & (ours >= theirs + 3 * MARGIN)
     wins, losses = (ours >= HIT) & (ours > theirs + MARGIN), (theirs >= HIT) & (theirs > ours + MARGIN)
+    most = max(_PER_IMAGE, _FROM_FEW_IMAGES / max(objects["image"].n_unique(), 1))
     rows = (
         objects.select("image", "weight", ours=reading, theirs=rival)
         .filter(wins | losses)
         .select("image", "weight", outcome=pl.when(clear).then(0).when(wins).then(1).otherwise(2))
         .group_by("image", "outcome")
         .agg(weight.sum())
+        .with_columns(weight * (most / weight.sum().over("image")).clip(upper_bound=1.0))
         .sort("image", "outcome")
         .rows()
     )
@@ -126,7 +131,7 @@ def judge(
     return None
 
 
-def beats_chance(objects: pl.DataFrame, given: pl.Series, chance: pl.Series) -> bool:
+def beats_chance(objects: pl.DataFrame, given: pl.Series, chance: pl.Series, *, slight: bool = False) -> bool:
     """Whether there is any real agreement: at the 5 % level or, among few objects, over twice the hits."""
     hits, by_chance = (int((agreement >= HIT).sum()) for agreement in (given, chance))
-    return hits > 2 * by_chance + 3 or compare(objects, given, chance, slight=True).log_ratio >= -log(0.05)
+    return hits > 2 * by_chance + 3 or compare(objects, given, chance, slight=slight).log_ratio >= -log(0.05)

@@ -99,7 +99,7 @@ def agrees_by_chance(votes: pl.DataFrame) -> bool:
         or (votes["label"] == votes["truth"]).sum() > 0.7 * votes.height
     ):
         return False
-    return not beats_chance(votes, *_agreements(votes, LABEL, None)[1:])
+    return not beats_chance(votes, *_agreements(votes, LABEL, None)[1:], slight=True)
 
 
 def _with_foils(votes: pl.DataFrame) -> pl.DataFrame:
