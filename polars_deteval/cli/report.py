@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from polars_deteval.cli.options import default_ci_option
+from polars_deteval.cli.results.cutoffs import min_score_option
+from polars_deteval.cli.results.slicing import resampling_options, slice_options
 from polars_deteval.report import check_target
+from polars_deteval.tasks.base import Result
 from polars_deteval.tasks.registry import load
 
 
@@ -21,23 +25,21 @@ from polars_deteval.tasks.registry import load
     metavar="FILE",
     help="The HTML file to write.",
 )
-@click.option(
-    "--by",
-    multiple=True,
-    metavar="COL[,COL]",
-    help="A table of slices, in place of those it picks. Repeatable.",
-)
+@slice_options
+@min_score_option
 @default_ci_option
-@click.option("--cluster", metavar="COL", help="Resample whole groups of images, such as video sequences.")
+@resampling_options
 @click.option(
     "--image-dir",
     type=click.Path(exists=True, file_okay=False),
     metavar="DIR",
     help="The pictures, to draw the worst errors on.",
 )
-def command(
-    run: str, out: Path, by: tuple[str, ...], ci: float | None, cluster: str | None, image_dir: str | None
-) -> None:
+def command(run: str, out: Path, **options: Any) -> None:
     """Write a saved run's report: one HTML file that works offline."""
     check_target(out)
-    load(run).report(out, by=by, ci=ci, cluster=cluster, image_dir=image_dir)
+    saved = load(run)
+    if isinstance(saved, Result):
+        saved.report(out, **options)
+    else:  # an audit, which has no metrics to slice or resample
+        saved.report(out, image_dir=options["image_dir"])

@@ -96,7 +96,8 @@ def _aside(name: str, whole: Summary, ci: float | None) -> str:
     if ends := interval(row, name):
         return f"{100 * ci:g} %: {ends}"
     if whole.frequent is not None and (ends := interval(part := whole.frequent.row(0, named=True), name)):
-        return f"no interval; {shown(part[name])} ({100 * ci:g} %: {ends}) over {counted(part['classes'], 'frequent class')}"
+        classes = counted(part["classes"], "frequent class")
+        return f"no interval; {shown(part[name])} ({100 * ci:g} %: {ends}) over {classes}"
     return f"no interval: {THIN}"
 
 
@@ -108,8 +109,9 @@ def _on_intervals(report: Report, whole: Summary, ci: float) -> str:
         else f"{images}, taken as independent"
     )
     text = [
-        f"These are {100 * ci:g} % bootstrap intervals, from resampling {units} (seed {report.seed}). They allow for "
-        f"a sample's bias, so they can lie off centre. There is none where a class is in too few {images}.",
+        f"These are {100 * ci:g} % bootstrap intervals, from resampling {units} (seed {report.seed}). They "
+        "allow for a sample's bias, so they can lie off centre. There is none where a class is in too few "
+        f"{images}.",
         *(sentence(without_advice(note)) for note in whole.notes),
     ]
     if whole.frequent is not None:
@@ -117,14 +119,7 @@ def _on_intervals(report: Report, whole: Summary, ci: float) -> str:
     return " ".join(text)
 
 
-def write_report(*args: Any, **old: Any) -> None:  # until tasks/base.py calls `_write_report`'s form
-    if old.pop("scorer", None):
-        inputs = old.pop("inputs")
-        args = Report(args[0], args[1], **old), args[2], inputs
-    _write_report(*args)
-
-
-def _write_report(report: Report, path: str | os.PathLike[str], inputs: Sequence[Input]) -> None:
+def write_report(report: Report, path: str | os.PathLike[str], inputs: Sequence[Input]) -> None:
     """Write a result's page."""
     check_target(path)
     result, layout = report.result, report.layout
@@ -137,7 +132,8 @@ def _write_report(report: Report, path: str | os.PathLike[str], inputs: Sequence
     ]
     rules = layout.rules
     if report.min_images is not None:
-        rules += f" The means cover only the classes that are in {counted(report.min_images, layout.image_noun)} or more."
+        enough = counted(report.min_images, layout.image_noun)
+        rules += f" The means cover only the classes that are in {enough} or more."
     method = [(f"Protocol: {layout.scope}", rules)]
     if report.ci is not None:
         method.append(("Intervals", _on_intervals(report, whole, report.ci)))

@@ -17,9 +17,7 @@ from polars_deteval.support.cutoffs import MinScore
 class Plots:
     """Altair charts of an `Evaluation`. Each takes the options of its analysis, and can `.save("a.png")`."""
 
-    def __init__(self, run: Analyses, *old: object) -> None:
-        if old:  # until Evaluation hands over its Analyses
-            run = Analyses(run, run._records_at, run._ap_at)
+    def __init__(self, run: Analyses) -> None:
         self._run, self._ev = run, run.ev
 
     def pr(

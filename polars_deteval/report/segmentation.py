@@ -70,7 +70,9 @@ def _worst(report: Report, worst_images: Callable[[int], pl.DataFrame], read_map
     worst = worst_images(_WORST_IMAGES).with_columns(pl.col("predicted").fill_null(_NO_CLASS))
     if worst.is_empty():
         return Section("Worst images", "Every counted pixel is right.")
-    lead = "Those with the lowest mIoU of their own, each with the class that failed most, and its largest mistake."
+    lead = (
+        "Those with the lowest mIoU of their own, each with its weakest class and that class's main mistake."
+    )
     names = pl.Series("image", [image_name(image_row(report.result, key)) for key in worst["image_id"]])
     headings = {"label": "weakest class", "IoU": "its IoU"}
     section = Section(

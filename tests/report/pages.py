@@ -11,7 +11,8 @@ def boxes(labels, **columns):
 def table(page, section, number=0):
     """The visible rows of one of a section's tables, by heading."""
     found = page.locator(f"#{section} .table table").nth(number)
-    script = "one => [...one.rows].filter(row => !row.hidden).map(row => [...row.cells].map(cell => cell.textContent))"
+    script = """one => [...one.rows].filter(row => !row.hidden)
+        .map(row => [...row.cells].map(cell => cell.textContent))"""
     heads, *rows = found.evaluate(script)
     return [dict(zip(heads, row, strict=True)) for row in rows]
 
@@ -25,7 +26,7 @@ def chart(page, title):
 
 
 def titles(page):
-    return page.locator(".card:visible strong").all_inner_texts()
+    return page.locator("#worst-errors, #worst-images").locator(".card:visible strong").all_inner_texts()
 
 
 def fits(page):

@@ -14,6 +14,7 @@ def test_the_costliest_type_comes_first_with_varied_classes(example, report, vis
     types = list(dict.fromkeys(kind for kind, _ in shown))
     assert types == [kind for kind in costliest if kind in types]
     assert len({label for _, label in shown[:4]}) == 4
+    page = page.locator("#worst-errors")
     page.get_by_role("button", name="Show all").click()
     assert page.locator(".card:visible image").count() == page.locator(".card").count() > len(shown)
 
@@ -64,8 +65,10 @@ def test_sizes_come_from_the_pictures_and_a_missing_one_is_named(tmp_path, visit
     ev.report(tmp_path / "report.html", image_dir=tmp_path, ci=None)
     assert "1 of 2 pictures can't be shown, such as b.png: picture not found" in caplog.text
     page = visit(tmp_path / "report.html")
-    assert [page.locator(f".card {part}").count() for part in ("image", ".truth", ".detection")] == [1, 2, 1]
-    assert page.inner_text(".absent") == "picture not found"
+    assert [
+        page.locator(f"#worst-errors .card {part}").count() for part in ("image", ".truth", ".detection")
+    ] == [1, 2, 1]
+    assert page.inner_text("#worst-errors .absent") == "picture not found"
     cell = chart(page, "Where the false positives are").locator("rect")
     assert cell.get_attribute("data-tip") == "1 at 89 % across, 20 % down"
     assert "leave out 1 image of unknown size" in page.inner_text("#errors")

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import polars_deteval as de
-from tests.report.pages import boxes, chart, column, fits, table
+from tests.report.pages import boxes, chart, column, fits, table, titles
 
 MARKUP = "</script><b>"
 
@@ -25,8 +25,8 @@ def test_the_page_shows_the_numbers_of_the_run(example, report, visit):
     assert f"{fog['AP']:.3f}\t{ends(fog, 'AP')}" in page.inner_text("#slices")
     assert "Where occluded is true" in page.inner_text(".takeaways")
     assert "sequence" in page.inner_text(".takeaways")
-    titles = page.locator(".chart strong").all_inner_texts()
-    assert {"Precision and recall", "FROC", "Confusion", "Calibration", "AP by weather"} < set(titles)
+    drawn = page.locator(".chart strong").all_inner_texts()
+    assert {"Precision and recall", "FROC", "Confusion", "Calibration", "AP by weather"} < set(drawn)
 
 
 def test_every_part_names_the_protocol_and_the_geometry(report, visit):
@@ -55,7 +55,8 @@ def test_on_a_phone_nothing_is_cut_off_unannounced(report, visit):
     assert fits(page)
     announced = page.eval_on_selector_all(
         "body :not(svg, svg *, .plot)",
-        """all => all.filter(one => one.scrollWidth > one.clientWidth + 1 && getComputedStyle(one).overflowX != "visible")
+        """all => all.filter(one => one.scrollWidth > one.clientWidth + 1)
+        .filter(one => getComputedStyle(one).overflowX != "visible")
         .map(one => one.previousElementSibling?.matches(".more:not([hidden])") ?? false)""",
     )
     assert announced
@@ -64,7 +65,7 @@ def test_on_a_phone_nothing_is_cut_off_unannounced(report, visit):
         ".chart text", "all => all.map(one => one.getBoundingClientRect().height)"
     )
     assert min(heights) >= 12
-    right_edges = """one => [0, 1].map(row => [...one.rows[row].cells].filter(cell => cell.matches(".n")).map(cell => {
+    right_edges = """one => [0, 1].map(row => [...one.rows[row].querySelectorAll(".n")].map(cell => {
         const range = document.createRange();
         range.selectNodeContents(cell);
         return Math.round(range.getBoundingClientRect().right);
@@ -75,7 +76,9 @@ def test_on_a_phone_nothing_is_cut_off_unannounced(report, visit):
 
 def test_the_dark_theme_follows_the_system(report, visit):
     page = visit(report)
-    colours = "() => ['backgroundColor', 'color'].map(name => +getComputedStyle(document.body)[name].match(/\\d+/)[0])"
+    colours = (
+        "() => ['background', 'color'].map(key => parseInt(getComputedStyle(document.body)[key].slice(4)))"
+    )
     background, text = page.evaluate(colours)
     assert background > 200 > 50 > text
     page.emulate_media(color_scheme="dark")
@@ -129,7 +132,7 @@ def test_users_text_stays_text(tmp_path, visit):
     assert f"{MARKUP}!" in page.inner_text(".protocol")
     for label in (MARKUP, labels[1], labels[3]):
         page.select_option("select[name=class]", label)
-        assert page.locator(".card:visible strong").all_inner_texts() == [f"classification: {label}"]
+        assert titles(page) == [f"classification: {label}"]
     for html in (ev._repr_html_(), ev.plot.pr().to_html(), ev.show(0)._repr_html_()):
         assert MARKUP not in html
 
@@ -209,7 +212,9 @@ def test_a_run_of_pairs_says_what_needs_a_position(tmp_path, visit):
 
 def test_findings_are_flagged_at_the_top(tmp_path, visit):
     images = pl.DataFrame({"image_id": [0], "width": 15, "height": 15})
-    ev = de.evaluate(boxes(["cat"]), boxes(["cat", "dog"], score=0.5, image_id=0), images=images)
+    ev = de.evaluate(
+        boxes(["cat"]), boxes(["cat"] * 2, score=0.5, image_id=0), images=images, max_detections=1
+    )
     ev.report(tmp_path / "report.html", ci=None)
     page, messages = visit(tmp_path / "report.html"), ev.findings.collect()["message"]
     assert "inside_image" in page.inner_text(".takeaways")

@@ -24,7 +24,7 @@ def _unused(name: str, labels: Collection[str]) -> str:
 
 
 def pr(curves: pl.DataFrame, overall: pl.DataFrame | None, first: Sequence[str], subtitle: str) -> Lines:
-    """`curves` has `label`, `recall` and `precision`; `overall` is for all classes. `first` are drawn at first."""
+    """`curves` has `label`, `recall` and `precision`; `overall` is for all. `first` are drawn at first."""
     rows, name = curves.select("label", "recall", "precision"), None
     if overall is not None:
         name = _unused("(all classes)", set(rows["label"]))

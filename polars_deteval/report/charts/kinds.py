@@ -1,4 +1,4 @@
-"""The four kinds of chart. A place is a percentage of the plot, so a chart fits any width with its text unscaled."""
+"""The four kinds of chart. Places are percentages, so a chart fits any width with its text unscaled."""
 
 from __future__ import annotations
 
@@ -152,7 +152,7 @@ class Matrix(Chart):
 
 @dataclass(frozen=True, kw_only=True)
 class Heatmap(Chart):
-    """`rows` has the cells that aren't empty: `count`, and `left`, `right`, `top` and `bottom` as fractions."""
+    """`rows` has the filled cells: `count`, and `left`, `right`, `top` and `bottom` as fractions."""
 
     kind = "heatmap"
     aspect: float

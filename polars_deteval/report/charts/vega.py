@@ -1,4 +1,4 @@
-"""Charts as Altair draws them, for `ev.plot`. No page imports this: Altair and its renderer are slow to start."""
+"""Charts as Altair draws them, for `ev.plot`. No page imports this, since Altair is slow to start."""
 
 from __future__ import annotations
 
@@ -123,7 +123,7 @@ def _matrix(chart: Matrix) -> alt.LayerChart:
     )
     cells = base.mark_rect(stroke="white").encode(
         color=alt.when("datum.right").then(alt.value(COLOURS[0])).otherwise(alt.value(COLOURS[1])),
-        opacity=alt.Opacity("share:Q", scale=alt.Scale(domain=[0, 1], range=[0.1, 0.7]), legend=None),
+        opacity=alt.Opacity("share:Q", scale=alt.Scale(domain=[0, 1], range=[0.1, 0.9]), legend=None),
     )
     counts = base.transform_calculate(short="format(datum.count, datum.count < 1000 ? 'd' : '.2~s')")
     texts = counts.mark_text(fontSize=11 if side > 30 else 9, color=_INK).encode(text="short:N")

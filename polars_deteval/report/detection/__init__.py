@@ -6,6 +6,7 @@ import polars as pl
 
 from polars_deteval.geometry import geometry_of
 from polars_deteval.protocols import rules_of
+from polars_deteval.report.audit_suspects import suspects_section
 from polars_deteval.report.blocks import Section
 from polars_deteval.report.detection.analyses import Analyses
 from polars_deteval.report.detection.cut_offs import CutOff, cut_offs_section, page_cut_off
@@ -21,6 +22,7 @@ from polars_deteval.report.detection.wording import (
 from polars_deteval.report.layout import Layout, Report
 from polars_deteval.report.slices import classes_section, slices_section, table_metrics, with_intervals
 from polars_deteval.report.text import counted, plural
+from polars_deteval.support.threads import both
 
 _ENOUGH_OBJECTS = 10
 _DIAMETERS = "diameter:6:10:20"
@@ -40,7 +42,8 @@ def _classes(run: Analyses, report: Report, cut_off: CutOff) -> Section:
         rows = rows.join(
             kept.table.select("label", "precision", "recall"), on="label", how="left", maintain_order="left"
         )
-        lead += f" Precision and {recall_word(run.ev.protocol)} are{at_threshold(run.ev.protocol)}, for {cut_off.words}."
+        recall, at = recall_word(run.ev.protocol), at_threshold(run.ev.protocol)
+        lead += f" Precision and {recall} are for {cut_off.words}{at and f',{at}'}."
     # A class with an object or two would always be the lowest.
     enough = _ENOUGH_OBJECTS if (rows["annotations"] >= _ENOUGH_OBJECTS).sum() > 1 else 0
     which = ""
@@ -54,9 +57,9 @@ def _keypoints(run: Analyses, report: Report, cut_off: CutOff) -> Section:
         "similarity", nulls_last=True, maintain_order=True
     )
     lead = (
-        f"Each point of the objects that were found{at_threshold(run.ev.protocol)}, for {cut_off.words}; the weakest first. "
-        "Distances are in pixels, and relative to the root of the object's area. Similarity is the point's term of "
-        "OKS, and swapped is the share that lies on another of the object's points."
+        f"Each point of the objects that were found{at_threshold(run.ev.protocol)}, for {cut_off.words}; "
+        "the weakest first. Distances are in pixels, and relative to the root of the object's area. "
+        "Similarity is the point's term of OKS, and swapped is the share that lies on another of its points."
     )
     headings = {name: name.replace("_", " ") for name in rows.columns if "_" in name}
     section = Section(
@@ -70,26 +73,41 @@ def _keypoints(run: Analyses, report: Report, cut_off: CutOff) -> Section:
     return section
 
 
-def _sections(run: Analyses, report: Report) -> list[Section]:
-    geometry, cut_off = geometry_of(run.ev.protocol), page_cut_off(run, report)
-    slices = slices_section(report, [_DIAMETERS] if "diameter" in geometry.truth_columns else [])
-    classes, cut_offs = _classes(run, report, cut_off), cut_offs_section(run, report, cut_off)
-    if not run.ev.protocol.iou_thresholds:  # its errors have no types
-        several = [classes] if run.ev.summary("label").height > 1 else []
-        return [cut_offs, slices, *several, worst_outcomes_section(run, report, cut_off)]
+def _on_errors(run: Analyses, report: Report, cut_off: CutOff) -> list[Section]:
     types, errors = run.ev.error_summary(), run.ev.errors(min_score=cut_off.min_score)
     types = types.sort("AP_gain", descending=True, nulls_last=True, maintain_order=True)
-    sections = [
-        errors_section(run, report, cut_off, types, errors),
-        gallery_section(run, report, cut_off, types, errors),
-    ]
-    if "keypoints" in geometry.columns:
+    sections = [make(run, report, cut_off, types, errors) for make in (errors_section, gallery_section)]
+    if "keypoints" in geometry_of(run.ev.protocol).columns:
         sections.append(_keypoints(run, report, cut_off))
-    return [*sections, slices, classes, cut_offs]
+    return sections
 
 
-def layout(run: Analyses, plot: object = None) -> Layout:
-    run = getattr(plot, "_run", run)  # until Evaluation hands over its Analyses
+def _sections(run: Analyses, report: Report) -> list[Section]:
+    cut_off = page_cut_off(run, report)
+    also = [_DIAMETERS] if "diameter" in geometry_of(run.ev.protocol).truth_columns else []
+
+    def resampled() -> tuple[Section, Section]:
+        return slices_section(report, also), _classes(run, report, cut_off)
+
+    if not run.ev.protocol.iou_thresholds:  # its errors have no types
+        slices, classes = resampled()
+        several = [classes] if run.ev.summary("label").height > 1 else []
+        return [
+            cut_offs_section(run, report, cut_off),
+            slices,
+            *several,
+            worst_outcomes_section(run, report, cut_off),
+        ]
+
+    def others() -> tuple[list[Section], list[Section]]:
+        errors = _on_errors(run, report, cut_off)
+        return errors, [cut_offs_section(run, report, cut_off), suspects_section(run.ev, report.pictures)]
+
+    middle, (first, last) = both(resampled, others)
+    return [*first, *middle, *last]
+
+
+def layout(run: Analyses) -> Layout:
     protocol, detections = run.ev.protocol, run.ev.detections.select(pl.len()).collect().item()
     return Layout(
         "Detection report",

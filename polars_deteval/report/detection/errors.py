@@ -71,8 +71,8 @@ def errors_section(
         kept=pl.col("error").replace_strict(kept, default=0, return_dtype=pl.Int64),
     )
     lead = (
-        f"AP{at} is {shown(types['AP'][0])}. Each type is fixed alone, so the gains don't add up. Like AP, they cover "
-        f"all detections; the rest is for {cut_off.words}."
+        f"AP{at} is {shown(types['AP'][0])}. Each type is fixed alone, so the gains don't add up. Like AP, "
+        f"they cover all detections; the rest is for {cut_off.words}."
     )
     headings = {
         "error": "type",

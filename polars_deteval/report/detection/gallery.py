@@ -33,10 +33,11 @@ def gallery_link(error: str | None, label: str | None = None) -> str:
 
 
 def telling(errors: pl.DataFrame, gains: dict[str, float], areas: pl.DataFrame) -> pl.DataFrame:
-    """Up to `_PICTURES` of the errors, with their `place` within their type. `gains` has the costliest type first.
+    """Up to `_PICTURES` of the errors, in the order of `gains`, with their `place` within their type.
 
-    Each type gets a few, and then a share by its gain. Within it, the classes take turns, the one with the most errors first, and an
-    image comes again only when the class has no other. The worst is the most confident, or the largest miss.
+    Each type gets a few, and then a share by its gain. Within it the classes take turns, the one with the
+    most errors first, and an image comes again only when the class has no other. The worst is the most
+    confident false positive, or the largest miss.
     """
     number, error = pl.int_range(pl.len()), pl.col("error")
     weight = error.replace_strict(gains, return_dtype=pl.Float64).clip(lower_bound=1e-6)
@@ -123,7 +124,7 @@ def gallery_section(
     worst = worst.with_columns(outcome=pl.when(is_missed).then(pl.lit("fn")).otherwise(pl.lit("tp")))
     cases = _Cases(run, records, worst)
     lead = (
-        f"For {cut_off.words}{at_threshold(protocol).replace(' at', ', at')}. The costliest type comes first: its most "
+        f"For {cut_off.words},{at_threshold(protocol)}. The costliest type comes first, with its most "
         "confident false positives or its largest misses, from as many classes as there is room for."
     )
     if not is_drawn(geometry_of(protocol)):

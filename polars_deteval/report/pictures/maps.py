@@ -28,9 +28,9 @@ class LabelMaps(NamedTuple):
     wrong: NDArray[Any]
     """Booleans. A pixel that doesn't count is not wrong."""
     names: Mapping[int, str]
-    """Any other value is void. A value's place here gives its colour, so pass the same names for every image."""
+    """Any other value is void. A value's place here gives its colour, so pass the same for every image."""
     edges: tuple[NDArray[Any], NDArray[Any]] | None = None
-    """For panoptic maps: the segment of each pixel in the truth and the prediction. Their borders are drawn."""
+    """Each pixel's segment in the truth and in the prediction, whose borders are then drawn."""
 
 
 def _colour(place: int) -> _Colour:
