@@ -96,5 +96,5 @@ def test_engines_and_macros_agree(macros, scene, name):
     for table in ("annotations", "detections", "pairs"):
         macros.register(table, getattr(polars, table).collect().to_arrow())
     query = "from match_pairs('annotations', 'detections', 'pairs', ?)"
-    found = macros.execute(query, [json.dumps(asdict(polars.protocol))]).pl()
+    found = macros.sql(query, params=[json.dumps(asdict(polars.protocol))]).pl()
     assert_frame_equal(in_order(found), in_order(polars.matches), check_exact=True)
