@@ -132,6 +132,11 @@ def judge(
 
 
 def beats_chance(objects: pl.DataFrame, given: pl.Series, chance: pl.Series, *, slight: bool = False) -> bool:
-    """Whether there is any real agreement: at the 5 % level or, among few objects, over twice the hits."""
+    """Whether there is any real agreement. Failing this draws only a warning, so the level is 5 %.
+
+    A few objects can't reach that. It is enough that most of them are hit, and twice as many as by chance.
+    """
     hits, by_chance = (int((agreement >= HIT).sum()) for agreement in (given, chance))
-    return hits > 2 * by_chance + 3 or compare(objects, given, chance, slight=slight).log_ratio >= -log(0.05)
+    if hits > max(2 * by_chance, len(given) / 2):
+        return True
+    return compare(objects, given, chance, slight=slight).log_ratio >= -log(0.05)
