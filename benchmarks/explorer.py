@@ -2,8 +2,8 @@
 
     python -m benchmarks.explorer [--repeats 5] [--data DIR]
 
-The first page is timed from the start of the process, and may take 3. A filter's gallery is timed the first time
-that it is asked for, and may take 0.5. Each image has a generated picture of its size.
+The first page is timed from the start of the process, and may take 3. A filter's gallery is timed the first
+time that it is asked for, and may take 0.5. Each image has a generated picture of its size.
 """
 
 import argparse
@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--data", type=Path, default=Path("benchmarks/data"), help="where workloads are kept")
     args = parser.parse_args()
-    evaluate, _ = commands(ROWS["coco"], args.data)
+    evaluate, _ = commands(ROWS["json"], args.data)
     run, pictures = args.data / "coco" / "explored.duckdb", args.data / "coco" / "pictures"
     measure([*evaluate, "--out", str(run), "--force"])
     saved = load(run)
