@@ -5,10 +5,11 @@ from numbers import Integral, Real
 
 import polars as pl
 
+from polars_deteval.analysis.errors.hits import KEY, curve_of, precision_at
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.matching.records import MatchRecords
 from polars_deteval.metrics.counts import RATES, rates
-from polars_deteval.metrics.curves import pr_curve
+from polars_deteval.support.expressions import divide
 
 _MAX_BINS = 1000
 
@@ -91,11 +92,6 @@ def operating_point(records: MatchRecords, by: str | None = None, **targets: flo
     )
 
 
-def scores_are_probabilities(records: MatchRecords) -> bool:
-    """Whether calibration has a meaning."""
-    return records.matches["score"].is_between(0, 1).all()
-
-
 def calibration(records: MatchRecords, bins: int = 10) -> pl.DataFrame:
     """A row per equal bin of scores: its counted detections, their `mean_score` and their `precision`.
 
@@ -103,11 +99,12 @@ def calibration(records: MatchRecords, bins: int = 10) -> pl.DataFrame:
     """
     if not (isinstance(bins, Integral) and 1 <= bins <= _MAX_BINS):
         raise InputError(f"bins is {bins!r}; give a whole number from 1 to {_MAX_BINS}")
-    if not scores_are_probabilities(records):
+    if not records.matches["score"].is_between(0, 1).all():
         raise InputError("calibration needs scores from 0 to 1; map these to probabilities first")
     edges = pl.Series([step / bins for step in range(bins + 1)])
     filled = (
-        records.matches.filter(pl.col("outcome").is_in(["tp", "fp"]))
+        records.matches.select("detection_id", "score", "outcome")
+        .filter(pl.col("outcome").is_in(["tp", "fp"]))
         .unique("detection_id")  # one that hits two objects has two rows
         .sort("score")
         .group_by(bin=pl.lit(edges[1:-1]).search_sorted(pl.col("score"), side="right"))
@@ -130,16 +127,27 @@ def calibration(records: MatchRecords, bins: int = 10) -> pl.DataFrame:
 
 def sampled_precision(records: MatchRecords, by: str | None) -> pl.DataFrame:
     """The precision envelope at each hundredth of recall, for each curve with objects; 0 past its end."""
-    matches = records.matches.lazy().with_columns(label=pl.col("label") if by else pl.lit(None, pl.String))
-    matches = matches.with_columns(curve=pl.col("label").rank("dense").fill_null(0))
-    hits = pr_curve(matches, by="curve").filter(outcome="tp").select("curve", "recall", precision="envelope")
+    label = pl.col("label") if by else pl.lit(None, pl.String)
+    matches = records.matches.select("rank", "outcome", curve_of(records, by), label=label)
+    objects = (
+        matches.filter(pl.col("outcome").is_in(["tp", "fn"])).group_by("curve", "label").len("annotations")
+    )
+    false_positives = matches.filter(outcome="fp").select(KEY.sort()).to_series()
+    hits = (
+        precision_at(matches.filter(outcome="tp"), false_positives)
+        .join(objects, on="curve", maintain_order="left")
+        .select("curve", recall=divide(pl.col("tp"), pl.col("annotations")), precision="envelope")
+    )
     return (
-        matches.filter(pl.col("outcome").is_in(["tp", "fn"]))
-        .group_by("curve", "label")
-        .agg(annotations=pl.len())
-        .join(pl.LazyFrame({"recall": [step / 100 for step in range(101)]}), how="cross")
+        objects.join(pl.DataFrame({"recall": [step / 100 for step in range(101)]}), how="cross")
         .sort("curve", "recall")
         .join_asof(hits, on="recall", by="curve", strategy="forward", check_sortedness=False)
         .select("label", "annotations", "recall", pl.col("precision").fill_null(0.0))
-        .collect()
     )
+
+
+def overall_precision(records: MatchRecords, by_class: pl.DataFrame) -> pl.DataFrame:
+    """`sampled_precision` of all classes, averaged or pooled as the protocol says, given that of each."""
+    if records.protocol.average == "pooled":
+        return sampled_precision(records, None)
+    return by_class.group_by("recall").agg(pl.col("precision").sort().mean()).sort("recall")

@@ -2,18 +2,35 @@
 
 import polars as pl
 
+from polars_deteval.analysis.errors.hits import KEY, curve_of, precision_at
 from polars_deteval.matching.error_types import ERROR_TYPES, NEAR_MISS
 from polars_deteval.matching.records import MatchRecords
-from polars_deteval.metrics.curves import average_precision
-from polars_deteval.protocols import Protocol
+from polars_deteval.metrics.curves import extension, sample_count, samples_upto
+from polars_deteval.protocols import Interpolation
+from polars_deteval.support.expressions import divide
 
 
-def _mean_ap(matches: pl.LazyFrame, protocol: Protocol) -> pl.LazyFrame:
-    """One row: the `AP` of one threshold's matches, interpolated and averaged as the protocol says."""
-    area = average_precision(protocol.interpolation)
-    if protocol.average == "pooled":
-        return matches.select(area)
-    return matches.group_by("label").agg(area).select(pl.col("AP").sort().mean())
+def _mean_ap(
+    hits: pl.DataFrame, misses: pl.DataFrame, false_positives: pl.Series, interpolation: Interpolation
+) -> float | None:
+    """The mean AP of the curves that have objects."""
+    objects = pl.concat([hits.select("curve"), misses.select("curve")]).group_by("curve").len("objects")
+    tp, count = pl.col("tp"), pl.col("objects").cast(pl.Int64)
+    samples = samples_upto(tp, count, interpolation)
+    new_samples = samples - pl.when(tp > 1).then(samples.shift(1)).otherwise(0)
+    area = pl.col("precision" if interpolation == "raw" else "envelope") * new_samples
+    if interpolation == "trapezoid-extended":
+        area += pl.col("curve").is_last_distinct() * extension(tp, tp + pl.col("all_fp"), count)
+    areas = (
+        precision_at(hits, false_positives)
+        .join(objects, on="curve", maintain_order="left")
+        .with_columns(area=area)
+        .group_by("curve")
+        .agg(pl.col("area").sum())
+    )
+    each = divide(pl.col("area").fill_null(0), sample_count(count, interpolation))
+    mean: float | None = objects.join(areas, on="curve", how="left").select(each.sort().mean()).item()
+    return mean
 
 
 def error_summary(records: MatchRecords, errors: pl.DataFrame) -> pl.DataFrame:
@@ -22,39 +39,36 @@ def error_summary(records: MatchRecords, errors: pl.DataFrame) -> pl.DataFrame:
     Of the localization and classification errors that point at one unmatched object, the best-ranked becomes
     its hit. Any other false positive is fixed by deleting it, and a missed object by not counting it.
     """
-    outcome = pl.col("outcome")
-    matches = records.matches.lazy().select("label", "detection_id", "annotation_id", "rank", "outcome")
-    unmatched = matches.filter(outcome == "fn")
-    false_positives = errors.lazy().join(matches.select("detection_id", "rank"), on="detection_id").collect()
+    protocol, is_pooled = records.protocol, records.protocol.average == "pooled"
+    curve, true_curve = (curve_of(records, None if is_pooled else name) for name in ("label", "true_label"))
+    matches = records.matches.select("detection_id", "annotation_id", "rank", "outcome", curve)
+    hits, misses = matches.filter(outcome="tp").select("curve", "rank"), matches.filter(outcome="fn")
+    false_positives = errors.join(matches.select("detection_id", "curve", "rank"), on="detection_id")
+    keys = false_positives.select(pl.col("error").cast(pl.Enum(ERROR_TYPES)), key=KEY).sort("key")
     corrected = (
-        false_positives.lazy()
-        .filter(NEAR_MISS)
-        .join(unmatched, on="annotation_id", how="semi")
+        false_positives.filter(NEAR_MISS)
+        .join(misses, on="annotation_id", how="semi")
         .filter(pl.col("rank") == pl.col("rank").min().over("annotation_id"))
-        .collect()
+        .with_columns(true_curve)
     )
 
-    def fixed(error: str) -> pl.LazyFrame:
-        hits = corrected.lazy().filter(error=error)
-        settled = errors.lazy().filter(error=error) if error == "missed" else hits
-        parts = [
-            matches.filter(outcome == "tp").select("label", "rank", "outcome"),
-            hits.select(pl.col("true_label").alias("label"), "rank", outcome=pl.lit("tp")),
-            false_positives.lazy().remove(error=error).select("label", "rank", outcome=pl.lit("fp")),
-            unmatched.join(settled, on="annotation_id", how="anti").select("label", "rank", "outcome"),
-        ]
-        return _mean_ap(pl.concat(parts), records.protocol)
-
-    now = pl.lit(_mean_ap(matches, records.protocol).collect().item(), pl.Float64)
-    return pl.concat(
-        fixed(error)
-        .select(
-            error=pl.lit(error),
-            count=pl.lit((errors["error"] == error).sum(), pl.Int64),
-            AP=now,
-            AP_gain=(pl.col("AP") - now).round(14) + 0.0,  # sums in another order differ in the last bit
-            iou_threshold=pl.lit(records.iou_threshold, pl.Float64),
+    def fixed(error: str) -> float | None:
+        gained = corrected.filter(error=error)
+        settled = errors.filter(error=error) if error == "missed" else gained
+        return _mean_ap(
+            pl.concat([hits, gained.select("curve", "rank")]),
+            misses.join(settled, on="annotation_id", how="anti"),
+            keys.remove(error=error)["key"],
+            protocol.interpolation,
         )
-        .collect()
-        for error in ERROR_TYPES
+
+    now = pl.lit(_mean_ap(hits, misses, keys["key"], protocol.interpolation), pl.Float64)
+    counts = dict(errors["error"].value_counts().rows())
+    rows = [(error, counts.get(error, 0), fixed(error)) for error in ERROR_TYPES]
+    return pl.DataFrame(
+        rows, {"error": pl.String, "count": pl.Int64, "AP": pl.Float64}, orient="row"
+    ).with_columns(
+        AP=now,
+        AP_gain=(pl.col("AP") - now).round(14) + 0.0,  # sums in another order differ in the last bit
+        iou_threshold=pl.lit(records.iou_threshold, pl.Float64),
     )
