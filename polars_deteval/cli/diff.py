@@ -88,8 +88,11 @@ def _print(result: Diff) -> None:
     counts = [f"{count:,} {name.replace('_', ' ')}" for name, count in result.counts.items() if count]
     click.echo(", ".join(counts) or "Neither export has an object.")
     columns = ("old_annotation_id", "new_annotation_id", "old_label", "new_label", "shift", "attributes")
+    # The objects of an image that came or went are the least news.
+    is_of_shared_image = pl.all_horizontal(pl.col("old_image_id", "new_image_id").is_not_null())
+    objects = result.changes.sort(is_of_shared_image, descending=True, maintain_order=True)
     tables = {
-        "Objects": result.changes.select("change", "file_name", *columns),
+        "Objects": objects.select("change", "file_name", *columns),
         "Images": result.images.select("change", "file_name", "old_size", "new_size"),
         "Classes": result.classes,
     }

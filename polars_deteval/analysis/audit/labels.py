@@ -7,7 +7,7 @@ import polars as pl
 from polars_deteval.analysis.audit.shapes import edge_shift, is_in_pixels, mutual_overlaps
 from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.marks import is_region
-from polars_deteval.protocols import Protocol
+from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.tables import BOX, Tables, has_bounds
 from polars_deteval.validation.shapes import image_sizes
 
@@ -34,7 +34,7 @@ def label_issues(tables: Tables, protocol: Protocol) -> pl.DataFrame:
     is_ignored = pl.col("ignore") & (not protocol.count_ignored)
     objects = tables.annotations.remove(pl.col("iscrowd") | is_ignored | is_region(protocol))
     issues = [_labelled_twice(objects, protocol)]
-    if has_bounds(objects):
+    if is_in_pixels(objects):
         issues.append(_odd_boxes(objects, tables.images))
     return pl.concat(issues, how="diagonal").sort("rule", "annotation_id").select(_COLUMNS)
 
@@ -69,6 +69,8 @@ def _labelled_twice(objects: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
     # An exact repeat is the rule `duplicate_box`, which every run has.
     is_duplicate = same_class & ((iou >= _DUPLICATE_IOU) | is_slip) & (shift > 0)
     is_conflict = ~same_class & ((iou >= _CONFLICT_IOU) | is_slip)
+    if rules_of(protocol).overlapping_classes:
+        is_conflict = pl.lit(False)
     return (
         pairs.filter((is_duplicate & (pl.col("first") > pl.col("second"))) | is_conflict)
         .with_columns(
@@ -99,7 +101,7 @@ def _odd_boxes(objects: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
         shape=pl.when(is_small).then(_outliers(shape)).otherwise(_outliers(shape).over("label"))
     )
     reason = pl.coalesce(
-        pl.when((w < 1) | (h < 1), is_in_pixels(objects)).then(pl.lit("under a pixel")),
+        pl.when((w < 1) | (h < 1)).then(pl.lit("under a pixel")),
         shape.replace_strict({-1: "far narrower than usual", 1: "far wider than usual"}, default=None),
         size.replace_strict({-1: "far smaller than usual", 1: "far larger than usual"}, default=None),
     )

@@ -67,9 +67,8 @@ def _profile(objects: pl.DataFrame, images: pl.DataFrame) -> pl.DataFrame:
     per_image = images.select("image_id").join(objects.group_by("image_id").len(), on="image_id", how="left")
     parts = [_histogram("objects_per_image", per_image["len"].fill_null(0), dict(_COUNTS.items()))]
     if is_in_pixels(objects):
-        parts.append(_histogram("size", (objects["w"] * objects["h"]).sqrt(), _SIZES))
-    if has_bounds(objects):
         parts += [
+            _histogram("size", (objects["w"] * objects["h"]).sqrt(), _SIZES),
             _histogram("aspect_ratio", objects["w"] / objects["h"], _SHAPES),
             _histogram("across", objects["across"], _FIFTHS),
             _histogram("down", objects["down"], _FIFTHS),

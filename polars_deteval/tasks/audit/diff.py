@@ -16,6 +16,7 @@ from polars_deteval.readers import ReadOptions, Source, read
 from polars_deteval.tables import Input, Tables, has_bounds
 from polars_deteval.tasks.audit.reading import read_sized
 from polars_deteval.validation.detection import validated
+from polars_deteval.validation.running.suites import shipped_suite
 from polars_deteval.validation.shapes import image_sizes
 
 
@@ -29,7 +30,7 @@ class Diff:
     classes: pl.DataFrame
     """A row per class that was `added` or `removed`."""
     findings: pl.DataFrame
-    """The warnings on either export, such as on rows that were not read."""
+    """The warnings on how either export was read, such as on rows that were left out."""
     _objects: pl.DataFrame
     _inputs: tuple[Input, ...]
 
@@ -95,6 +96,7 @@ def diff(
     settings = resolve(protocol, **{name: value for name, value in shape.items() if value is not None})
     if not geometry_of(settings).columns:
         raise InputError(f"the geometry {settings.geometry!r} has no shapes to compare; choose another")
+    allow = [allow] if isinstance(allow, str) else list(allow)
     sides = _read_both(old, new, settings, options)
     if len(shapes := {side._provenance.geometry for side in sides}) > 1:
         raise InputError(
@@ -108,8 +110,12 @@ def diff(
             "the boxes are fractions of their images, so none could move by pixels; give their form with "
             "--truth-box-format, or a fraction such as 0.002 as --tolerance"
         )
+    # Other warnings are about scores, and would only bury the changes.
+    on_reading = [*allow, *(expectation.rule for expectation in shipped_suite("notes").expectations)]
     findings = pl.concat(
-        rows.filter(severity="warning").with_columns(table_name=f"{side} " + pl.col("table_name"))
+        rows.filter(pl.col("rule").is_in(on_reading), severity="warning").with_columns(
+            table_name=f"{side} " + pl.col("table_name")
+        )
         for side, rows in (("old", old_findings), ("new", new_findings))
     )
     objects, images, classes = compare_exports(

@@ -147,3 +147,13 @@ def test_real_exports_draw_no_warning(public_data, source):
         de.validate(public_data / source).findings.filter(pl.col("rule").is_in(RULES))["message"].to_list()
         == []
     )
+
+
+def test_benchmarks_draw_no_warning_under_their_own_rules(public_data):
+    luna = public_data / "luna16_deepseed"
+    for found in (
+        de.validate(luna / "annos.csv", protocol="luna16", excluded_findings=luna / "excluded.csv"),
+        de.validate(public_data / "openimages_from_coco100" / "boxes.csv", protocol="open-images"),
+        de.validate(public_data / "lvis_val_100" / "lvis_val_100.json", protocol="lvis"),
+    ):
+        assert issues(found) == []
