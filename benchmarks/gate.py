@@ -40,8 +40,6 @@ class Change:
     """The only class in which it loses them."""
     doubt: float = 0.0
     """How much lower its hits score."""
-    offset: float = 0.0
-    """What is added to all its scores, which changes no metric."""
 
 
 FALLING = Scenario(30, 15, 150, tail=1.5)
@@ -55,7 +53,6 @@ SCENARIOS = {
     "one class": (Scenario(1, 30, 20), Change()),
     "70 rare classes, 10 % of hits lost": (RARE, Change(loss=0.1)),
     "70 rare classes, 20 % lost": (RARE, Change(loss=0.2)),
-    "the same, scores on another scale": (RARE, Change(loss=0.2, offset=3)),
     "70 rare classes, hits score much lower": (RARE, Change(loss=0.1, doubt=1.5)),
     "8 clusters, 15 % lost": (CLUSTERED, Change(loss=0.15)),
     "30 classes, the second loses half": (FALLING, Change(loss=0.5, label="1")),
@@ -69,7 +66,7 @@ def model(tables: Tables, change: Change, rng: np.random.Generator) -> Tables:
     luck = rng.normal(0, 0.3, cluster[-1] + 1)[cluster][found["image_id"].to_numpy()]
     at_risk = is_hit if change.label is None else is_hit & (found["label"] == change.label).to_numpy()
     lost = (rng.random(count) < 0.1) | (at_risk & (rng.random(count) < change.loss))
-    noise = rng.normal(change.offset, 0.6, count) + (luck - change.doubt) * is_hit
+    noise = rng.normal(0, 0.6, count) + (luck - change.doubt) * is_hit
     moved = found.with_columns(pl.col("x") + rng.normal(0, 5, count), pl.col("score") + noise)
     return replace(tables, detections=moved.filter(~lost))
 

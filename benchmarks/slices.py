@@ -21,8 +21,8 @@ JOBS: dict[str, tuple[Job, float | None]] = {
     "validation alone": (lambda ev: de.validate(ev.annotations, ev.detections, images=ev.images), None),
     "250 image slices": (lambda ev: ev.summary("sequence"), 3),
     "2 object slices": (lambda ev: ev.summary("occluded"), None),
-    "1,000 resamples of all 12 metrics": (lambda ev: ev.summary(ci=0.95), 30),
-    "the same, clustered": (lambda ev: ev.summary(ci=0.95, cluster="sequence"), 30),
+    "1,000 resamples of all 12 metrics": (lambda ev: ev.summary(ci=0.95, resamples=1000), 30),
+    "the same, clustered": (lambda ev: ev.summary(ci=0.95, cluster="sequence", resamples=1000), 30),
     "worst slices": (lambda ev: ev.worst_slices(), None),
 }
 

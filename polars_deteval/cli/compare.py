@@ -58,7 +58,7 @@ def command(
         raise InputError("--no-regression tells a loss from chance by its interval; leave out --ci none")
     first, comparison = comparison_of(runs, bootstrap)
     min_score, min_images = flags["min_score"], flags["min_images"]
-    with slicing.shown_notes() as notes:
+    with slicing.gathered_notes() as notes:
         whole, slices = _tables(comparison, by, require, details or as_json, flags)
         objects = comparison.objects(min_score) if details or as_json else None
         if note := comparison.dependence_note():
@@ -90,6 +90,7 @@ def command(
                 "notes": notes,
             }
         )
+        slicing.print_notes(notes)
         return gates.exit_status(checked)
     caption = slicing.caption(
         min_score, min_images, bootstrap and bootstrap.ci, bootstrap and bootstrap.cluster
@@ -117,6 +118,7 @@ def command(
             "--details shows every metric, threshold, class and slice, and the objects that differ."
         )
     show(blocks, markdown=markdown)
+    slicing.print_notes(notes)
     return gates.exit_status(checked)
 
 

@@ -5,8 +5,9 @@ positives. Arrays here have a row per resample. Frames have `image`, a column nu
 """
 
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -25,7 +26,8 @@ T = TypeVar("T", bound=np.generic)
 _CACHED = 1 << 16  # entries of an array that stays in the processor's cache
 
 
-class OnCurves(NamedTuple):
+@dataclass(frozen=True)
+class OnCurves:
     """The frames of `MatchRecords`, with a row for each `curve` that a row is on, and its `image`."""
 
     images: pl.DataFrame
@@ -36,10 +38,20 @@ class OnCurves(NamedTuple):
     """How many thresholds there are."""
     slices: pl.DataFrame
     """The `slice` of each `curve`."""
+    interpolation: Interpolation
+
+    @cached_property
+    def areas(self) -> "_Areas":
+        return _Areas(self, self.slices.height, self.interpolation)
 
 
 def _indices(column: pl.Series) -> NDArray[np.intp]:
     return column.to_numpy().astype(np.intp)
+
+
+def _ordered_by(first: str, second: str) -> pl.Expr:
+    """Two columns of 32-bit numbers as one key, which sorts and joins faster."""
+    return pl.col(first).cast(pl.Int64) * (1 << 32) + pl.col(second)
 
 
 def ratio(numerator: Values, denominator: Values) -> Values:
@@ -59,7 +71,7 @@ def in_batches(function: Callable[[Weights], Values], entries: int) -> Callable[
 
 def weighted_sums(rows: pl.DataFrame, amount: pl.Expr, curves: int) -> Callable[[Weights], Values]:
     """The total of an aggregate `amount` for each `curve`."""
-    rows = rows.group_by("curve", "image").agg(amount=amount).sort("curve", "image")
+    rows = rows.group_by("curve", "image").agg(amount=amount).sort(_ordered_by("curve", "image"))
     starts = _indices(rows["curve"].is_first_distinct().arg_true())
     curve, image, amounts = (
         _indices(rows["curve"])[starts],
@@ -98,19 +110,24 @@ class _Areas:
         # Nothing after a curve's last true positive changes its area.
         last = records.matched.filter(tp).group_by("curve").agg(last=rank.max())
         ranked = (
-            records.detections.join(last, on="curve")
-            .filter(rank <= pl.col("last"))
-            .sort("curve", "rank")
+            records.detections.select("curve", "rank", "counted", "image")
+            .filter(rank <= pl.col("curve").replace_strict(last["curve"], last["last"], default=0))
+            .sort(_ordered_by("curve", "rank"))
             .with_columns(seen=counted.cum_sum())
             .with_columns(seen_from=((pl.col("seen") - counted) * run_starts(pl.col("curve"))).cum_max())
         )
         # All thresholds share one running count of detections. A lane corrects it by the few matches that it
         # gets wrong: less one for a counted detection that is absorbed, plus one for an uncounted hit.
         matched = (
-            records.matched.filter(tp | counted)
-            .join(ranked.select("curve", "rank", "seen", "seen_from"), on=["curve", "rank"])
+            records.matched.select("curve", "rank", "counted", "image", "step", "tp")
+            .filter(tp | counted)
+            .join(
+                ranked.select("seen", "seen_from", key=_ordered_by("curve", "rank")),
+                left_on=_ordered_by("curve", "rank"),
+                right_on="key",
+            )
             .with_columns(lane=pl.col("curve").cast(pl.Int64) * records.steps + pl.col("step"))
-            .sort("lane", "rank")
+            .sort(_ordered_by("lane", "rank"))
             .with_columns(odd=tp != counted, sign=tp.cast(pl.Int64) - counted)
             .with_columns(odds=odd.cum_sum(), fp=pl.col("seen") + (pl.col("sign") - tp).cum_sum())
             .with_columns(odds_from=((pl.col("odds") - odd) * run_starts(lane)).cum_max())
@@ -219,7 +236,7 @@ def curve_metrics(
     rows = pl.len().cast(pl.Int64)
     count, steps = weighted_sums(records.objects, rows, curves), records.steps
     has_areas = any(metric.kind == "precision" for metric in metrics)
-    areas = _Areas(records, curves, protocol.interpolation) if has_areas else None
+    areas = records.areas if has_areas else None
 
     sums, extension = partial(weighted_sums, curves=curves), None
     if has_areas and protocol.interpolation == "trapezoid-extended":

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import polars as pl
 
@@ -22,6 +23,8 @@ from polars_deteval.tables import Tables
 if TYPE_CHECKING:
     from polars_deteval.metrics.weighted import Values, Weights
 
+T = TypeVar("T")
+
 
 class DetectionScorer(Scorer):
     """Averages or pools a matcher's curves, as the protocol says."""
@@ -37,16 +40,20 @@ class DetectionScorer(Scorer):
         self.metric_names = [metric.name for metric in metrics_of(matcher.protocol)]
         self.pooled = matcher.protocol.average == "pooled"
         self._latest: tuple[pl.DataFrame | None, pl.DataFrame] | None = None
-        self._kept: list[MatchRecords] | None = []
+        self._kept: dict[Hashable, Any] | None = {}
         """Shared with the copies that `only` makes. None in an object slice, of which there may be many."""
+
+    def _keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        if self._kept is None:
+            return make()
+        if key not in self._kept:
+            self._kept[key] = make()
+        kept: T = self._kept[key]
+        return kept
 
     def records(self) -> MatchRecords:
         """The matching of all sizes."""
-        if self._kept is None:
-            return self.matcher.records()
-        if not self._kept:
-            self._kept.append(self.matcher.records())
-        return self._kept[0]
+        return self._keep("records", self.matcher.records)
 
     def records_at(self, threshold: float | None) -> MatchRecords:
         """The matching at any one threshold."""
@@ -147,32 +154,36 @@ class DetectionScorer(Scorer):
         held = self.support().join(members, on="image_id").filter(is_chosen(classes))
         curves = held.select(keys).unique().sort(keys).with_row_index("curve")
 
-        def on_curves(rows: pl.DataFrame) -> pl.DataFrame:
-            placed = (
-                rows.lazy()
-                .join(members.lazy(), on="image_id")
-                .filter(is_chosen(classes))
-                .join(curves.lazy(), on=keys)
-            )
-            return placed.drop(
-                "image_id", "label", "slice", "detection_id", "annotation_id", strict=False
-            ).collect()
+        def placed(rows: pl.DataFrame, *columns: str) -> pl.DataFrame:
+            on_images = rows.lazy().join(members.lazy(), on="image_id").filter(is_chosen(classes))
+            return on_images.join(curves.lazy(), on=keys).select("curve", "image", *columns).collect()
 
-        images = pl.DataFrame()
-        if any(metric.kind == "froc" for metric in metrics):
-            images = members.join(curves, on="slice")
-        parts, places = [], None
+        def on_curves(size: str) -> OnCurves:
+            records, of_size = self._records(size), [m for m in metrics_of(protocol) if m.size == size]
+            matched, columns = records.matched, ["rank", "counted", "score"]
+            if any(metric.top for metric in of_size):
+                place = pl.int_range(1, pl.len() + 1).over("image_id", "label")
+                matched = matched.join(records.detections.select("rank", place=place), on="rank")
+            has_froc = any(metric.kind == "froc" for metric in of_size)
+            return OnCurves(
+                members.join(curves, on="slice") if has_froc else pl.DataFrame(),
+                placed(records.objects),
+                placed(records.detections, *columns),
+                placed(matched, *columns, "step", "tp", "^place$"),
+                len(records.thresholds),
+                curves,
+                protocol.interpolation,
+            )
+
+        parts = []
         for size in dict.fromkeys(metric.size for metric in metrics):
-            records, own = self._records(size), [metric for metric in metrics if metric.size == size]
-            matched = records.matched
-            if any(metric.top for metric in own):
-                if places is None:  # the same in every size range
-                    place = pl.int_range(1, pl.len() + 1).over("image_id", "label")
-                    places = records.detections.select("rank", place=place)
-                matched = matched.join(places, on="rank")
-            objects, detections, matched = map(on_curves, (records.objects, records.detections, matched))
-            placed = OnCurves(images, objects, detections, matched, len(records.thresholds), curves)
-            parts.append((list(map(metrics.index, own)), curve_metrics(placed, curves.height, own, protocol)))
+            own = [metric for metric in metrics if metric.size == size]
+            # The whole, its classes and its thresholds are often all asked for, and rest on the same curves.
+            is_shared = size == "all" and image_slices is None and classes is None
+            records = self._keep(tuple(keys), partial(on_curves, size)) if is_shared else on_curves(size)
+            parts.append(
+                (list(map(metrics.index, own)), curve_metrics(records, curves.height, own, protocol))
+            )
         starts = (curves if per_class else curves.unique("slice", keep="first", maintain_order=True))["curve"]
 
         def weigh(counts: Weights) -> Values:
@@ -228,7 +239,7 @@ class DetectionScorer(Scorer):
         return narrow
 
     def image_influence(self) -> tuple[str, pl.DataFrame]:
-        return "AP", ap_influence(self.records())
+        return "AP", self._keep("influence", lambda: ap_influence(self.records()))
 
     def object_recall(self) -> pl.Series:
         return self.records().object_recall()

@@ -97,9 +97,6 @@ class Scorer(ABC):
         """A scorer that has these metrics. It may lack the others, where that is quicker."""
         return self
 
-    def headline(self) -> Scorer:
-        return self.only(self.metric_names[:1])
-
     def sweep(self) -> WeightedMetrics | None:
         """The first metric alone, in a row per `iou_threshold`; None for a run without thresholds."""
         return None

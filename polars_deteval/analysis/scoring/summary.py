@@ -1,8 +1,6 @@
 """The summary of a run: the whole, and each class."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
@@ -20,9 +18,6 @@ class Summary:
     notes: list[str]
     frequent: pl.DataFrame | None = None
     """For the thin rows that then have an interval: the same columns, over the classes in `min_images`."""
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.table, self.notes))
 
 
 def summary_table(scorer: Scorer) -> pl.DataFrame:

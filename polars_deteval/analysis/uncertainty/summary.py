@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from polars_deteval.analysis.scoring.scorer import Scorer
-from polars_deteval.analysis.scoring.summary import COUNTS
-from polars_deteval.analysis.scoring.summary import Summary as Summary
+from polars_deteval.analysis.scoring.summary import COUNTS, Summary
 from polars_deteval.analysis.slices.dimensions import By
 from polars_deteval.analysis.slices.rows import Slices
 from polars_deteval.analysis.uncertainty.resampling import MIN_UNITS, Bootstrap, resampled, units_of

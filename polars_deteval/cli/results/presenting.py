@@ -15,7 +15,7 @@ from polars_deteval.cli.results.blocks import Block, Table, show
 from polars_deteval.cli.results.cutoffs import write_cutoffs
 from polars_deteval.cli.results.request import Request
 from polars_deteval.cli.results.sections import Section, sections_of
-from polars_deteval.cli.results.slicing import brief_table, counts_of, full_table, shown_notes
+from polars_deteval.cli.results.slicing import brief_table, counts_of, full_table, gathered_notes, print_notes
 from polars_deteval.errors import ValidationError
 from polars_deteval.support.threads import both
 from polars_deteval.tasks.base import Result, log_notes, logger
@@ -50,11 +50,12 @@ def present(
     findings = result.findings.collect()
     print_findings(findings)
     sections = [*sections_of(request, result.protocol), *sections]
-    with shown_notes() as notes:
+    with gathered_notes() as notes:
         summaries = {by: request.summary(result, by) for by in (*request.by, None)}
         if request.ci is not None and (note := result.dependence_note(request.cluster)):
             log_notes([note], None)
         further = {section.key: section.make(result) for section in sections}
+    print_notes(notes)
     checked = gates.required(request.require, {by: summaries[by].table for by in (None, *request.by)})
     _write_files(result, request, further)
     if request.as_json:

@@ -56,8 +56,8 @@ def require_one_format(as_json: bool, markdown: bool) -> None:
 
 
 @contextmanager
-def shown_notes() -> Iterator[list[str]]:
-    """Gather what is logged meanwhile, and then print it to stderr."""
+def gathered_notes() -> Iterator[list[str]]:
+    """Gather what is logged meanwhile, each message once."""
     notes: list[str] = []
 
     def gather(record: logging.LogRecord) -> bool:
@@ -70,6 +70,9 @@ def shown_notes() -> Iterator[list[str]]:
         yield notes
     finally:
         logger.removeFilter(gather)
+
+
+def print_notes(notes: list[str]) -> None:
     for note in notes:
         click.echo(f"{click.style('note', bold=True)} {plain(note)}", err=True)
 

@@ -162,5 +162,5 @@ def test_a_perfect_score_on_few_images_is_not_certain():
 
 def test_the_headline_of_a_cut_off_resamples_one_metric(examples):
     scorer = de.evaluate(examples / "truth.json", examples / "detections.json")._scorer
-    assert scorer.cut_at(0.4).headline().metric_names == ["AP"]
-    assert scorer.headline().records() is scorer.records()
+    assert scorer.cut_at(0.4).only(["AP"]).metric_names == ["AP"]
+    assert scorer.only(["AP"]).records() is scorer.records()
