@@ -19,6 +19,7 @@ lint: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.jobs
 	$(BIN)/python -m benchmarks.shapes
 
 $(BIN)/python:

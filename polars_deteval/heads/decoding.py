@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import TYPE_CHECKING, Literal, get_args
 
 import polars as pl
 
 from polars_deteval.errors import InputError, require_choice
+from polars_deteval.support.cutoffs import MinScore, cutoffs_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -154,7 +155,7 @@ def _boxes(codes: Floats, cell: Floats, anchor: NDArray[np.intp], spec: Spec) ->
 
 
 def decode(
-    output: ArrayLike, spec: Spec, *, image_ids: Sequence[int | str] | None = None, min_score: float = 0.0
+    output: ArrayLike, spec: Spec, *, image_ids: Sequence[int | str] | None = None, min_score: MinScore = 0.0
 ) -> pl.DataFrame:
     """A detection for each site and anchor of a head's raw output, with its best class.
 
@@ -171,14 +172,16 @@ def decode(
     images = len(parts["box"])
     if isinstance(image_ids, str | Integral):
         raise InputError(f"image_ids is {image_ids!r}; give a list, with an id for each image")
-    if not isinstance(min_score, Real):
-        raise InputError(f"min_score is {min_score!r}; give a number, such as 0.05")
+    cutoffs = cutoffs_of(min_score, map(str, spec.labels))
+    by_class = np.array(
+        [cutoffs[str(label)] if isinstance(cutoffs, dict) else cutoffs for label in spec.labels]
+    )
     ids = pl.Series(range(images) if image_ids is None else image_ids)
     if len(ids) != images:
         raise InputError(f"the output holds {images} images, but image_ids has {len(ids)}; give one for each")
     with np.errstate(over="ignore", invalid="ignore"):
         best, score = _best_class(parts, spec)
-        image, row, column, anchor = kept = np.nonzero(~(score < min_score))
+        image, row, column, anchor = kept = np.nonzero(~(score < by_class[best]))
         boxes = _boxes(parts["box"][kept], np.column_stack([column, row]).astype(np.float64), anchor, spec)
     return pl.DataFrame(
         {
