@@ -13,14 +13,9 @@ NEAR_MISS = pl.col("error").is_in(["localization", "classification"])
 def _explained(records: MatchRecords) -> pl.LazyFrame:
     """The type and the object of each false positive that is not on the background."""
     foreground, iou = records.cutoff, pl.col("iou")
-    own = pl.col("label") == pl.col("true_label")
+    own = pl.col("own")
     # Only a detection's best object within its class, and its best outside it, can decide its type.
-    best = (
-        records.false_positive_pairs(("tp", "fn"), min(BACKGROUND_IOU, foreground))
-        .lazy()
-        .with_columns(own=own)
-        .unique(["detection_id", "own"], keep="first")
-    )
+    best = records.false_positive_pairs(("tp", "fn"), min(BACKGROUND_IOU, foreground)).lazy()
     # In order of precedence. An object of its own class above the threshold must have been taken.
     tests = {
         "localization": own & (iou >= BACKGROUND_IOU) & (iou <= foreground),
@@ -46,7 +41,7 @@ def typed_errors(records: MatchRecords) -> pl.DataFrame:
         .select("image_id", "label", "detection_id", "score")
         .join(_explained(records), on="detection_id", how="left", maintain_order="left")
         .with_columns(pl.col("error").fill_null("background"))
-        .collect()
+        .collect(engine="in-memory")  # streaming takes over twice as long to keep the order
     )
     missed = (
         records.rows_with("annotations", "fn")

@@ -125,26 +125,44 @@ class MatchRecords:
         ids = self.tables.annotations.select("annotation_id")
         return ids.join(found, on="annotation_id", how="left", maintain_order="left")["recall"]
 
+    def _has_outcome(self, table: str, outcome: str) -> pl.Series:
+        """For each of the `annotations` or `detections`, without building `matches`. There is one threshold."""
+        key = "annotation_id" if table == "annotations" else "detection_id"
+        rows: pl.DataFrame = getattr(self.tables, table)
+
+        def assigned(*outcomes: str) -> pl.Series:
+            return rows[key].is_in(self.assignments.filter(pl.col("outcome").is_in(outcomes))[key].implode())
+
+        if table == "annotations" and outcome == "fn":
+            return rows.select(is_counted(self.protocol)).to_series() & ~assigned("tp")
+        if table == "detections" and outcome == "fp":
+            return self.ranking["counted"] & ~assigned("tp", "ignored")
+        if table == "detections" and outcome == "ignored":
+            return assigned("ignored") | (~self.ranking["counted"] & ~assigned("tp"))
+        return assigned(outcome)
+
     def rows_with(self, table: str, *outcomes: str) -> pl.LazyFrame:
         """The `annotations` or `detections` that have one of the outcomes, in input order."""
-        key = "annotation_id" if table == "annotations" else "detection_id"
-        chosen = self.matches.lazy().filter(pl.col("outcome").is_in(outcomes)).select(key)
         rows: pl.DataFrame = getattr(self.tables, table)
-        return rows.lazy().join(chosen, on=key, how="semi", maintain_order="left")
+        return rows.lazy().filter(pl.any_horizontal(self._has_outcome(table, name) for name in outcomes))
 
     def false_positive_pairs(self, object_outcomes: Sequence[str], min_iou: float) -> pl.DataFrame:
-        """A row per false positive and object of any class that overlap enough, the best `iou` first.
+        """For each false positive, the object that it overlaps most in its `own` class, and that outside it.
 
-        It has `detection_id`, `label`, `annotation_id`, `true_label` and `iou`. An earlier object wins a tie.
+        A row has `detection_id`, `label`, `annotation_id`, `true_label` and `iou`, which reaches `min_iou`.
+        An earlier object wins a tie.
         """
         objects = self.rows_with("annotations", *object_outcomes).select("annotation_id", true_label="label")
+        detections = self.rows_with("detections", "fp").select("detection_id", "label")
         return (
             self.pairs()
             .lazy()
             .filter(pl.col("iou") >= min_iou)
-            .join(self.matches.lazy().filter(outcome="fp").select("detection_id", "label"), on="detection_id")
             .join(objects.with_row_index("object"), on="annotation_id")
-            .sort("iou", "object", descending=[True, False])
+            .join(detections, on="detection_id")
+            .with_columns(own=pl.col("label") == pl.col("true_label"))
+            .filter(pl.col("iou") == pl.col("iou").max().over("detection_id", "own"))
+            .filter(pl.col("object") == pl.col("object").min().over("detection_id", "own"))
             .drop("object")
             .collect()
         )

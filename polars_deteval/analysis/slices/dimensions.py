@@ -121,13 +121,19 @@ def dimension_of(column: Column, binning: str | None = None) -> Dimension:
     return Dimension(column.name, column.table, values, members[0], members[1] if sides[1:] else None)
 
 
-def _size(area: pl.Expr) -> pl.Expr:
-    """COCO's ranges, which share their ends: an area of exactly 32² is both small and medium."""
-    ranges = size_ranges(Protocol.named("coco"))
-    names = (
-        pl.when(area.is_between(*ranges[name[0]])).then(pl.lit(name, _SIZES)) for name in _SIZES.categories
+def _sizes(areas: pl.Series, unknown: bool) -> pl.Series:
+    """COCO's ranges, which share their ends: an area of exactly 32² is both small and medium.
+
+    An unknown area is in all of them, or in none. Each choice of sizes has a number, whose bits tell which:
+    looking a list up is several times quicker than building one for each row.
+    """
+    ranges, bits = size_ranges(Protocol.named("coco")), dict(zip(_SIZES.categories, (1, 2, 4), strict=True))
+    choices = [[name for name, bit in bits.items() if number & bit] for number in range(8)]
+    inside = (
+        areas.is_between(*ranges[name[0]]).fill_null(unknown).cast(pl.UInt8) * bit
+        for name, bit in bits.items()
     )
-    return pl.concat_list(names).list.drop_nulls()
+    return pl.Series(choices, dtype=pl.List(_SIZES)).gather(pl.select(pl.sum_horizontal(inside)).to_series())
 
 
 class Catalogue:
@@ -268,14 +274,8 @@ class Catalogue:
             counts = images.select("image_id").join(totals, on="image_id", how="left", maintain_order="left")
             return Column(name, "images", counts["annotations"].fill_null(0), continuous=True)
         if name == "size":
-            sizes = annotations.select(_size(pl.col("area"))).to_series()
-            # A detection of unknown area counts in every size.
-            areas, every = (
-                detections.with_columns(area=self._detection_area),
-                pl.lit(list(_SIZES.categories), pl.List(_SIZES)),
-            )
-            placed = pl.when(pl.col("area").is_null()).then(every).otherwise(_size(pl.col("area")))
-            return Column(name, "annotations", sizes, areas.select(placed).to_series())
+            areas = detections.with_columns(area=self._detection_area)["area"]
+            return Column(name, "annotations", _sizes(annotations["area"], False), _sizes(areas, True))
         homes, value = dict.fromkeys(BOX, "annotations"), w / h
         if name == "touches_border":
             homes |= {"width": "images", "height": "images"}
