@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_deteval.engines.macros import literal
 from polars_deteval.explorer.address import SLICE
-from polars_deteval.explorer.selection import Selection, both, scores, slice_part, within
+from polars_deteval.explorer.selection import Selection, common, scores, slice_part, within
 from polars_deteval.report import charts
 from polars_deteval.report.blocks import Charts, Findings, Section, Table, findings_section, table
 
@@ -70,7 +70,7 @@ def _metric(selection: Selection) -> str | None:
 def _classes(selection: Selection, counts: _Counts) -> Section:
     rows = selection.cases.group_by(value="label").agg(**counts.columns).sort("value")
     if metric := _metric(selection):
-        scored = scores(selection.run, selection.setting, selection.part(selection.run), per_class=True)
+        scored = scores(selection.run, selection.setting, selection.part, per_class=True)
         rows = rows.join(scored.select(metric, value="label"), on="value", how="left", maintain_order="left")
         rows = rows.select("value", metric, *counts.columns).sort(
             metric, nulls_last=True, maintain_order=True
@@ -94,12 +94,12 @@ def _slices(selection: Selection, counts: _Counts, by: str) -> Section:
     rows = pl.concat(within(cases, run, part).select(**counts.columns) for part in parts)
     rows = rows.insert_column(0, dimension.values.alias("value"))
     if metric := _metric(selection):
-        chosen = selection.part(run)
+        chosen = selection.part
         if dimension.table == "images":
             scored = scores(run, setting, chosen, slices=dimension.members.rename({"code": "slice"}))
             values = dict(scored.select("slice", metric).rows())
         else:
-            each = (scores(run, setting, both(chosen, part))[metric] for part in parts)
+            each = (scores(run, setting, common(chosen, part))[metric] for part in parts)
             values = {code: own[0] for code, own in enumerate(each) if len(own)}
         rows = rows.insert_column(1, pl.Series(metric, map(values.get, range(len(parts))), pl.Float64))
     return Section("Slices", "", [counts.table(rows, f"{SLICE}{by}", by)])

@@ -53,7 +53,7 @@ def form(selection: Selection) -> Context:
     words = {field.name: field.heading.lower() for field in facets} | {"where": "where"} | CELL_FILTERS
     words |= {f"{SLICE}{name}": name for name in address.slices}
     shown_values = {field.name: field.options.get(address.get(field.name)) for field in facets}
-    has_setting = selection.view.is_scored and run.takes_cut_off
+    has_setting = selection.view.is_scored and run.has_objects
     own = {field.name for field in (*facets, *slices)} | {"where", "page", "case"}
     if has_setting:
         own |= {"threshold", "min_score"}

@@ -26,7 +26,7 @@ CELL_FILTERS = {"truth": "truth", "predicted": "predicted", "row": "heatmap row"
 """Columns of cases that a click on a chart sets, and that the form has no field for."""
 
 
-def both(first: Part, second: Part) -> Part:
+def common(first: Part, second: Part) -> Part:
     shared = {table: first[table] & second[table] for table in first if table in second}
     return {**first, **second, **shared}
 
@@ -45,7 +45,7 @@ def slice_part(run: Run, dimension: Dimension, code: int) -> Part:
 def within(cases: pl.DataFrame, run: Run, part: Part) -> pl.DataFrame:
     """The cases of a part. A false positive is placed by its detection, or else is in every object slice."""
     inside = {
-        table: pl.col(KEYS[table]).is_in(run.tables[table]()[KEYS[table]].filter(mask).implode())
+        table: pl.col(KEYS[table]).is_in(run.keys(table).filter(mask).implode())
         for table, mask in part.items()
         if KEYS[table] in cases.columns
     }
@@ -99,7 +99,7 @@ def _with_metadata(rows: pl.DataFrame, run: Run, condition: str, tables: list[st
 class Selection:
     def __init__(self, view: View, address: Address) -> None:
         self.view, self.address, self.run = view, address, view.run
-        takes_setting = view.is_scored and self.run.takes_cut_off
+        takes_setting = view.is_scored and self.run.has_objects
         self.setting = address.setting if takes_setting else Setting()
         self.all_cases = view.cases(self.setting)
         names = {**CELL_FILTERS, **view.facets}
@@ -116,11 +116,7 @@ class Selection:
         if not condition:
             return {}
         outcomes = set(self.all_cases.columns) - {"image_id", "label"}
-        if (
-            not self.view.is_scored
-            or (scorer := run.scorer(Setting())) is None
-            or any(mentions(condition, name) for name in outcomes)
-        ):
+        if not self.has_metrics or any(mentions(condition, name) for name in outcomes):
             return None
 
         def mask(table: str) -> pl.Series:
@@ -134,7 +130,7 @@ class Selection:
             return {"images": mask("images")}
         part = {}
         with suppress(UnknownColumnError):
-            if scorer.object_tables() is not None:
+            if run.has_objects:
                 part["annotations"] = mask("annotations")
                 part["detections"] = mask("detections")
         return part or None
@@ -143,25 +139,39 @@ class Selection:
     def _own_condition_part(self) -> Part | None:
         return self._condition_part(self.run)
 
-    def part(self, run: Run) -> Part:
-        """The data that the address chooses."""
-        part = (self._own_condition_part if run is self.run else self._condition_part(run)) or {}
+    def _chosen(self, run: Run, by_condition: Part) -> Part:
+        part = by_condition
         for by, text in self.address.slices.items():
             dimension = run.dimension(by)
             texts = list(map(as_text, dimension.values))
             if text not in texts:
                 raise InputError(f"{by} has no slice {text!r}; clear that filter")
-            part = both(part, slice_part(run, dimension, texts.index(text)))
+            part = common(part, slice_part(run, dimension, texts.index(text)))
         if "label" in self.filters and self.view.is_scored:
-            part = both(
-                part,
-                {
-                    "categories": run.tables["categories"]()["label"].eq_missing(
-                        from_text(self.address.get("label"))
-                    )
-                },
-            )
+            labels = run.tables["categories"]()["label"]
+            part = common(part, {"categories": labels.eq_missing(from_text(self.address.get("label")))})
         return part
+
+    @cached_property
+    def part(self) -> Part:
+        """The data that the address chooses."""
+        return self._chosen(self.run, self._own_condition_part or {})
+
+    def _part_of(self, run: Run) -> Part:
+        """The same part in either run of two. The second need not have the metadata of images and classes."""
+        if run is self.run:
+            return self.part
+        if "annotations" not in self.part:
+            return {
+                table: run.keys(table).is_in(self.run.keys(table).filter(mask).implode())
+                for table, mask in self.part.items()
+            }
+        by_condition = {} if self._own_condition_part is None else self._condition_part(run)
+        if by_condition is None:
+            raise InputError(
+                f"{run.name} lacks a column of this condition; evaluate both with the same metadata"
+            )
+        return self._chosen(run, by_condition)
 
     @cached_property
     def cases(self) -> pl.DataFrame:
@@ -170,7 +180,7 @@ class Selection:
             for name in self.filters
         ]
         cases = self.all_cases.filter(equal) if equal else self.all_cases
-        cases = within(cases, self.run, self.part(self.run))
+        cases = within(cases, self.run, self.part)
         if self._own_condition_part is None:
             condition = self.address.get("where")
             rows = _with_metadata(
@@ -203,7 +213,7 @@ class Selection:
         return self.view.is_scored and self.run.scorer(Setting()) is not None
 
     def metrics(self, run: Run) -> dict[str, Any]:
-        part, scorer = self.part(run), run.scorer(self.setting)
+        part, scorer = self._part_of(run), run.scorer(self.setting)
         assert scorer is not None
         if not part and self.setting == Setting():
             return dict(run.result.metrics)

@@ -18,12 +18,13 @@ from werkzeug.serving import BaseWSGIServer, make_server
 
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.explorer import pages
-from polars_deteval.explorer.address import Address, from_text
+from polars_deteval.explorer.address import Address, Setting, from_text
 from polars_deteval.explorer.runs import Run
 from polars_deteval.explorer.selection import Selection
 from polars_deteval.explorer.views import views_of
 from polars_deteval.report import blocks
 from polars_deteval.support.table_files import csv_parts
+from polars_deteval.support.threads import both
 
 _HOST = "127.0.0.1"
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -38,8 +39,8 @@ def _headers(script: str) -> dict[str, str]:
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return {
         "Content-Security-Policy": (
-            f"default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'; "
-            "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+            f"default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; "
+            f"script-src 'sha256-{digest}'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
         ),
         "Referrer-Policy": "no-referrer",
         "X-Content-Type-Options": "nosniff",
@@ -93,6 +94,21 @@ class _Pages:
             raise InputError("no case matches this filter")
         return self._render("case.html", selection=selection, **pages.case_page(selection))
 
+    def best(self) -> Any:
+        """Back to the page, with the cut-off that gives the best F1. Only a click pays for finding it."""
+        selection = self._selection()
+        address, cut_off = selection.address, selection.run.best_cut_off(selection.setting.threshold)
+        if cut_off is None:
+            raise InputError("no cut-off finds anything")
+        route = "gallery" if address.get("back") == "gallery" else ""
+        return flask.redirect(address.without("back").link(route, min_score=cut_off))
+
+    def prepare(self) -> None:
+        """Do the first page's slow steps side by side: Polars works while Jinja compiles."""
+        view = next(iter(self._views.values()))
+        names = self._templates.list_templates(extensions=["html"])
+        both(lambda: list(map(self._templates.get_template, names)), lambda: view.cases(Setting()))
+
     def download(self) -> flask.Response:
         headers = {"Content-Disposition": "attachment; filename=cases.csv"}
         return flask.Response(
@@ -134,6 +150,7 @@ def application(runs: Sequence[Run], token: str) -> flask.Flask:
     # Another site can point a name of its own at this machine, but can't send these as the Host header.
     app.config["TRUSTED_HOSTS"] = [_HOST, "localhost"]
     headers = _headers(site.script)
+    site.prepare()
 
     @app.before_request
     def require_token() -> None:
@@ -149,6 +166,7 @@ def application(runs: Sequence[Run], token: str) -> flask.Flask:
         "": site.overview,
         "gallery": site.gallery,
         "case": site.case,
+        "best": site.best,
         "cases.csv": site.download,
         "picture": site.picture,
     }

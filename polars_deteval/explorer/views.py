@@ -65,7 +65,8 @@ def _differences(a: Run, b: Run, setting: Setting) -> pl.DataFrame:
 
 def _describe_difference(a: Run, b: Run, case: Case) -> list[str]:
     if "annotation_id" not in case:
-        counts = f"{shown(case['found'])} right pixels in {a.name}, {shown(case[f'found{_OF_SECOND}'])} in {b.name}"
+        first, second = shown(case["found"]), shown(case[f"found{_OF_SECOND}"])
+        counts = f"{first} right pixels in {a.name}, {second} in {b.name}"
         return [f"{shown(case['label'])}: better in {case['found_by']}", counts]
     scores = [case[name] for name in ("score", f"score{_OF_SECOND}") if case.get(name) is not None]
     return [

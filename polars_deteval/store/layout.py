@@ -30,7 +30,8 @@ FORMAT_VERSION = 2
 
 _ROW_GROUP, _VECTOR = 122_880, 2048
 """DuckDB's usual number of rows in a group, and the number that any other must be a multiple of."""
-_BYTES_A_ROW = 1200
+_BYTES_A_ROW, _BYTES_A_COLUMN = 1200, 10**6
+"""What DuckDB is allowed for each while it stores a batch, from measured peaks."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,16 @@ def checksum(
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
+def _make_room(connection: DuckDBPyConnection, batch: pl.DataFrame) -> None:
+    """Raise the memory limit to what a wide batch needs, since DuckDB would refuse it."""
+    needed = int(2 * batch.estimated_size()) + _BYTES_A_COLUMN * batch.width
+    [(limit,)] = connection.execute(
+        "select parse_formatted_bytes(current_setting('memory_limit'))"
+    ).fetchall()
+    if needed > limit:
+        connection.execute(f"set memory_limit = '{needed}B'")
+
+
 def _write_table(connection: DuckDBPyConnection, name: str, rows: pl.LazyFrame, run: Run) -> pl.Schema:
     empty = rows.collect_schema().to_frame()
     schema = stored_schema(empty.schema)
@@ -106,6 +117,8 @@ def _write_table(connection: DuckDBPyConnection, name: str, rows: pl.LazyFrame, 
         for batch in (
             rows.collect_batches(chunk_size=run.batch_rows) if run.memory_limit else [rows.collect()]
         ):
+            if run.memory_limit is not None:
+                _make_room(connection, batch)
             with registered(connection, convert(batch, schema)):
                 connection.execute(f"insert into {quoted(name)} from frame")
             advance(batch.height)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,11 +54,10 @@ def _attached_files(connection: DuckDBPyConnection, sql: str) -> list[Path]:
 def _refuse_altered_runs(connection: DuckDBPyConnection, sql: str) -> None:
     """A run that the query attaches may have been sent too. Any other database is the user's to trust."""
     for file in _attached_files(connection, sql):
-        try:
-            checking = confined(file, file)
-        except InputError:  # DuckDB will say why, unless the file is of another kind, such as SQLite's
-            continue
-        with checking:
+        with file.open("rb") as start:
+            if start.read(12)[8:] != b"DUCK" or "encryption_key" in sql.lower():
+                continue
+        with confined(file, file) as checking:
             code = foreign_code(checking, file) if checking.execute(_IS_A_RUN).fetchall() != [(0,)] else None
         if code:
             raise InputError(f"{file} has {code}, so it can't be attached; query it alone, with deteval sql")
@@ -91,7 +91,7 @@ class Database:
         self._connection = copy or connect(memory_limit=limit)
         self._name = "saved" if copy else "memory"
         if copy is None:
-            write_run(self._connection, run)
+            write_run(self._connection, replace(run, memory_limit=limit))
 
     def query(self, sql: str) -> pl.DataFrame:
         """Run one or more statements. Whatever they change in the run is undone afterwards."""

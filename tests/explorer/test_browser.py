@@ -41,7 +41,7 @@ def page(request, browser, address):  # noqa: F811
     context.route("**/*", only_ours)
     context.set_default_timeout(120_000)
     context.add_init_script(
-        "addEventListener('load', () => document.documentElement.scrollWidth > innerWidth && console.log('too wide'))"
+        "onload = () => document.documentElement.scrollWidth > innerWidth && console.log('too wide')"
     )
     page = context.new_page()
     page.on("console", lambda message: complaints.append(message.text))

@@ -64,7 +64,8 @@ def test_a_condition_reads_cases_metadata_and_tables(site, example):
         "outcome = 'fn' and occluded and weather = 'rain' and image_id in (select image_id from errors)"
     )
     expected = example.sql(
-        "select annotation_id from matches join images using (image_id) join annotations using (annotation_id, image_id) "
+        "select annotation_id from matches join images using (image_id) "
+        "join annotations using (annotation_id, image_id) "
         f"where iou_threshold = 0.5 and {condition}"
     )
     assert sorted(site.cases(where=condition)["annotation_id"]) == sorted(expected.to_series()) != []
@@ -108,6 +109,11 @@ def test_a_folded_confusion_cell_opens_its_cases(tmp_path):
 )
 def test_a_mistake_is_named(site, mistake, cause):
     assert cause in site.get("gallery", 400, **mistake)
+
+
+def test_the_best_cut_off_is_a_click_away(site, example):
+    page = site.client.get("/best?token=secret&back=gallery&outcome=tp")
+    assert site.cases(page.location).height == example.operating_point()["tp"].item()
 
 
 def test_no_two_values_share_a_text():

@@ -213,3 +213,10 @@ def test_every_version_still_opens(deteval, tmp_path, fixture):
     assert [tuple(row.values()) for row in deteval("sql", path, "from pairs", "--json").json["rows"]] == pairs
     assert dict(loaded.sql(AP_BY_WEATHER).rows()) == close({"rain": 0.4, None: 0})
     assert dict(store.query_file(path, AP_BY_WEATHER).rows()) == close({"rain": 0.4, None: 0})
+
+
+def test_a_wide_table_is_saved_under_the_smallest_limit(tmp_path):
+    rows = pl.select(**{f"c{n}": pl.int_range(40_000) * 1.5 + n for n in range(100)})
+    tables = {"wide": rows.lazy(), "narrow": rows[:, :1].lazy()}
+    store.save(store.Run("any", {}, (), tables, memory_limit=20 * 10**6), tmp_path / "run.duckdb")
+    assert store.load(tmp_path / "run.duckdb").tables["wide"].collect().equals(rows)

@@ -1,8 +1,11 @@
 """A file that someone else made or edited runs nothing with our rights, and gives no stale number."""
 
 import lzma
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import duckdb
@@ -184,3 +187,20 @@ def test_a_loaded_run_outlives_its_file(example, saved, fate):
     assert loaded.sql("select count(*) from detections").item() == example.detections.collect().height
     loaded.confusion()
     assert pickle.loads(pickle.dumps(loaded)) == example
+
+
+def test_tables_that_need_converting_load_from_many_threads_with_one_worker(tmp_path):
+    """Each is read inside a Polars query, where waiting for a worker could wait for ever."""
+    rows = pl.LazyFrame(
+        {"mask": [{"size": [1, 2]}]}, schema={"mask": pl.Struct({"size": pl.Array(pl.Int8, 2)})}
+    )
+    store.save(store.Run("any", {}, (), dict.fromkeys("abcd", rows)), path := tmp_path / "run.duckdb")
+    script = """if True:
+        import sys, polars as pl
+        from concurrent.futures import ThreadPoolExecutor
+        from polars_deteval import store
+        print(len(pl.collect_all(store.load(sys.argv[1]).tables.values())), flush=True)
+        print(len(list(ThreadPoolExecutor(4).map(pl.LazyFrame.collect, store.load(sys.argv[1]).tables.values()))))
+    """
+    command, environment = [sys.executable, "-c", script, path], os.environ | {"POLARS_MAX_THREADS": "1"}
+    assert subprocess.check_output(command, env=environment, timeout=60).split() == [b"4", b"4"]

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from polars_deteval.errors import InputError
+from polars_deteval.explorer.runs.audit import AuditRun
 from polars_deteval.explorer.runs.base import Case, Picture, Run
+from polars_deteval.explorer.runs.detection import DetectionRun
 from polars_deteval.explorer.runs.maps import PanopticRun, SemanticRun
-from polars_deteval.explorer.runs.shapes import AuditRun, DetectionRun
 from polars_deteval.report.pictures import Pictures
 from polars_deteval.tasks.audit.result import Validation
 from polars_deteval.tasks.compare import comparison_of

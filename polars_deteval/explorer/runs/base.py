@@ -14,7 +14,7 @@ from polars_deteval.explorer.address import Setting
 from polars_deteval.report.pictures import Drawing, Pictures, image_name
 
 Case = Mapping[str, Any]
-"""A row of cases. It has an `image_id`, and any `label`, `annotation_id` and `detection_id` that it is about."""
+"""A row of cases. It has an `image_id`, and may have a `label`, an `annotation_id` and a `detection_id`."""
 
 KEYS = {
     "images": "image_id",
@@ -34,20 +34,20 @@ class Picture(NamedTuple):
     """Why there is no drawing."""
 
 
-def worst_first(cases: pl.DataFrame, severity: pl.Expr) -> pl.DataFrame:
-    """False positives and misses take turns, each by falling severity. The other outcomes follow."""
-    outcome = pl.col("outcome").cast(pl.Enum(list(OUTCOMES))).to_physical()
-    by_severity = cases.select(outcome, severity=severity).with_row_index("case")
-    by_severity = by_severity.sort("severity", descending=True, nulls_last=True, maintain_order=True)
-    turn = pl.int_range(pl.len()).over("outcome")
-    return cases[by_severity.sort(pl.col("outcome").clip(1), turn, "outcome")["case"]]
+def errors_first(cases: pl.DataFrame) -> pl.DataFrame:
+    """False positives and misses take turns, and the other outcomes follow. Each keeps its order."""
+    fp, fn, tp, ignored = ((cases["outcome"] == outcome).arg_true() for outcome in OUTCOMES)
+    turns = min(len(fp), len(fn))
+    alternating = pl.select(pl.concat_arr(fp[:turns], fn[:turns]).explode(empty_as_null=False)).to_series()
+    return cases[pl.concat([alternating, fp[turns:], fn[turns:], tp, ignored])]
 
 
 class Run(ABC):
     facets: ClassVar[Mapping[str, str]]
     """The columns of `cases` that the form offers, with their names there."""
     tiles_per_page: ClassVar[int] = 24
-    takes_cut_off: ClassVar[bool] = False
+    has_objects: ClassVar[bool] = False
+    """Whether scored detections are matched to objects, which can be sliced."""
     has_failures: ClassVar[bool] = False
     grid: ClassVar[tuple[int, int]] = (12, 16)
     """The rows and columns of its heatmaps."""
@@ -67,6 +67,9 @@ class Run(ABC):
     def images(self) -> pl.DataFrame:
         return self.tables["images"]()
 
+    def keys(self, table: str) -> pl.Series:
+        return self.tables[table]()[KEYS[table]]
+
     def image(self, image_id: Any) -> dict[str, Any]:
         """The row of `images`, or as much as is known of an image that it lacks."""
         rows = self.images.filter(pl.col("image_id").eq_missing(image_id))
@@ -85,8 +88,8 @@ class Run(ABC):
         """What an overlap is called, if the run can be matched at another threshold."""
         return None
 
-    @cached_property
-    def good_cut_off(self) -> float | None:
+    def best_cut_off(self, threshold: float | None) -> float | None:
+        """That with the best F1."""
         return None
 
     @cached_property
@@ -99,6 +102,7 @@ class Run(ABC):
             c.name for c in scorer.categories if c.name not in ("label", "category_id") and can_slice(c)
         ]
         columns = [*catalogue.columns(), *(catalogue.column(f"categories.{name}") for name in of_classes)]
+        columns.sort(key=lambda column: column.name in ("width", "height"))  # they seldom explain anything
         values = {column.name: dimension_of(column).values for column in columns}
         return {name: own for name, own in values.items() if 1 < len(own) <= _MAX_SLICES}
 

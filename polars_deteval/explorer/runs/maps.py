@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_deteval.explorer.address import Setting
-from polars_deteval.explorer.runs.base import OUTCOMES, Case, Picture, Run, worst_first
+from polars_deteval.explorer.runs.base import OUTCOMES, Case, Picture, Run, errors_first
 from polars_deteval.report.pictures import LabelMaps, draw_maps
 from polars_deteval.report.pictures.shapes import TILE_PIXELS, WHOLE_PIXELS
 from polars_deteval.report.text import counted, shown
@@ -101,7 +101,7 @@ class PanopticRun(_MapRun):
             .join(predicted, on="detection_id", how="left", maintain_order="left")
             .with_columns(area=pl.coalesce("area", "true_area"))
         )
-        return worst_first(cases.drop("true_area"), pl.col("area"))
+        return errors_first(cases.drop("true_area").sort("area", descending=True, maintain_order=True))
 
     def cases(self, setting: Setting) -> pl.DataFrame:
         return self._cases
