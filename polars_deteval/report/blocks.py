@@ -95,7 +95,7 @@ class Gallery:
     @property
     def filters(self) -> dict[str, list[str]]:
         """Each tag with its values."""
-        cases = [card.tags for card in self.cards]
+        cases: Sequence[Mapping[str, str]] = [card.tags for card in self.cards]
         if self.totals is not None:
             cases = self.totals.drop("count").to_dicts()
         names = dict.fromkeys(name for tags in cases for name in tags)

@@ -108,8 +108,9 @@ def _on_intervals(report: Report, whole: Summary, ci: float) -> str:
         if report.cluster
         else f"{images}, taken as independent"
     )
+    draws = "resampling" if report.resamples is None else f"{report.resamples:,} resamples of"
     text = [
-        f"These are {100 * ci:g} % bootstrap intervals, from resampling {units} (seed {report.seed}). They "
+        f"These are {100 * ci:g} % bootstrap intervals, from {draws} {units} (seed {report.seed}). They "
         "allow for a sample's bias, so they can lie off centre. There is none where a class is in too few "
         f"{images}.",
         *(sentence(without_advice(note)) for note in whole.notes),
@@ -137,10 +138,9 @@ def write_report(report: Report, path: str | os.PathLike[str], inputs: Sequence[
     method = [(f"Protocol: {layout.scope}", rules)]
     if report.ci is not None:
         method.append(("Intervals", _on_intervals(report, whole, report.ci)))
+    title = layout.title if result.name is None else f"{layout.title}: {shown(result.name)}"
     lead = " · ".join(_counts(layout, row))
-    write_page(
-        path, layout.title, lead, sections, inputs=inputs, scope=layout.scope, tiles=tiles, method=method
-    )
+    write_page(path, title, lead, sections, inputs=inputs, scope=layout.scope, tiles=tiles, method=method)
 
 
 def notebook_html(result: Result, layout: Layout, weakest: Sequence[tuple[Any, ...]]) -> str:

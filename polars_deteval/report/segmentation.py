@@ -1,15 +1,15 @@
 """The page of a semantic segmentation run, and one image of it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from polars_deteval.errors import InputError
 from polars_deteval.report import charts
-from polars_deteval.report.blocks import Card, Charts, Gallery, Note, Section, missing_pictures
+from polars_deteval.report.blocks import Block, Card, Charts, Gallery, Note, Section, missing_pictures
 from polars_deteval.report.layout import Layout, Report
 from polars_deteval.report.page import Figure
 from polars_deteval.report.pictures import LabelMaps, Pictures, draw_maps, image_name
@@ -66,6 +66,29 @@ def _classes(ev: SemanticResult, report: Report) -> Section:
     return section
 
 
+class MapCase(NamedTuple):
+    image_id: int | str
+    picture: str
+    """The name that finds its photograph."""
+    title: str
+    lines: list[str]
+
+
+def maps_gallery(report: Report, read_maps: ReadMaps, cases: Iterable[MapCase]) -> list[Block]:
+    """The images' label maps, and notes on those that can't be drawn."""
+    cards, reasons = [], []
+    for case in cases:
+        if isinstance(maps := read_maps(case.image_id), str):
+            reasons.append(maps)
+        else:
+            drawings, legend = draw_maps(maps, report.pictures, case.picture)
+            cards.append(Card(case.title, case.lines, drawings, legend=legend))
+    blocks: list[Block] = [Gallery(cards), *missing_pictures(cards)]
+    if reasons:
+        blocks.append(Note(sentence(f"{counted(len(reasons), 'image')} can't be drawn: {reasons[0]}")))
+    return blocks
+
+
 def _worst(report: Report, worst_images: Callable[[int], pl.DataFrame], read_maps: ReadMaps) -> Section:
     worst = worst_images(_WORST_IMAGES).with_columns(pl.col("predicted").fill_null(_NO_CLASS))
     if worst.is_empty():
@@ -80,25 +103,16 @@ def _worst(report: Report, worst_images: Callable[[int], pl.DataFrame], read_map
         lead,
         [report.table(worst.select(names, pl.exclude("image_id")), headings, bar="mIoU")],
     )
-    cards, reasons = [], []
+    cases = []
     for row, name in zip(worst.iter_rows(named=True), names, strict=True):
-        if isinstance(maps := read_maps(row["image_id"]), str):
-            reasons.append(maps)
-            continue
-        # `file_name` is the label map's. The photograph shares only its stem, which is the id.
-        drawings, legend = draw_maps(maps, report.pictures, str(row["image_id"]))
-        title = f"{shown(row['label'])} fails: IoU {shown(row['IoU'])}"
+        title = f"weakest class: {shown(row['label'])}, IoU {shown(row['IoU'])}"
         mistake = (
             f"{shown(row['truth'])} taken for {shown(row['predicted'])} in {counted(row['pixels'], 'pixel')}"
         )
-        cards.append(
-            Card(title, [f"{mistake}; mIoU {shown(row['mIoU'])}", shown(name)], drawings, legend=legend)
-        )
-    section.blocks += [Gallery(cards), *missing_pictures(cards)]
-    if reasons:
-        section.blocks.append(
-            Note(sentence(f"{counted(len(reasons), 'image')} can't be drawn: {reasons[0]}"))
-        )
+        lines = [f"{mistake}; mIoU {shown(row['mIoU'])}", shown(name)]
+        # `file_name` is the label map's. The photograph shares only its stem, which is the id.
+        cases.append(MapCase(row["image_id"], str(row["image_id"]), title, lines))
+    section.blocks += maps_gallery(report, read_maps, cases)
     return section
 
 

@@ -63,7 +63,7 @@ def test_the_page_has_the_worst_maps(tmp_path, visit, deteval):
 def test_the_class_that_failed_is_named(folders, tmp_path, visit):
     folders[0].report(tmp_path / "report.html", ci=None)
     page = visit(tmp_path / "report.html")
-    assert titles(page) == ["2 fails: IoU 0.000"]
+    assert titles(page) == ["weakest class: 2, IoU 0.000"]
     assert "2 taken for 0 in 2 pixels" in page.inner_text(".card")
 
 

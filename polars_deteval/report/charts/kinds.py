@@ -101,7 +101,7 @@ class Lines(Chart):
         rows = self.rows.select(*self.fields, name=name).drop_nulls([self.x.field, self.y.field])
         if self.stepped:  # a step needs only its end
             rows = rows.filter(y.ne_missing(y.shift(-1)) | pl.col("name").is_last_distinct())
-        lines = []
+        lines: list[Line] = []
         for (key,), part in rows.group_by("name", maintain_order=True):
             values, points, last = part.drop("name").rows(), [], 0.0
             for across, up, *_ in values:
@@ -134,7 +134,7 @@ class Bars(Chart):
 
     @property
     def colours(self) -> dict[str, str]:
-        names = self.rows[self.series].unique(maintain_order=True) if self.series else []
+        names = self.rows[self.series].unique(maintain_order=True).to_list() if self.series else []
         return {name: COLOURS[number % len(COLOURS)] for number, name in enumerate(names)}
 
 

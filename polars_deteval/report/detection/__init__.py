@@ -103,8 +103,8 @@ def _sections(run: Analyses, report: Report) -> list[Section]:
         errors = _on_errors(run, report, cut_off)
         return errors, [cut_offs_section(run, report, cut_off), suspects_section(run.ev, report.pictures)]
 
-    middle, (first, last) = both(resampled, others)
-    return [*first, *middle, *last]
+    middle, ends = both(resampled, others)
+    return [*ends[0], *middle, *ends[1]]
 
 
 def layout(run: Analyses) -> Layout:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from polars_deteval.analysis.errors.heatmap import heatmap
-from polars_deteval.analysis.errors.operating import sampled_precision
+from polars_deteval.analysis.errors.operating import overall_precision, sampled_precision
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.records import MatchRecords
@@ -42,11 +42,7 @@ class Analyses:
                     f"no object has the label {unknown[0]!r}; see summary(by='label') for the classes"
                 )
             return charts.pr(curves, None, labels, subtitle)
-        overall = None
-        if len(objects) > 1 and self.ev.protocol.average == "macro":
-            overall = curves.group_by("recall").agg(pl.col("precision").sort().mean()).sort("recall")
-        elif len(objects) > 1:
-            overall = sampled_precision(records, None)
+        overall = overall_precision(records, curves) if len(objects) > 1 else None
         chart = charts.pr(curves, overall, list(objects)[: charts.MAX_CURVES], subtitle)
         return replace(chart, captions={label: counted(count, "object") for label, count in objects.items()})
 

@@ -149,7 +149,12 @@ def gallery_section(
         lead += " The report was made without the pictures, so the frames are blank."
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:  # Pillow lets other threads run
         cards = list(pool.map(lambda error: cases.card(error, report.pictures), worst.to_dicts()))
-    totals = errors.group_by(type="error", **{"class": "label"}).len("count").sort("type", "class")
+    totals = (
+        errors.group_by(pl.col("label").alias("class"), type="error")
+        .len("count")
+        .select("type", "class", "count")
+        .sort("type", "class")
+    )
     return Section(_TITLE, lead, [Gallery(cards, totals), *missing_pictures(cards)])
 
 

@@ -94,7 +94,7 @@ def protocol_in_words(protocol: Protocol) -> str:
         if protocol.average == "pooled"
         else "averaged over the classes that have truth"
     )
-    needed = f"at an {measure} threshold of {_thresholds(protocol)}"
+    needed = f"at {measure} {_thresholds(protocol)} or more"
     if len(protocol.iou_thresholds) > 1:
         needed = f"at each {measure} threshold ({_thresholds(protocol)})"
         over += ", and over the thresholds"
