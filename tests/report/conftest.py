@@ -39,7 +39,6 @@ def visit(browser):
 
     def open_page(path, width=1200):
         page = context.new_page()
-        page.set_default_timeout(10_000)
         page.set_viewport_size({"width": width, "height": 800})
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(str(error)))
