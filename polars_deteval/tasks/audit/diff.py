@@ -85,7 +85,7 @@ def diff(
     `options` are those of `read`, for both. A critical finding raises, unless `allow` names its rule.
 
     >>> old = pl.DataFrame({"image_id": [1, 1], "label": "cat", "x": [0, 90], "y": 0, "w": 40, "h": 30})
-    >>> diff(old, old.with_columns(x=pl.Series([4, 90.3])))
+    >>> diff(old, old.with_columns(x=pl.Series([4.0, 90.3])))
     Diff(moved=1, unchanged=1)
     """
     if not (isinstance(tolerance, Real) and 0 < tolerance <= 1000):

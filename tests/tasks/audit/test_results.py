@@ -51,7 +51,9 @@ def test_the_profile_is_that_of_plain_counting():
 
 def test_the_whole_command_saves_reports_and_answers_sql(deteval, tmp_path, splits):
     out, page = tmp_path / "data.duckdb", tmp_path / "audit.html"
-    run = deteval("validate", splits[0], "--against", splits[1], "--out", out, "--report", page, "--json")
+    run = deteval(
+        "validate", splits[0].parent, "--against", splits[1].parent, "--out", out, "--report", page, "--json"
+    )
     assert [(row["rule"], row["count"]) for row in run.json["findings"]] == [("leakage", 1)]
     assert deteval("sql", out, "select other_file_name from leakage", "--csv").out.split() == [
         "other_file_name",
