@@ -5,13 +5,13 @@ from typing import Protocol
 
 import polars as pl
 
-from polars_deteval.report.blocks import Card, Gallery, Note, Section, missing_pictures
+from polars_deteval.report.blocks import Section
 from polars_deteval.report.layout import Layout, Report
-from polars_deteval.report.pictures import draw_maps, image_name
+from polars_deteval.report.pictures import image_name
 from polars_deteval.report.results import Result, image_row
-from polars_deteval.report.segmentation import ReadMaps
+from polars_deteval.report.segmentation import MapCase, ReadMaps, maps_gallery
 from polars_deteval.report.slices import classes_section, slices_section, with_intervals
-from polars_deteval.report.text import counted, sentence, shown
+from polars_deteval.report.text import shown
 
 _WORST_IMAGES = 12
 _QUALITIES = {"PQ": "panoptic quality", "SQ": "mean IoU of the matches", "RQ": "F1 of the segments"}
@@ -40,19 +40,11 @@ def _worst(report: Report, read_maps: ReadMaps) -> Section:
         "are marked as wrong."
     )
     section = Section("Worst images", lead, [report.table(worst.select(names, *_QUALITIES), bar="PQ")])
-    cards, reasons = [], []
+    cases = []
     for (image_id, *qualities), name in zip(worst.rows(), names, strict=True):
-        if isinstance(maps := read_maps(image_id), str):
-            reasons.append(maps)
-            continue
-        drawings, legend = draw_maps(maps, report.pictures, name)
         values = ", ".join(f"{key} {shown(value)}" for key, value in zip(_QUALITIES, qualities, strict=True))
-        cards.append(Card(values, [shown(name)], drawings, legend=legend))
-    section.blocks += [Gallery(cards), *missing_pictures(cards)]
-    if reasons:
-        section.blocks.append(
-            Note(sentence(f"{counted(len(reasons), 'image')} can't be drawn: {reasons[0]}"))
-        )
+        cases.append(MapCase(image_id, name, values, [shown(name)]))
+    section.blocks += maps_gallery(report, read_maps, cases)
     return section
 
 
