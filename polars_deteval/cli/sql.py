@@ -1,6 +1,5 @@
 """`deteval sql`."""
 
-import json
 import sys
 from typing import cast
 
@@ -10,27 +9,9 @@ import polars as pl
 from polars_deteval.cli.options import json_option
 from polars_deteval.cli.output import print_json, print_table
 from polars_deteval.store import query_file
+from polars_deteval.support.table_files import csv_parts
 
 _TABLE_ROWS = 1000
-
-
-def _csv_column(values: pl.Series) -> pl.Series:
-    """Nested values become JSON, and text that a spreadsheet would run gets a leading apostrophe."""
-    if values.dtype.is_nested() or values.dtype == pl.Binary:
-        texts = (v if v is None else json.dumps(v, default=str, ensure_ascii=False) for v in values.to_list())
-        return pl.Series(texts, dtype=pl.String)
-    if not isinstance(values.dtype, pl.String | pl.Enum | pl.Categorical):
-        return values
-    text = values.cast(pl.String)
-    is_formula = text.str.contains(r"^[=+\-@\t\r]") & text.cast(pl.Float64, strict=False).is_null()
-    return ("'" + text).zip_with(is_formula, text)
-
-
-def _print_csv(rows: pl.DataFrame) -> None:
-    header = pl.DataFrame([rows.columns], orient="row")
-    for part in (header, *rows.iter_slices()):
-        cells = {str(i): _csv_column(values) for i, values in enumerate(part.iter_columns())}
-        sys.stdout.write(pl.DataFrame(cells).write_csv(include_header=False))
 
 
 def _print_table(rows: pl.DataFrame) -> None:
@@ -68,5 +49,7 @@ def command(run: str, query: str, as_csv: bool, as_json: bool) -> None:
     if as_json:
         # A literal such as 0.5 is a DECIMAL, which JSON should show as a number.
         print_json({"rows": rows.cast({pl.Decimal: pl.Float64})})
+    elif rows.width and as_csv:
+        sys.stdout.writelines(csv_parts(rows))
     elif rows.width:
-        (_print_csv if as_csv else _print_table)(rows)
+        _print_table(rows)

@@ -83,7 +83,7 @@ def _metrics(selection: Selection) -> Context:
         change = "" if first is None or last is None else f" ({last - first:+z.3f})"
         return Tile(name, first, runs[0].name, f"{runs[1].name}: {shown(last)}{change}")
 
-    note = "The metrics follow the class, slice and cut-off."
+    note = "The metrics follow the filter."
     if unscored := selection.unscored_filters:
         note += f" They ignore what only picks cases: {', '.join(unscored)}."
     return {"metrics": list(map(tile, values[0])), "note": note}

@@ -200,7 +200,8 @@ def test_tables_that_need_converting_load_from_many_threads_with_one_worker(tmp_
         from concurrent.futures import ThreadPoolExecutor
         from polars_deteval import store
         print(len(pl.collect_all(store.load(sys.argv[1]).tables.values())), flush=True)
-        print(len(list(ThreadPoolExecutor(4).map(pl.LazyFrame.collect, store.load(sys.argv[1]).tables.values()))))
+        tables = store.load(sys.argv[1]).tables.values()
+        print(len(list(ThreadPoolExecutor(4).map(pl.LazyFrame.collect, tables))))
     """
     command, environment = [sys.executable, "-c", script, path], os.environ | {"POLARS_MAX_THREADS": "1"}
     assert subprocess.check_output(command, env=environment, timeout=60).split() == [b"4", b"4"]

@@ -165,7 +165,9 @@ class DetectionRun(ShapeRun):
         if found.is_empty() and case.get("detection_id") is None:
             pairs = self.result.pairs.filter(annotation_id=key).collect(engine="in-memory")
             found = (
-                pairs.join(scene.outcomes, on="detection_id", how="semi").sort("iou", "detection_id").tail(1)
+                pairs.join(scene.outcomes.remove(outcome="tp"), on="detection_id", how="semi")
+                .sort("iou", "detection_id")
+                .tail(1)
             )
         return found["detection_id"].to_list()
 
