@@ -1,19 +1,18 @@
 """`deteval compare`."""
 
 import re
-from dataclasses import asdict
 from typing import Any
 
 import click
 import polars as pl
 
 from polars_deteval.analysis.comparison.runs import Comparison
-from polars_deteval.analysis.scoring.summary import COUNTS
+from polars_deteval.analysis.scoring.summary import key_names
 from polars_deteval.analysis.uncertainty.resampling import Bootstrap
 from polars_deteval.cli.options import default_ci_option
 from polars_deteval.cli.output import print_json
 from polars_deteval.cli.results import comparing, gates, slicing
-from polars_deteval.cli.results.blocks import Block, show
+from polars_deteval.cli.results.blocks import show
 from polars_deteval.cli.results.cutoffs import min_score_option
 from polars_deteval.errors import InputError
 from polars_deteval.metrics.counts import RATES
@@ -58,85 +57,46 @@ def command(
         raise InputError("--no-regression tells a loss from chance by its interval; leave out --ci none")
     first, comparison = comparison_of(runs, bootstrap)
     min_score, min_images = flags["min_score"], flags["min_images"]
+    metrics, in_full = _needed_metrics(comparison, require, min_score is not None), details or as_json
     with slicing.gathered_notes() as notes:
-        whole, slices = _tables(comparison, by, require, details or as_json, flags)
-        objects = comparison.objects(min_score) if details or as_json else None
+        whole, slices = _tables(comparison, by, metrics, in_full, flags)
+        objects = comparison.objects(min_score) if in_full else None
         if note := comparison.dependence_note():
             log_notes([note], None)
-    changes = comparing.sure_changes(comparison, slices)
-    conclusions = comparing.conclusions(comparison, whole, changes)
-    judged = {None: whole, **{key: slices[key] for key in by}}
-    requirements = gates.required(
-        require, {key: comparing.side_by_side(rows) for key, rows in judged.items()}
+    judged = {key: whole if key is None else slices[key] for key in (None, *by)}
+    checked = gates.required(
+        require, {key: comparing.side_by_side(rows, metrics) for key, rows in judged.items()}
     )
-    regression = [_regression_gate(comparison, judged)] if no_regression else []
-    checked, leads = regression + requirements, comparison.leads()
+    if no_regression:
+        checked.insert(0, _regression_gate(judged, metrics[0]))
+    found = comparing.Compared(comparison, first, whole, slices, objects, min_score, min_images)
     if as_json:
-        print_json(
-            {
-                "protocol": asdict(first.protocol),
-                "a": runs[0],
-                "b": runs[1:] if comparison.is_many else runs[1],
-                "conclusions": conclusions,
-                "runs": comparison.ranking(min_images),
-                "changes": changes,
-                "metrics": comparison.ranked(whole, min_images),
-                "by": {key: comparison.ranked(rows, min_images) for key, rows in slices.items()},
-                "thresholds": comparison.thresholds,
-                "winner_changes": any(changed for changed, _ in leads),
-                "verdict": ". ".join(sentence for _, sentence in leads) or None,
-                "objects": objects,
-                "requirements": checked,
-                "notes": notes,
-            }
-        )
-        slicing.print_notes(notes)
-        return gates.exit_status(checked)
-    caption = slicing.caption(
-        min_score, min_images, bootstrap and bootstrap.ci, bootstrap and bootstrap.cluster
-    )
-    blocks: list[Block] = [*conclusions, f"{first.protocol}: {slicing.counts_of(whole, first)}{caption}"]
-    headline = comparison.metric_names[0]
-    if comparison.is_many:
-        ranking = comparison.ranked(whole.filter(metric=headline), min_images).drop(*COUNTS, "metric", "a")
-        blocks.append(comparing.readable(f"Ranked by {headline}", ranking.rename({"b": headline})))
-    blocks += comparing.change_blocks(comparison, changes)
-    if details or min_score is not None:
-        blocks.append(comparing.readable(f"Overall, {first.protocol}", whole.drop(COUNTS)))
-    if details:
-        if comparison.thresholds is not None:
-            blocks.append(comparing.readable(f"AP by threshold, {first.protocol}", comparison.thresholds))
-        blocks += [comparing.readable(f"By {key}, {first.protocol}", rows) for key, rows in slices.items()]
-        for name in comparison.names[1:] if objects is not None else ():
-            own, names = comparison.of_run(objects, name), (comparison.names[0], name)
-            blocks += comparing.object_blocks(own, names, first.protocol, min_score)
-    blocks += [f"T{sentence[1:]}." for changed, sentence in leads if changed]
-    if markdown:
-        blocks += [*gates.gate_blocks(checked), *(f"Note: {note}" for note in notes)]
-    elif not details:
-        blocks.append(
-            "--details shows every metric, threshold, class and slice, and the objects that differ."
-        )
-    show(blocks, markdown=markdown)
+        paths = {"a": runs[0], "b": runs[1:] if comparison.is_many else runs[1]}
+        print_json({**paths, **comparing.document(found), "requirements": checked, "notes": notes})
+    else:
+        blocks = comparing.blocks_of(found, details)
+        if markdown:
+            blocks += [*gates.gate_blocks(checked), *(f"Note: {note}" for note in notes)]
+        elif not details:
+            blocks.append(
+                "--details shows every metric, threshold, class and slice, and the objects that differ."
+            )
+        show(blocks, markdown=markdown)
     slicing.print_notes(notes)
     return gates.exit_status(checked)
 
 
-def _tables(
-    comparison: Comparison,
-    by: tuple[str, ...],
-    conditions: tuple[str, ...],
-    in_full: bool,
-    flags: dict[str, Any],
-) -> tuple[pl.DataFrame, dict[str, pl.DataFrame]]:
-    """The metrics of the whole, and of each `--by` and the classes. Notes are logged.
-
-    Slices have the first metric, those of a cut-off and those that a condition names. So has the whole,
-    unless it is wanted `in_full`.
-    """
+def _needed_metrics(comparison: Comparison, conditions: tuple[str, ...], has_cutoff: bool) -> list[str]:
+    """The first metric, those that a condition names, and those of a cut-off."""
     headline, *others = comparison.metric_names
     named = [name for name in others if re.search(rf"\b{re.escape(name)}_", " ".join(conditions), re.I)]
-    metrics = [headline, *named, *(() if flags["min_score"] is None else RATES)]
+    return [headline, *named, *(RATES if has_cutoff else ())]
+
+
+def _tables(
+    comparison: Comparison, by: tuple[str, ...], metrics: list[str], in_full: bool, flags: dict[str, Any]
+) -> tuple[pl.DataFrame, dict[str, pl.DataFrame]]:
+    """The table of the whole, with all metrics if `in_full`, and those of each `--by` and the classes."""
 
     def table(key: str | None, **options: Any) -> pl.DataFrame:
         found = comparison.metrics(key, **flags | options)
@@ -149,11 +109,10 @@ def _tables(
     return table(None, metrics=None if in_full else metrics, common_classes=False), slices
 
 
-def _regression_gate(comparison: Comparison, tables: dict[str | None, pl.DataFrame]) -> gates.Gate:
+def _regression_gate(tables: dict[str | None, pl.DataFrame], metric: str) -> gates.Gate:
     failures = []
     for by, table in tables.items():
-        keys, headline = table.columns[: table.columns.index(COUNTS[0])], comparison.metric_names[0]
-        for row in table.filter(metric=headline, verdict="worse").sort("difference").iter_rows(named=True):
-            values = {f"{headline}_difference": row["difference"]}
-            failures.append({"by": by, "slice": {key: row[key] for key in keys}, "values": values})
+        for row in table.filter(metric=metric, verdict="worse").sort("difference").iter_rows(named=True):
+            keys = {key: row[key] for key in key_names(table)}
+            failures.append({"by": by, "slice": keys, "values": {f"{metric}_difference": row["difference"]}})
     return gates.gate("--no-regression", failures)

@@ -20,6 +20,11 @@ class Summary:
     """For the thin rows that then have an interval: the same columns, over the classes in `min_images`."""
 
 
+def key_names(table: pl.DataFrame) -> list[str]:
+    """The columns that name a summary's rows."""
+    return table.columns[: table.columns.index(COUNTS[0])]
+
+
 def summary_table(scorer: Scorer) -> pl.DataFrame:
     """The `summary` table: a row for the whole run, with a null `label`, then one for each class.
 

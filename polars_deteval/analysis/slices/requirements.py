@@ -7,7 +7,7 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from polars_deteval.analysis.scoring.summary import COUNTS
+from polars_deteval.analysis.scoring.summary import key_names
 from polars_deteval.engines.connection import connect, plain_errors, registered, to_frame
 from polars_deteval.errors import InputError
 
@@ -18,11 +18,6 @@ def parsed(condition: str) -> duckdb.Expression:
     """One SQL expression. A statement, or a list of expressions, is refused."""
     with plain_errors(f"--require takes {_FORM}, and can't read {condition!r}"):
         return duckdb.SQLExpression(condition)
-
-
-def key_names(table: pl.DataFrame) -> list[str]:
-    """The columns that name a summary's rows."""
-    return table.columns[: table.columns.index(COUNTS[0])]
 
 
 def _holds(condition: str, table: pl.DataFrame) -> pl.Series:

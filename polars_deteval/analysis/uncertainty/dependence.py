@@ -34,9 +34,10 @@ def _design_effect(residuals: pl.Series, groups: pl.Series) -> tuple[float, floa
     from scipy.special import chdtrc
 
     residual = pl.col("residual")
-    sums = pl.DataFrame({"residual": residuals, "group": groups}).group_by("group")
-    sums = sums.agg(total=residual.sum(), squares=(residual**2).sum(), fourths=(residual**4).sum())
-    independent, cross_terms = sums["squares"].sum(), (sums["squares"] ** 2 - sums["fourths"]).sum()
+    grouped = pl.DataFrame({"residual": residuals, "group": groups}).group_by("group")
+    sums = grouped.agg(total=residual.sum(), squares=(residual**2).sum(), fourths=(residual**4).sum())
+    squares = sums["squares"].to_numpy()
+    independent, cross_terms = squares.sum(), (squares**2 - sums["fourths"].to_numpy()).sum()
     if independent < 1e-12 or cross_terms <= 0:
         return 1.0, 1.0
     effect, freedom = (sums["total"] ** 2).sum() / independent, independent**2 / cross_terms

@@ -122,7 +122,7 @@ def resampled(
     def draw(number: int) -> Weights:
         if halves:
             sides = np.random.default_rng([bootstrap.seed, number // 2]).permutation(count) % 2
-            return (sides == number % 2).take(unit).astype(np.int32)
+            return np.asarray(sides.take(unit) == number % 2, np.int32)
         drawn = np.random.default_rng([bootstrap.seed, number]).integers(count, size=count)
         return np.bincount(drawn, minlength=count).take(unit).astype(np.int32)
 

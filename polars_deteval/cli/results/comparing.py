@@ -1,41 +1,46 @@
-"""A comparison's tables, laid out for people and for `--require`."""
+"""A comparison's tables, laid out for people, for JSON and for `--require`."""
 
-from typing import Any
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from polars_deteval.analysis.comparison.runs import Comparison
-from polars_deteval.analysis.scoring.summary import COUNTS
+from polars_deteval.analysis.scoring.summary import COUNTS, key_names
 from polars_deteval.cli.output import cell
 from polars_deteval.cli.results.blocks import Block, Table, shortened
-from polars_deteval.cli.results.slicing import exact_keys
+from polars_deteval.cli.results.slicing import caption, counts_of, exact_keys
 from polars_deteval.geometry import geometry_of
 from polars_deteval.protocols import Protocol, default_threshold
 from polars_deteval.support.cutoffs import MinScore, described
+from polars_deteval.tasks.base import Result
 
 _VALUES = ("a", "b", "difference", "difference_low", "difference_high", "verdict")
 _LISTED_OBJECTS = 5
 
 
-def _keys(table: pl.DataFrame) -> list[str]:
-    return table.columns[: table.columns.index(COUNTS[0])]
+class Compared(NamedTuple):
+    """What the command has worked out."""
+
+    comparison: Comparison
+    baseline: Result[Any]
+    whole: pl.DataFrame
+    slices: dict[str, pl.DataFrame]
+    objects: pl.DataFrame | None
+    min_score: MinScore | None
+    min_images: int | None
 
 
-def side_by_side(table: pl.DataFrame) -> pl.DataFrame:
-    """A row per slice, with `AP_a`, `AP_difference` and so on for each metric."""
-    values, metrics = (
-        [name for name in _VALUES if name in table.columns],
-        table["metric"].unique(maintain_order=True),
-    )
-    rows = table.filter(metric=metrics.first()).drop("metric", *values)
-    return rows.with_columns(
-        column.alias(f"{metric}_{column.name}")
-        for metric in metrics
-        for column in table.filter(metric=metric)[values]
-    )
+def side_by_side(table: pl.DataFrame, metrics: list[str]) -> pl.DataFrame:
+    """A row per slice, with `AP_a`, `AP_difference` and so on for each of these metrics."""
+    values = [name for name in _VALUES if name in table.columns]
+    rows = table.filter(metric=metrics[0]).drop("metric", *values)
+    for metric in metrics:
+        rows = rows.hstack(table.filter(metric=metric).select(pl.col(values).name.prefix(f"{metric}_")))
+    return rows
 
 
-def sure_changes(comparison: Comparison, tables: dict[str, pl.DataFrame]) -> list[dict[str, Any]]:
+def _sure_changes(comparison: Comparison, tables: dict[str, pl.DataFrame]) -> list[dict[str, Any]]:
     """The rows of these tables in which the first metric has a verdict, the largest difference first."""
     changes = []
     for by, table in tables.items():
@@ -45,7 +50,7 @@ def sure_changes(comparison: Comparison, tables: dict[str, pl.DataFrame]) -> lis
                 for row in rows.drop_nulls("verdict").iter_rows(named=True):
                     values = {key: row[key] for key in ("images", "annotations", "metric", *_VALUES)}
                     changes.append(
-                        {"run": name, "by": by, "slice": {k: row[k] for k in _keys(rows)}, **values}
+                        {"run": name, "by": by, "slice": {k: row[k] for k in key_names(rows)}, **values}
                     )
     return sorted(changes, key=lambda change: -abs(change["difference"]))
 
@@ -72,7 +77,7 @@ def _conclusion(first: str, name: str, row: dict[str, Any], fallen: int) -> str:
     return f"No sure difference between {name} and {first}: {numbers}."
 
 
-def conclusions(comparison: Comparison, whole: pl.DataFrame, changes: list[dict[str, Any]]) -> list[str]:
+def _conclusions(comparison: Comparison, whole: pl.DataFrame, changes: list[dict[str, Any]]) -> list[str]:
     """A sentence on each run after the first."""
     first, *others = comparison.names
     headline = whole.filter(metric=comparison.metric_names[0]).iter_rows(named=True)
@@ -82,7 +87,7 @@ def conclusions(comparison: Comparison, whole: pl.DataFrame, changes: list[dict[
     ]
 
 
-def change_blocks(comparison: Comparison, changes: list[dict[str, Any]]) -> list[Block]:
+def _change_blocks(comparison: Comparison, changes: list[dict[str, Any]]) -> list[Block]:
     """A table of what fell, and one of what rose."""
     blocks: list[Block] = []
     metric, (first, second, *_) = comparison.metric_names[0], comparison.names
@@ -105,7 +110,7 @@ def change_blocks(comparison: Comparison, changes: list[dict[str, Any]]) -> list
     return blocks
 
 
-def readable(title: str, table: pl.DataFrame) -> Table:
+def _readable(title: str, table: pl.DataFrame) -> Table:
     """With `thin` as a word, and only where some row is."""
     if "thin" in table.columns:
         marked = table.with_columns(thin=pl.when("thin").then(pl.lit("thin")).otherwise(pl.lit("")))
@@ -113,7 +118,7 @@ def readable(title: str, table: pl.DataFrame) -> Table:
     return Table(title, exact_keys(table))
 
 
-def object_blocks(
+def _object_blocks(
     objects: pl.DataFrame, names: tuple[str, str], protocol: Protocol, min_score: MinScore | None
 ) -> list[Block]:
     """How many objects only one of two runs found, and the first few."""
@@ -129,3 +134,58 @@ def object_blocks(
     is_listed = pl.int_range(pl.len()).over("found_by") < _LISTED_OBJECTS
     rows = objects.select("found_by", "image_id", "annotation_id", "label", *place)
     return shortened(title, rows.sort(~is_listed, maintain_order=True), rows.filter(is_listed).height)
+
+
+def document(found: Compared) -> dict[str, Any]:
+    """For JSON."""
+    comparison, min_images = found.comparison, found.min_images
+    changes, leads = _sure_changes(comparison, found.slices), comparison.leads()
+    return {
+        "protocol": asdict(found.baseline.protocol),
+        "conclusions": _conclusions(comparison, found.whole, changes),
+        "runs": comparison.ranking(min_images),
+        "changes": changes,
+        "metrics": comparison.ranked(found.whole, min_images),
+        "by": {key: comparison.ranked(rows, min_images) for key, rows in found.slices.items()},
+        "thresholds": comparison.thresholds,
+        "winner_changes": any(changed for changed, _ in leads),
+        "verdict": ". ".join(sentence for _, sentence in leads) or None,
+        "objects": found.objects,
+    }
+
+
+def _details(found: Compared) -> list[Block]:
+    comparison, protocol = found.comparison, found.baseline.protocol
+    tables = {"AP by threshold": comparison.thresholds} | {
+        f"By {by}": rows for by, rows in found.slices.items()
+    }
+    blocks: list[Block] = [
+        _readable(f"{title}, {protocol}", rows) for title, rows in tables.items() if rows is not None
+    ]
+    if found.objects is not None:
+        for name in comparison.names[1:]:
+            own, names = comparison.of_run(found.objects, name), (comparison.names[0], name)
+            blocks += _object_blocks(own, names, protocol, found.min_score)
+    return blocks
+
+
+def blocks_of(found: Compared, details: bool) -> list[Block]:
+    """The verdicts first, and then what surely changed."""
+    comparison, whole, protocol = found.comparison, found.whole, found.baseline.protocol
+    changes, headline = _sure_changes(comparison, found.slices), comparison.metric_names[0]
+    ci, cluster = (own.ci, own.cluster) if (own := comparison.bootstrap) else (None, None)
+    setting = f"{protocol}: {counts_of(whole, found.baseline)}" + caption(
+        found.min_score, found.min_images, ci, cluster
+    )
+    blocks: list[Block] = [*_conclusions(comparison, whole, changes), setting]
+    if comparison.is_many:
+        ranking = comparison.ranked(whole.filter(metric=headline), found.min_images).drop(
+            *COUNTS, "metric", "a"
+        )
+        blocks.append(_readable(f"Ranked by {headline}", ranking.rename({"b": headline})))
+    blocks += _change_blocks(comparison, changes)
+    if details or found.min_score is not None:
+        blocks.append(_readable(f"Overall, {protocol}", whole.drop(COUNTS)))
+    if details:
+        blocks += _details(found)
+    return blocks + [f"{text[0].upper()}{text[1:]}." for changed, text in comparison.leads() if changed]

@@ -1,11 +1,12 @@
 """Conditions that decide the exit status, and how their outcome is told."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import click
 import polars as pl
 
+from polars_deteval.cli.options import F
 from polars_deteval.cli.output import plain
 from polars_deteval.cli.results.blocks import MAX_ROWS, Block, Table
 
@@ -13,7 +14,7 @@ Gate = dict[str, Any]
 """A `condition`, whether it `passed`, and its `failures`, each with `by`, `slice` and `values`."""
 
 
-def require_option(example: str) -> Any:
+def require_option(example: str) -> Callable[[F], F]:
     def parse(
         context: click.Context, option: click.Parameter, conditions: tuple[str, ...]
     ) -> tuple[str, ...]:

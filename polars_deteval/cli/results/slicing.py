@@ -8,7 +8,7 @@ from typing import Any
 import click
 import polars as pl
 
-from polars_deteval.analysis.scoring.summary import COUNTS, Summary
+from polars_deteval.analysis.scoring.summary import COUNTS, Summary, key_names
 from polars_deteval.cli.options import json_option, together
 from polars_deteval.cli.output import cell, plain
 from polars_deteval.errors import InputError
@@ -91,7 +91,7 @@ def caption(min_score: MinScore | None, min_images: int | None, ci: float | None
 
 def exact_keys(table: pl.DataFrame) -> pl.DataFrame:
     """The table with each number that names a slice as text, since rounding could make two look alike."""
-    keys = table.columns[: table.columns.index(COUNTS[0])] if COUNTS[0] in table.columns else []
+    keys = key_names(table) if COUNTS[0] in table.columns else []
     return table.with_columns(table[name].cast(pl.String) for name in keys if table[name].dtype.is_float())
 
 
@@ -111,7 +111,7 @@ def _parts(table: pl.DataFrame) -> tuple[list[str], list[str]]:
 
 def _with_frequent(summary: Summary) -> Iterator[tuple[dict[str, Any], dict[str, Any] | None]]:
     """Each row, with that of its frequent classes if it has one."""
-    table, keys = exact_keys(summary.table), _parts(summary.table)[0][: -len(COUNTS)]
+    table, keys = exact_keys(summary.table), key_names(summary.table)
     others = [] if summary.frequent is None else exact_keys(summary.frequent).to_dicts()
     frequent = {tuple(row[key] for key in keys): row for row in others}
     for row in table.iter_rows(named=True):
