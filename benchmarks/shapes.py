@@ -29,12 +29,15 @@ class Row(NamedTuple):
     peer_mode: str
     most_ratio: float
     most_megabytes: int
+    compared: int | None = None
+    """How many of the numbers must agree, if not all."""
 
 
 ROWS = {
     "masks": Row("mask", "segm", 1.5, 800),
     "keypoints": Row("keypoints", "keypoints", 2.0, 500),
-    "rotated": Row("rotated", "obb", 0.75, 1000),
+    # hotcoco sizes a rotated detection by its upright box, so AP by size differs.
+    "rotated": Row("rotated", "obb", 0.75, 1000, compared=3),
 }
 
 
@@ -48,7 +51,7 @@ def report(name: str, data: Path, repeats: int) -> bool:
         python("polars_deteval", "evaluate", *files, "--geometry", row.geometry, "--json"),
         [sys.executable, "-c", _PEER, *files, row.peer_mode],
     )
-    ours, peer, our_peak, peer_peak, gap = race(name, commands, repeats)
+    ours, peer, our_peak, peer_peak, gap = race(name, commands, repeats, row.compared)
     print(
         f"| {name} | {ours:.2f} s, {our_peak:.0f} MB | {peer:.2f} s, {peer_peak:.0f} MB | {ours / peer:.2f} "
         f"| {row.most_ratio}, {row.most_megabytes} MB | {gap:.0e} |",

@@ -65,7 +65,7 @@ def overlapping(
     probes = probe_rows.lazy().filter(pl.col("cell").is_in(target_rows["cell"].implode()))
 
     def tile(coordinate: pl.Expr, axis: str) -> pl.Expr:
-        scaled = coordinate * densities[axis]
+        scaled = coordinate * float(densities[axis])
         return scaled.clip(0, _TILES - 1).cast(pl.Int64, strict=False).fill_null(0)
 
     def span(axis: str) -> pl.Expr:

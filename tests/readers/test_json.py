@@ -195,8 +195,8 @@ def fast(text):
     return frame.with_columns(bbox=pl.concat_list(pl.col("bbox").struct.unnest())).to_dicts()
 
 
-def slow(text):
-    return [{k: v for k, v in record.items() if k != "unread"} for record in json.loads(text)]
+def slow(text, strict=True):
+    return [{k: v for k, v in record.items() if k != "unread"} for record in json.loads(text, strict=strict)]
 
 
 @given(RECORDS, st.sampled_from([None, 1]), st.booleans())
@@ -223,7 +223,8 @@ def test_the_fast_path_never_misreads_a_damaged_file(records, data):
     )
     text = text[:at] + insert + text[at + data.draw(st.integers(0, 2)) :]
     rows = fast(text)
-    assert rows is None or rows == slow(text)
+    # A raw line break in an RLE's text is kept, for validation to find.
+    assert rows is None or rows == slow(text, strict=False)
 
 
 @pytest.mark.parametrize(
@@ -240,3 +241,9 @@ def test_the_fast_path_declines_invalid_bytes():
 
 def test_the_fast_path_declines_ragged_keypoints_whose_total_is_right():
     assert fast(json.dumps([{"keypoints": [1] * count, "x1": 1} for count in (3, 2, 4)])) is None
+
+
+@pytest.mark.parametrize("counts", [r"\u0030", r"0\"", r"\\\/", '0", "counts": "1'])
+def test_the_fast_path_declines_an_rle_with_other_escapes(counts):
+    record = '{"segmentation": {"size": [4, 5], "counts": "%s"}}'
+    assert fast(f"[{record % '0'}, {record % counts}]") is None

@@ -55,7 +55,9 @@ class Runs:
         """The tight box around each mask, in whole pixels. An empty mask's is all 0."""
         first, lengths = self.offsets[:-1], np.diff(self.offsets)
         height = np.repeat(self.height, lengths)
-        column, top = np.divmod(self._ends - self.on - np.repeat(self._origins, lengths), height)
+        start = self._ends - self.on - np.repeat(self._origins, lengths)
+        column = (start / height).astype(np.int64)  # This is exact under 2^53, and quicker than `//`.
+        top = start - column * height
         bottom = top + self.on
         last_column = column.copy()
         wraps = np.flatnonzero(bottom > height)

@@ -27,7 +27,8 @@ _MEASURES = ("bbox", "score", "area", "keypoints")
 
 _SPACE = r"[ \t\r\n]*"
 _COMMA = f"{_SPACE},{_SPACE}"
-_COUNTS = r'"(?:[0-\[\]-o]|\\\\)*"'
+_END_OF_RLE = "\x01"
+"""Stands for the brace that closes an RLE, which must not end a line."""
 _AFTER_RECORD = re.compile(rb"[ \t\r\n]*(?:,[ \t\r\n]*\{|\])")
 _PATTERNS = {
     pl.Int64(): r"-?(?:0|[1-9][0-9]{0,17})",
@@ -37,7 +38,7 @@ _PATTERNS = {
 }
 _DTYPES = {int: pl.Int64(), float: pl.Float64(), bool: pl.Boolean(), str: pl.String()}
 _TO_CSV = bytes.maketrans(b":}", b",\n")
-_PUNCTUATION = b'"[]{ \t\r\n'
+_PUNCTUATION = b'"[]{ \t\r\n' + _END_OF_RLE.encode()
 _ALL_BUT_COMMAS = bytes(set(range(256)) - set(b",\n"))
 _ONLY_IN_KEYS = b"_bcdghijkmnopqvwxyz"
 
@@ -110,11 +111,11 @@ class _Shape:
             if name == "size":
                 pattern = rf"\[{_SPACE}{self._values(key, pl.Int64(), 2, is_read)}{_SPACE}\]"
             else:
-                pattern = _COUNTS
+                pattern = ""
                 self.dtypes.append(pl.String())
             members.append(f'"{name}"{_SPACE}:{_SPACE}{pattern}')
         self.has_rle = True
-        return rf"\{{{_SPACE}{_COMMA.join(members)}{_SPACE}\}}"
+        return rf"\{{{_SPACE}{_COMMA.join(members)}{_SPACE}{_END_OF_RLE}"
 
 
 def _shape_of(record: dict[str, Any], skipped: Collection[str]) -> _Shape | None:
@@ -149,27 +150,28 @@ def _chunks(file: BinaryIO, block: bytes) -> Iterator[bytes]:
         block = block[end:] + more
 
 
-def _without_counts(text: pl.Series) -> tuple[bytes, pl.Series]:
-    """Flat records, and the RLEs' text that was cut out of them. Only a backslash is escaped in it."""
-    pieces = text.str.split('"counts"').explode()
+def _without_counts(chunk: bytes) -> tuple[bytes, pl.Series] | None:
+    """The records less each RLE's text and closing brace, and that text; None if it has unusual escapes."""
+    pieces = pl.Series([chunk]).cast(pl.String).str.split('"counts"').explode()
     parts = pieces[1:].str.splitn('"', 3).struct.unnest()
-    before, counts, after = map(pl.col, parts.columns)
-    flat = pl.concat_str(before, after.str.replace("}", "", literal=True)).str.join("").cast(pl.Binary)
-    unescaped = counts.str.replace_all("\\\\", "\\", literal=True).alias("counts")
-    return pieces[0].encode() + parts.select(flat).item(), parts.select(unescaped).to_series()
+    before, escaped, after = map(pl.col, parts.columns)
+    rest = pl.concat_str(pl.lit('"counts"'), before, after.str.replace("}", _END_OF_RLE, literal=True))
+    counts = parts.select(counts=escaped.str.replace_all("\\\\", "\\", literal=True)).to_series()
+    unescaped = parts.to_series(1).str.len_bytes().sum() - counts.str.len_bytes().sum()
+    if parts.to_series(2).has_nulls() or chunk.count(b"\\") != 2 * unescaped:
+        return None
+    return pieces[0].encode() + parts.select(rest.str.join("").cast(pl.Binary)).item(), counts
 
 
 def _parse(chunk: bytes, shape: _Shape) -> pl.DataFrame | None:
     if not chunk.isascii():
         return None
-    text = pl.Series([chunk]).cast(pl.String)
-    if not text.str.contains(shape.pattern).item():
-        return None
     if shape.has_rle:
-        records = chunk.count(b"}") // 2
-        chunk, counts = _without_counts(text)
-        if len(counts) != records:  # Something else is spelled `counts`.
+        if _END_OF_RLE.encode() in chunk or (cut := _without_counts(chunk)) is None:
             return None
+        chunk, counts = cut
+    if not pl.Series([chunk]).cast(pl.String).str.contains(shape.pattern).item():
+        return None
     lines = chunk.translate(_TO_CSV, _PUNCTUATION if shape.has_text else _PUNCTUATION + _ONLY_IN_KEYS)
     if "keypoints" in shape.lists:
         commas = lines.translate(None, _ALL_BUT_COMMAS)
