@@ -98,10 +98,16 @@ def commands(row: Row, data: Path) -> tuple[list[str], list[str]]:
     ), peer
 
 
-def race(name: str, pair: tuple[list[str], list[str]], repeats: int) -> tuple[float, ...]:
+def race(
+    name: str, pair: tuple[list[str], list[str]], repeats: int, compared: int | None = None
+) -> tuple[float, ...]:
     """Our median seconds and the peer's, our peak megabytes and the peer's, and the answers' gap."""
     rounds = [[measure(command) for command in pair] for _ in range(repeats + 1)][1:]
-    gap = max(abs(a - b) for ours, peer in rounds for a, b in zip(ours.numbers, peer.numbers, strict=True))
+    gap = max(
+        abs(a - b)
+        for ours, peer in rounds
+        for a, b in zip(ours.numbers[:compared], peer.numbers[:compared], strict=True)
+    )
     if gap > 1e-12:
         sys.exit(f"{name}: the answers differ by {gap:.3g}\n{rounds[0]}")
     times = (statistics.median(run.seconds for run in runs) for runs in zip(*rounds, strict=True))
