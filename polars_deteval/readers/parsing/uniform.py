@@ -157,7 +157,7 @@ def _without_counts(chunk: bytes) -> tuple[bytes, pl.Series] | None:
     before, escaped, after = map(pl.col, parts.columns)
     rest = pl.concat_str(pl.lit('"counts"'), before, after.str.replace("}", _END_OF_RLE, literal=True))
     counts = parts.select(counts=escaped.str.replace_all("\\\\", "\\", literal=True)).to_series()
-    unescaped = parts.to_series(1).str.len_bytes().sum() - counts.str.len_bytes().sum()
+    unescaped = (parts.to_series(1).str.len_bytes() - counts.str.len_bytes()).sum()
     if parts.to_series(2).has_nulls() or chunk.count(b"\\") != 2 * unescaped:
         return None
     return pieces[0].encode() + parts.select(rest.str.join("").cast(pl.Binary)).item(), counts
@@ -180,7 +180,7 @@ def _parse(chunk: bytes, shape: _Shape) -> pl.DataFrame | None:
     schema = {str(position): dtype for position, dtype in enumerate(shape.dtypes)}
     wanted = [int(position) for positions in shape.fields.values() for position in positions]
     table = pl.read_csv(lines, has_header=False, schema=schema, columns=wanted, quote_char=None)
-    columns = []
+    columns: list[pl.Series] = []
     for key, positions in shape.fields.items():
         if key == "bbox":
             columns.extend(table[positions])
