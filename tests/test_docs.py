@@ -43,10 +43,19 @@ def test_page_examples_run(page, workspace, tmp_path, monkeypatch):
         assert finished.returncode == 0, f"{code}\n{finished.stderr}"
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    targets = [(page.parent / (name or page.name), heading) for name, heading in links]
+    assert [path.name for path, _ in targets if not path.exists()] == []
+    assert [
+        (path.name, heading) for path, heading in targets if heading and heading not in anchors(path)
+    ] == []
 
 
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)

@@ -1,4 +1,4 @@
-"""The `deteval` command. Each subcommand is the `command` of the module with its name."""
+"""The `deteval` command. It parses flags and prints results, and computes no metric."""
 
 import sys
 from importlib import import_module
@@ -33,7 +33,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        command: click.Command = import_module(f"{__name__}.commands.{cmd_name}").command
         return command
 
 
