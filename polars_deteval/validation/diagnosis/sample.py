@@ -126,7 +126,7 @@ class Sample:
         )
         objects = objects.join(numbers, on="image_id", maintain_order="left")
         objects = objects.filter(is_counted(protocol), _is_finite(pl.Schema(shape)))
-        objects = objects.with_row_index("object").with_columns(weight=_weight(geometry))
+        objects = objects.with_row_index("object").with_columns(weight=place_weight(geometry))
 
         given_id = pl.col("category_id") if "category_id" in tables.detections.columns else pl.lit(None)
         found = tables.detections.select("image_id", "label", "score", *geometry.columns, given_id=given_id)
@@ -241,7 +241,7 @@ def _is_finite(shape: pl.Schema) -> pl.Expr:
     return pl.all_horizontal(True, *(pl.col(name).abs() < 1e100 for name in shape if shape[name].is_float()))
 
 
-def _weight(geometry: Geometry) -> pl.Expr:
+def place_weight(geometry: Geometry) -> pl.Expr:
     """An object that stays in place over many frames of a video is one piece of evidence."""
     if geometry is not GEOMETRIES["box"]:
         return pl.lit(1.0)

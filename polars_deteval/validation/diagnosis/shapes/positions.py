@@ -41,6 +41,7 @@ class Misreading(NamedTuple):
     """The sample's pairs under it."""
     is_truth: bool = False
     rule: str = "box_format"
+    is_fitted: bool = False
 
     def finding(self, sample: Sample) -> Derived:
         """It marks every row of the side or, for a part of a file, those of the images that show it."""
@@ -68,7 +69,8 @@ def misreading(sample: Sample, tables: Tables) -> Misreading | None:
     unbiased, corrected = (
         float(sample.agreement(m.pairs).filter(favoured).pow(2).sum()) for m in (bias, found)
     )
-    return bias if unbiased > 1.1 * corrected else found
+    # Only a correction that needed no fit is preferred to a bias that does as well.
+    return bias if unbiased > (0.95 if found.is_fitted else 1.1) * corrected else found
 
 
 def _tested(
@@ -84,7 +86,7 @@ def _tested(
     agreement = sample.agreement(pairs)
     chance = partial(sample.chance, detections, objects, None if fitted else agreement)
     evidence = judge(sample.objects, agreement, sample.given, chance, candidates)
-    return None if evidence is None else Misreading(words, evidence, pairs)
+    return None if evidence is None else Misreading(words, evidence, pairs, is_fitted=fitted)
 
 
 def _misread_axes(sample: Sample) -> Iterator[Misreading]:

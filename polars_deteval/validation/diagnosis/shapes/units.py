@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from polars_deteval.geometry import geometry_of
+from polars_deteval.geometry import GEOMETRIES, geometry_of
 from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.readers.base import BOX_FORMATS
 from polars_deteval.tables import BOX, Tables
 from polars_deteval.validation.checks.base import Derived
-from polars_deteval.validation.diagnosis.sample import spread
+from polars_deteval.validation.diagnosis.sample import place_weight, spread
 from polars_deteval.validation.diagnosis.shapes.corrections import reread
 from polars_deteval.validation.diagnosis.shapes.search import Side, are_fractions, other_forms
 from polars_deteval.validation.diagnosis.significance import HIT, compare
@@ -68,7 +68,7 @@ def _fitting_format(boxes: pl.DataFrame, side: Side) -> str | None:
     outside = int((~given).sum())
     if outside < 0.05 * len(given) or not outside:
         return None
-    units = boxes.select(image=pl.col("image_id").rle_id(), weight=1.0)
+    units = boxes.select(image=pl.col("image_id").rle_id(), weight=place_weight(GEOMETRIES["box"]))
     forms = [form for form in other_forms(side, boxes) if form in BOX_FORMATS]
     # Corners may also fit when read as a centre and a size; the reverse is far rarer, so they come first.
     for form in forms:
