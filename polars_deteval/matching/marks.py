@@ -8,9 +8,8 @@ import polars as pl
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of
 from polars_deteval.protocols import ANY_CLASS, Protocol, marks_of, rules_of, size_ranges
+from polars_deteval.protocols.marking import OVERWRITTEN
 from polars_deteval.tables import Tables
-
-_OVERWRITTEN = ("iscrowd", "ignore", "area")
 
 
 def is_region(protocol: Protocol) -> pl.Expr:
@@ -94,7 +93,7 @@ def _marked(tables: Tables, protocol: Protocol) -> Tables:
 
 def _with_sources(annotations: pl.DataFrame, given: pl.DataFrame) -> pl.DataFrame:
     """Keep the given values of each column that the rules changed."""
-    names = [name for name in _OVERWRITTEN if name in given.columns and f"source_{name}" not in given.columns]
+    names = [name for name in OVERWRITTEN if name in given.columns and f"source_{name}" not in given.columns]
     if all(annotations[name].equals(given[name]) for name in names):
         return annotations
     ids = annotations.select("annotation_id")
@@ -138,7 +137,7 @@ def as_given(tables: Tables, protocol: Protocol) -> Tables:
         annotations = annotations.filter(pl.col("copy_of").is_null())
     if protocol.ignore_labels:
         annotations = annotations.with_columns(iscrowd=pl.col("iscrowd") & ~is_region(protocol))
-    overwritten = _OVERWRITTEN if marks_of(protocol) else ("ignore",) if protocol.count_ignored else ()
+    overwritten = OVERWRITTEN if marks_of(protocol) else ("ignore",) if protocol.count_ignored else ()
     kept = [name for name in overwritten if f"source_{name}" in annotations.columns]
     annotations = annotations.drop(kept).rename({f"source_{name}": name for name in kept})
     if protocol.class_agnostic:

@@ -1,11 +1,32 @@
 """Steps that the benchmarks' `Rules.mark` functions share."""
 
 from dataclasses import replace
+from typing import TypeVar
 
 import polars as pl
 
 from polars_deteval.errors import InputError
 from polars_deteval.tables import Tables
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+OVERWRITTEN = ("iscrowd", "ignore", "area")
+"""The annotations' columns that rules may change, keeping the given values as `source_<name>`."""
+
+
+def is_marked(annotations: Frame) -> bool:
+    """Whether these are the annotations of a run whose rules marked them."""
+    return {"left_out", "group_of"} <= set(annotations.collect_schema())
+
+
+def unmarked(annotations: Frame) -> Frame:
+    """A run's annotations as they were given to it, so that no rule is applied twice. Others stay as they are."""
+    if not is_marked(annotations):
+        return annotations
+    names = annotations.collect_schema().names()
+    if "copy_of" in names:
+        annotations = annotations.filter(pl.col("copy_of").is_null())
+    given = {f"source_{name}": name for name in OVERWRITTEN if f"source_{name}" in names}
+    return annotations.drop("left_out", "group_of", "copy_of", *given.values(), strict=False).rename(given)
 
 
 def listed_ids(tables: Tables, column: str) -> pl.DataFrame:

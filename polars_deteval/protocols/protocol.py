@@ -195,7 +195,9 @@ def size_ranges(protocol: Protocol) -> Mapping[str, tuple[float, float]]:
 def marks_of(protocol: Protocol) -> Mapping[str, str]:
     """The meaning of each column that the protocol may have written, and that is then no metadata."""
     rules = rules_of(protocol)
-    return MARKS if rules.marks_objects or rules.object_columns else {}
+    if not (rules.marks_objects or rules.object_columns):
+        return {}
+    return {name: meaning for name, meaning in MARKS.items() if name != "subset" or rules.subsets}
 
 
 def metrics_of(protocol: Protocol) -> list[Metric]:

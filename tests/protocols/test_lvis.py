@@ -91,3 +91,10 @@ def test_a_missing_field_is_named(table, field):
     del federated(truth)[table][0][field]
     with pytest.raises(de.InputError, match=field):
         evaluate(truth, detections, protocol="lvis")
+
+
+def test_a_class_without_a_frequency_is_named():
+    truth, detections = one_image([[0, 0, 10, 10]], [[0, 0, 10, 10]])
+    federated(truth)["categories"][0]["frequency"] = "rare"
+    with pytest.raises(de.InputError, match="no frequency of r, c or f"):
+        de.evaluate(truth, detections, protocol="lvis")

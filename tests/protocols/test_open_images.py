@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import polars_deteval as de
-from tests.oracles import EVIDENCE_RULES, close, evaluate, scenes
+from tests.oracles import close, evaluate, scenes
 from tests.protocols.references import labelled, open_images_ap
 
 HIERARCHY = {
@@ -66,6 +66,19 @@ def test_worked_values_need_no_image_sizes():
     assert de.evaluate(BOXES, FOUND, protocol="open-images", image_labels=ABSENT).metrics == {"AP": 0.25}
 
 
+@pytest.mark.parametrize("protocol", ["open-images", "ultralytics"])
+def test_a_runs_annotations_can_be_evaluated_again(protocol):
+    tree = {"LabelName": "root", "Subcategory": [{"LabelName": "pet", "Subcategory": [{"LabelName": "cat"}]}]}
+    options = {"hierarchy": tree} if protocol == "open-images" else {}
+    sizes = pl.DataFrame({"image_id": ["a", "b"], "width": 100, "height": 100})
+    first = de.evaluate(BOXES, FOUND, protocol=protocol, images=sizes, **options)
+    again = de.evaluate(first.annotations, first.detections, protocol=protocol, images=sizes, **options)
+    assert again.metrics == first.metrics
+    assert again.annotations.collect().to_dicts() == first.annotations.collect().to_dicts()
+    flags = de.read(first.annotations).annotations.select("iscrowd", "ignore")
+    assert flags.rows() == [(True, False), (False, False)]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -93,7 +106,7 @@ def test_the_challenge_evaluators_numbers(public_data):
             (folder / "boxes.csv", folder / "predictions.csv"),
             {name: companions[name] for name in names},
         )
-        return de.evaluate(*files, protocol="open-images", allow=EVIDENCE_RULES, **given)
+        return de.evaluate(*files, protocol="open-images", **given)
 
     ev = run(*companions)
     assert ev.metrics["AP"] == close(expected["challenge"]["mAP"])

@@ -5,6 +5,7 @@ from math import ulp
 
 import polars as pl
 
+from polars_deteval.errors import InputError
 from polars_deteval.protocols.benchmarks.coco import COCO
 from polars_deteval.protocols.marking import is_among, listed_ids, with_subsets
 from polars_deteval.protocols.rules import Metric
@@ -21,6 +22,11 @@ def _mark(tables: Tables) -> Tables:
     detections = tables.detections.with_columns(left_out=~known, forgiven=forgiven)
     subset = pl.col("frequency").cast(pl.String).replace_strict(_FREQUENCIES, default=None)
     classes = tables.categories.select("label", subset=subset)
+    if len(unplaced := classes.filter(pl.col("subset").is_null()).join(present, on="label", how="semi")):
+        raise InputError(
+            f"the class {unplaced['label'][0]!r} has no frequency of r, c or f; "
+            "give each class of the truth's categories one"
+        )
     return with_subsets(replace(tables, annotations=annotations, detections=detections), classes)
 
 

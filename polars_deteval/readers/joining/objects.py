@@ -5,6 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from polars_deteval.protocols import ANY_CLASS, rules_of
+from polars_deteval.protocols.marking import is_marked, unmarked
 from polars_deteval.readers.base import Reading, Side
 from polars_deteval.readers.joining.images import shape_images
 from polars_deteval.readers.joining.labels import shape_categories
@@ -21,6 +22,11 @@ def shape_side(side: Side, reading: Reading) -> Side:
         return reinterpreted(side, reading)
     is_truth = reading.table == "annotations"
     objects = side.objects if side.objects.width else _no_objects(reading)
+    if is_truth and is_marked(objects):
+        reading.note(
+            "read_as", "these are an earlier run's annotations, so its protocol's changes are undone"
+        )
+        objects = unmarked(objects)
     columns = Columns(objects, reading, reading.table, keep_own=side.images is not None)
     if side.objects.height and not side.objects.width:
         raise columns.missing("image_id column", "image_id")

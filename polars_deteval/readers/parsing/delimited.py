@@ -1,6 +1,7 @@
 """CSV and TSV as programs and spreadsheets save them."""
 
 import csv
+import io
 from pathlib import Path
 
 import polars as pl
@@ -83,36 +84,48 @@ def _table(body: str, separator: str, header: list[str], above: int, reading: Re
             raise reading.error(f"has two columns named {name!r}; remove or rename one")
         if name or values.null_count() < len(values):
             columns[name if name and name not in columns else free_name(name, columns)] = values
-    if any(space in body for space in _SPACES):
+    if any(space in body for space in _SPACES) and _has(body, f"[{_SPACES}][0-9]{{3}}"):
         columns = {name: _without_spaces(values, meaning(name, reading)) for name, values in columns.items()}
     columns = _with_decimal_points(columns, separator, reading)
     tracked = track(columns.items(), f"Reading {reading.name}")
     return pl.DataFrame([typed(values, meaning(name, reading)).alias(name) for name, values in tracked])
 
 
+def _has(text: str, pattern: str) -> bool:
+    """A search that is many times quicker than that of `re`."""
+    return bool(pl.Series([text]).str.contains(pattern).item())
+
+
 def _cells(body: str, separator: str, width: int, above: int, reading: Reading) -> pl.DataFrame:
     """Every cell as stripped text, or null."""
-    between = f"[{separator}]"
-    quoted = rf'(^|{between}) *("(?:[^"]|"")*")'
-    if any(mark in body for mark in (' "', '" ', f"{separator}\n", " \n")) or body.endswith((separator, " ")):
-        # Polars takes neither spaces around a cell's quotes, nor empty cells past the header.
-        body = pl.Series([body]).str.replace_all(rf"(?m){quoted} *|(?:{between} *)+$", "${1}${2}").item()
-    # Where no cell starts with a quote, any quote is an inch mark.
-    is_quoted = '"' in body and (f'{separator}"' in body or '\n"' in body or body.startswith('"'))
     schema = {str(position): pl.String() for position in range(width)}
+    padded_quote = f'(?m)(^|[{separator}]) +"'
     try:
-        data = f"{separator.join(schema)}\n{body}".encode()
-        cells = pl.read_csv(data, separator=separator, schema=schema, quote_char='"' if is_quoted else None)
+        cells = pl.read_csv(f"{separator.join(schema)}\n{body}".encode(), separator=separator, schema=schema)
+        # An inch mark swallows separators. Polars pads such a row, so that its last cell is null.
+        is_sound = '"' not in body or not (cells.to_series(-1).has_nulls() or _has(body, padded_quote))
     except pl.exceptions.PolarsError:
-        lines = pl.Series(body.split("\n")).str.replace_all(quoted, "${1}")
-        counts, has_quote = lines.str.count_matches(between) + 1, lines.str.contains('"')
-        line = ((counts > width) | has_quote).arg_max() or 0
-        problem = "is not valid CSV; check its quotes"
-        if not has_quote[line]:
-            problem = f"has {counts[line]} cells, not {width}; "
-            problem += f"put quotes around values that hold {separator!r}"
-        raise reading.error(f"line {above + line + 1} {problem}") from None
+        is_sound = False
+    if not is_sound:
+        cells = pl.DataFrame(_rows(body, separator, width, above, reading), schema=schema, orient="row")
     return cells.select(pl.all().str.strip_chars().replace("", None))
+
+
+def _rows(body: str, separator: str, width: int, above: int, reading: Reading) -> list[list[str]]:
+    """The slower parser, which takes inch marks and spaces around quotes, and can name the line at fault."""
+    body = pl.Series([body]).str.replace_all(rf'(?m)(^|[{separator}]) *("(?:[^"]|"")*") *', "${1}${2}").item()
+    rows, parser = [], csv.reader(io.StringIO(body), delimiter=separator, strict=True)
+    try:
+        for row in parser:
+            if any(cell.strip() for cell in row[width:]):
+                raise reading.error(
+                    f"line {above + parser.line_num} has {len(row)} cells, not {width}; "
+                    f"put quotes around values that hold {separator!r}"
+                )
+            rows.append(row[:width] + [""] * (width - len(row)))
+    except csv.Error:
+        raise reading.error(f"line {above + parser.line_num} is not valid CSV; check its quotes") from None
+    return rows
 
 
 def _without_spaces(values: pl.Series, column: str | None) -> pl.Series:
@@ -181,9 +194,11 @@ def typed(values: pl.Series, column: str | None) -> pl.Series:
         integers = present.cast(pl.Int64, strict=False)
         if integers.null_count() == present.null_count():
             return integers
-        # Versions 1.1 and 1.10 are two values, while 1 and 1.0 are one.
-        spellings = present.unique().str.replace(r"\.0*$", "")
-        return numbers if spellings.n_unique() == numbers.n_unique() else values
+        # Versions 1.1 and 1.10 are two values, while 1 and 1.0, or 0.0 and -0.0, are one.
+        padded = present.filter(present.str.contains(r"^[0-9]+\.[0-9]*[1-9]0+$")).unique()
+        unpadded = padded.str.strip_chars_end("0")
+        are_versions = unpadded.is_duplicated().any() or present.is_in(unpadded.implode()).any()
+        return values if are_versions else numbers
     if column is None and (moments := as_moments(present)).dtype != pl.String:
         return moments
     is_flag = simplify(present.drop_nulls()[0]) in ("true", "false")

@@ -12,6 +12,7 @@ from polars_deteval.matching.pairs import checked_pairs
 from polars_deteval.matching.pipeline import find_candidates
 from polars_deteval.matching.records import expand
 from polars_deteval.protocols import Protocol, ProtocolOptions, match_thresholds, resolve
+from polars_deteval.protocols.marking import unmarked
 from polars_deteval.support.expressions import require_columns
 from polars_deteval.support.threads import one_at_a_time
 from polars_deteval.tables import ASSIGNMENTS, BOX, PAIRS, RANKING, Tables
@@ -44,7 +45,7 @@ def match(
     flags = {"area": pl.Float64(), "iscrowd": pl.Boolean(), "ignore": pl.Boolean()}
     sized_by = dict.fromkeys(geometry.detection_area(protocol).meta.root_names(), pl.Float64())
     truth = _conformed(
-        annotations.lazy(), "annotation", {**geometry.columns, **geometry.truth_columns, **flags}
+        unmarked(annotations.lazy()), "annotation", {**geometry.columns, **geometry.truth_columns, **flags}
     )
     found = _conformed(
         detections.lazy(), "detection", {**sized_by, **geometry.columns, "score": pl.Float64()}

@@ -192,3 +192,8 @@ def test_mot_counts_frames_from_1_and_cvat_from_0(write):
     track = '<track id="0" label="pedestrian"><box frame="0" xtl="1" ytl="2" xbr="4" ybr="6"/></track>'
     truth = write("annotations.xml", f"<annotations>{meta}{track}</annotations>")
     assert read(truth, write("found.txt", "1,-1,1,2,3,4,0.9")).detections["image_id"].to_list() == [0]
+
+
+def test_mot_lines_of_ten_fields_keep_their_classes(write):
+    truth = write("clip.txt", "1,1,10,10,20,20,1,4,0,1\n1,2,50,10,20,20,1,9,0,0\n")
+    assert read(truth).annotations["label"].to_list() == ["4", "9"]

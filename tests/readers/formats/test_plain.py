@@ -83,6 +83,8 @@ def test_hugging_face_parquet_has_class_names_and_splits(write):
         ),
         ("result.txt", "a.jpg: Predicted in 12.5 milli-seconds.\ndog: 99%", "darknet"),
         ("val.odgt", '{"ID": "a", "gtboxes": []}\n{"ID": "b", "gtboxes": []}', "odgt"),
+        ("0000001.txt", "684,8,273,116,0,0,0,0\n406,119,265,70,1,4,0,1\n", "VisDrone"),
+        ("submission.csv", "ImageId,PredictionString\na,cat 0.9 0.1 0.1 0.5 0.5\n", "Kaggle"),
     ],
 )
 def test_formats_that_are_not_read_are_named(write, coco, name, content, called):

@@ -200,3 +200,10 @@ def test_createml_boxes_are_centred(write, boxes):
         tables = read(source, found)
         assert boxes(tables.annotations) == boxes(tables.detections) == [("a.jpg", "cat", 10, 20, 30, 40)]
         assert (tables.images.height, tables.detections["score"][0]) == (2, 0.5)
+
+
+def test_labelmes_ignore_is_no_class(write, notes):
+    shapes = [{"label": label, "points": [[0, 0], [9, 0], [9, 9]]} for label in ("cat", "__ignore__")]
+    tables = read(write("a.json", {"shapes": shapes, "imagePath": "a.jpg"}))
+    assert tables.categories["label"].to_list() == ["cat"]
+    assert notes(tables, "skipped_annotation") == ["polygon of __ignore__ on a"]

@@ -119,6 +119,12 @@ def test_quotes_in_csv(write, cell, label):
     assert read(write("t.csv", text)).annotations["label"].to_list() == [label] * 2
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_inch_marks_beside_quoted_cells(write, count):
+    text = "image_id,label,x,y,w,h\n" + '1,12" pipe,1,2,3,4\n' * count + '2,"nut, small",1,2,3,4\n'
+    assert read(write("t.csv", text)).annotations["label"].to_list() == ['12" pipe'] * count + ["nut, small"]
+
+
 def test_csv_metadata_keeps_its_meaning(write):
     text = (
         "image_id,label,x,y,w,h,code,n,seen,lux\n010,1.10,1,1,1,1,007,3,True,1.5\n11,1.1,1,1,1,1,8,,false,NA"
@@ -248,7 +254,10 @@ def test_luna16_files(write, notes):
         (["2024-02-29", "2023-02-29"], None),
         (["01/02/2024", "02/01/2024"], None),
         (["1.1", "1.10"], None),
+        (["1.10", "1.100"], None),
         (["1", "1.0"], [1, 1]),
+        (["0.0", "-0.0"], [0, 0]),
+        (["1e-3", "0.001"], [0.001, 0.001]),
         (["1\u00a0200", "12\u202f345.5"], [1200, 12345.5]),
     ],
 )

@@ -7,6 +7,7 @@ import polars as pl
 
 from polars_deteval.readers.base import SOURCE, Reading, Side, some
 from polars_deteval.readers.formats.base import Probe
+from polars_deteval.readers.formats.unread import VISDRONE_LINE
 from polars_deteval.readers.joining.label_map import read_label_map
 from polars_deteval.readers.joining.labels import categories_of
 from polars_deteval.readers.joining.videos import frame_ids
@@ -30,7 +31,8 @@ def recognise(probe: Probe) -> bool:
     # Numbers between spaces could be many things, so there the file's name must say so.
     between = r"\s*,\s*|\s+" if first.name in ("gt.txt", "det.txt") else r"\s*,\s*"
     line = Probe(first, probe.reading).head.partition("\n")[0].strip()
-    return bool(_LINE.fullmatch(re.sub(between, ",", line)))
+    line = re.sub(between, ",", line)
+    return bool(_LINE.fullmatch(line)) and not re.match(VISDRONE_LINE, line)
 
 
 def _files(files: list[Path], reading: Reading) -> list[Path]:
@@ -78,7 +80,9 @@ def read(probe: Probe) -> Side:
 
 def _has_classes(lines: pl.DataFrame) -> bool:
     """The eighth field is a class, unless it is -1 or the first of MOT15's three world coordinates."""
-    is_class = (number(7) >= 0) & (number(7) % 1 == 0) & (COUNT.lt(10) | (number(8) == -1))
+    # VisDrone's videos have ten fields too. Coordinates aren't all whole, and placeholders don't vary.
+    is_no_coordinate = COUNT.lt(10) | (number(8) == -1) | (number(7).n_unique() > 1)
+    is_class = (number(7) >= 0) & (number(7) % 1 == 0) & is_no_coordinate
     return bool(lines.select(is_class.fill_null(False).all()).item())
 
 

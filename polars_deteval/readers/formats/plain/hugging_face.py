@@ -219,6 +219,8 @@ def _objects(lists: pl.Series, image_ids: pl.Series, reading: Reading) -> pl.Dat
 
 def _class_names(feature: Any) -> list[str] | None:
     """The names of the `ClassLabel` among the objects' features, however deep their lists nest it."""
+    if isinstance(feature, list) and feature:  # Before version 4, the library wrote a list's type so.
+        return _class_names(feature[0])
     if not isinstance(feature, Mapping):
         return None
     if isinstance(feature.get("names"), list):

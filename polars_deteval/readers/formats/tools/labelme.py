@@ -63,7 +63,9 @@ def _objects(shapes: Any, image_id: Any, file: str, objects: Rows) -> list[list[
     groups = defaultdict(list)
     for position, shape in enumerate(shapes):
         kind, label, group = shape.get("shape_type") or "polygon", shape["label"], shape.get("group_id")
-        if kind in _AREAS:
+        if label == "__ignore__":  # LabelMe's name for what is of no class.
+            objects.note("skipped_annotation", f"{kind} of {label} on {image_id}", file)
+        elif kind in _AREAS:
             groups[position if group is None else (label, group)].append(shape)
         else:
             objects.note("unsupported_shape", f"{kind} of {label} on {image_id}", file)
