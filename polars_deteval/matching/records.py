@@ -126,7 +126,7 @@ class MatchRecords:
         return ids.join(found, on="annotation_id", how="left", maintain_order="left")["recall"]
 
     def _has_outcome(self, table: str, outcome: str) -> pl.Series:
-        """For each of the `annotations` or `detections`, without building `matches`. There is one threshold."""
+        """For each of the `annotations` or `detections`, at one threshold, without building `matches`."""
         key = "annotation_id" if table == "annotations" else "detection_id"
         rows: pl.DataFrame = getattr(self.tables, table)
 

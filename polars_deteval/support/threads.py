@@ -1,6 +1,6 @@
 """Runs independent steps side by side."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,9 +8,12 @@ from typing import TypeVar
 
 import polars as pl
 
+from polars_deteval.support.progress import progress
+
 A = TypeVar("A")
 B = TypeVar("B")
 
+_MAX_THREADS = 8
 _POOL = ThreadPoolExecutor(thread_name_prefix="deteval")
 """Its threads start on demand, and are kept: a new one would take fresh memory from the system."""
 _SERIAL = ContextVar("serial", default=False)
@@ -22,6 +25,24 @@ def both(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
         return first(), second()
     later = _POOL.submit(second)
     return first(), later.result()
+
+
+def in_threads(work: Callable[[A], B], items: Collection[A], description: str | None = None) -> list[B]:
+    """`work` on each item, in order. It pays where NumPy or Pillow do the work, since they release the GIL.
+
+    With a `description`, a slow job shows a progress bar.
+    """
+    results = []
+    pool = ThreadPoolExecutor(min(pl.thread_pool_size(), _MAX_THREADS))
+    try:
+        with progress(description or "", len(items)) as advance:
+            for result in pool.map(work, items) if len(items) > 1 else map(work, items):
+                results.append(result)
+                if description:
+                    advance(1)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results
 
 
 @contextmanager

@@ -71,6 +71,11 @@ def test_objects_of_unknown_size_are_in_no_size_range():
     assert (metrics["AP"], metrics["APs"], metrics["ARl"]) == (close(34 / 101), None, None)
 
 
+def test_a_list_of_images_leaves_out_the_pairs_of_others():
+    ev = de.evaluate(TRUTH, FOUND, pairs=pairs((0, 7, 1.0), (1, 9, 1.0)), images=[{"image_id": 2}])
+    assert (ev.metrics["AP"], ev.pairs.collect().rows()) == (1, [(1, 9, 1.0)])
+
+
 def test_match_takes_pairs_lazily():
     matches = de.match(TRUTH, FOUND, pairs=pairs((0, 8, 0.6), (0, 7, 0.7)).lazy(), iou_thresholds=[0.5])
     rows = matches.select("detection_id", "annotation_id", "outcome").collect().rows()

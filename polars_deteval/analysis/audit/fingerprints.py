@@ -5,24 +5,22 @@ from __future__ import annotations
 import hashlib
 import warnings
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import imagehash
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from polars_deteval.analysis.audit.pictures import Fingerprint
-from polars_deteval.support.progress import progress
+from polars_deteval.support.threads import in_threads
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "AVIF", "JPEG2000")
-_MAX_THREADS = 8
 _HASH_SIDE = 16
 _THUMBNAIL_SIDE = 32
 
 _SORT_ORDERS, _NEIGHBOURS, _CANDIDATES = 24, 2, 4
+_SET_BITS = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 _BATCH = 2048
 _MIN_CONTRAST = 1.0
 """A thumbnail whose grey levels deviate less than this is blank, and looks like any other blank one."""
@@ -74,17 +72,10 @@ def _small_grey(stored: Image.Image) -> tuple[Image.Image, int | None]:
 
 
 def fingerprints(paths: Iterable[Path]) -> dict[Path, Fingerprint]:
-    """Each file's fingerprint, or its problem. Threads share the work, since Pillow releases the GIL."""
-    distinct, found = list(dict.fromkeys(paths)), {}
-    pool = ThreadPoolExecutor(min(pl.thread_pool_size(), _MAX_THREADS))
-    try:
-        with warnings.catch_warnings(action="ignore"), progress("Reading pictures", len(distinct)) as advance:
-            for path, fingerprint in zip(distinct, pool.map(_fingerprint, distinct), strict=True):
-                found[path] = fingerprint
-                advance(1)
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return found
+    """Each file's fingerprint, or its problem."""
+    distinct = list(dict.fromkeys(paths))
+    with warnings.catch_warnings(action="ignore"):
+        return dict(zip(distinct, in_threads(_fingerprint, distinct, "Reading pictures"), strict=True))
 
 
 def _stacked(rows: Iterable[bytes], length: int) -> NDArray[np.uint8]:
@@ -111,7 +102,7 @@ def _candidates(queries: NDArray[np.uint8], references: NDArray[np.uint8]) -> ND
     for start in range(0, len(queries), _BATCH):
         found = np.sort(np.hstack([rows[start : start + _BATCH] for rows in near]), axis=1)
         different = queries.view(np.uint64)[start : start + _BATCH, None] ^ references.view(np.uint64)[found]
-        distances = np.bitwise_count(different).sum(axis=2)
+        distances = _SET_BITS.take(different.view(np.uint8)).sum(axis=2, dtype=np.int64)
         distances[:, 1:][found[:, 1:] == found[:, :-1]] = bits[0].shape[1] + 1
         nearest.append(np.take_along_axis(found, distances.argsort(kind="stable")[:, :_CANDIDATES], axis=1))
     return np.concatenate(nearest)

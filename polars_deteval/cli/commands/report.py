@@ -10,6 +10,7 @@ import click
 from polars_deteval.cli.options import default_ci_option
 from polars_deteval.cli.results.cutoffs import min_score_option
 from polars_deteval.cli.results.slicing import resampling_options, slice_options
+from polars_deteval.errors import InputError
 from polars_deteval.report import check_target
 from polars_deteval.tasks.base import Result
 from polars_deteval.tasks.registry import load
@@ -41,5 +42,7 @@ def command(run: str, out: Path, **options: Any) -> None:
     saved = load(run)
     if isinstance(saved, Result):
         saved.report(out, **options)
-    else:  # an audit, which has no metrics to slice or resample
+    elif options["by"] or options["min_score"] is not None:
+        raise InputError(f"{run} is an audit, which has no metrics to slice; leave out --by and --min-score")
+    else:
         saved.report(out, image_dir=options["image_dir"])

@@ -47,14 +47,21 @@ def required(conditions: Iterable[str], tables: Mapping[str | None, pl.DataFrame
     return [gate(condition, failures(condition, tables)) for condition in conditions]
 
 
-def _spelled(values: dict[str, Any]) -> str:
-    """Numbers have all their digits, since 0.5996 fails a test for 0.6."""
-    words = {None: "null", True: "true", False: "false"}
-    return ", ".join(f"{k}={words[v] if v is None or isinstance(v, bool) else v}" for k, v in values.items())
+def _spelled(value: Any, digits: int | None) -> str:
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    return f"{value:.{digits}g}" if digits and isinstance(value, float) else str(value)
 
 
-def _failed_rows(gate: Gate) -> list[tuple[str, str]]:
-    return [(_spelled(row["slice"]) or "overall", _spelled(row["values"])) for row in gate["failures"]]
+def _failed_rows(gate: Gate, digits: int | None = None) -> list[tuple[str, str]]:
+    """Without `digits`, numbers have all of theirs, since 0.5996 fails a test for 0.6."""
+
+    def listed(values: dict[str, Any], digits: int | None) -> str:
+        return ", ".join(f"{name}={_spelled(value, digits)}" for name, value in values.items())
+
+    return [
+        (listed(row["slice"], None) or "overall", listed(row["values"], digits)) for row in gate["failures"]
+    ]
 
 
 def gate_blocks(gates: list[Gate]) -> list[Block]:
@@ -63,7 +70,8 @@ def gate_blocks(gates: list[Gate]) -> list[Block]:
         f"Passed: {own['condition']}"
         if own["passed"]
         else Table(
-            f"Failed: {own['condition']}", pl.DataFrame(_failed_rows(own), ["where", "values"], orient="row")
+            f"Failed: {own['condition']}",
+            pl.DataFrame(_failed_rows(own, 5), ["where", "values"], orient="row"),
         )
         for own in gates
     ]

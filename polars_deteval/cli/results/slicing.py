@@ -13,6 +13,7 @@ from polars_deteval.cli.options import json_option, together
 from polars_deteval.cli.output import cell, plain
 from polars_deteval.errors import InputError
 from polars_deteval.metrics.counts import RATES
+from polars_deteval.report.text import counted
 from polars_deteval.support.cutoffs import MinScore, described
 from polars_deteval.tasks.base import Result, logger
 
@@ -81,7 +82,7 @@ def caption(min_score: MinScore | None, min_images: int | None, ci: float | None
     """What a title must add to the protocol."""
     text = ""
     if min_images is not None:
-        text += f"; classes in {min_images} images or more"
+        text += f"; classes in {counted(min_images, 'image')} or more"
     if min_score is not None:
         text += f"; scores from {described(min_score)}"
     if ci is not None:
@@ -98,7 +99,8 @@ def exact_keys(table: pl.DataFrame) -> pl.DataFrame:
 def counts_of(whole: pl.DataFrame, result: Result[Any]) -> str:
     """A summary's counts, for a title."""
     images, annotations, classes = whole.select(COUNTS).row(0)
-    return f"{images:,} images, {annotations:,} {result._annotation_noun}, {classes:,} classes"
+    counts = (images, "image"), (annotations, result._annotation_noun.removesuffix("s")), (classes, "class")
+    return ", ".join(counted(count, noun) for count, noun in counts)
 
 
 def _parts(table: pl.DataFrame) -> tuple[list[str], list[str]]:

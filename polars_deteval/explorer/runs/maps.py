@@ -1,7 +1,6 @@
 """Runs whose cases are parts of label maps, which are read again from their files."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -13,6 +12,7 @@ from polars_deteval.explorer.runs.base import OUTCOMES, Case, Picture, Run, erro
 from polars_deteval.report.pictures import LabelMaps, draw_maps
 from polars_deteval.report.pictures.shapes import TILE_PIXELS, WHOLE_PIXELS
 from polars_deteval.report.text import counted, shown
+from polars_deteval.support.threads import in_threads
 
 
 class _MapRun(Run):
@@ -35,8 +35,7 @@ class _MapRun(Run):
                 *draw_maps(maps, self.pictures, name, TILE_PIXELS if href is None else WHOLE_PIXELS)
             )
 
-        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-            return list(pool.map(draw_one, cases.to_dicts()))
+        return in_threads(draw_one, cases.to_dicts())
 
 
 class SemanticRun(_MapRun):

@@ -1,7 +1,6 @@
 """What the runs whose cases are shapes share: drawing a case, and finding the rows behind a finding."""
 
 from abc import abstractmethod
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -10,6 +9,7 @@ from polars_deteval.explorer.address import Setting
 from polars_deteval.explorer.runs.base import Case, Picture, Run
 from polars_deteval.geometry import geometry_of
 from polars_deteval.report.pictures import Pictures, Shape, draw, is_drawn, shapes_of
+from polars_deteval.support.threads import in_threads
 
 IDS = ("annotation_id", "detection_id")
 
@@ -68,8 +68,7 @@ class ShapeRun(Run):
             problem = f"the geometry {self.geometry.name!r} has no place in a picture"
             return [Picture(problem=problem) for _ in range(cases.height)]
         scene = self._scene(cases["image_id"], setting)
-        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:  # Pillow lets other threads run
-            return list(pool.map(lambda case: self._draw_one(case, scene, href), cases.to_dicts()))
+        return in_threads(lambda case: self._draw_one(case, scene, href), cases.to_dicts())
 
     def _as_cases(self, failures: pl.DataFrame) -> pl.DataFrame:
         """Failing rows, under the run's own types of ids. A class stands for its objects."""

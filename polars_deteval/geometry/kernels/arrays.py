@@ -1,9 +1,6 @@
 """Ragged arrays, and working through them a block at a time."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,9 +9,6 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 def offsets_of(lengths: Ints) -> Ints:
@@ -51,15 +45,3 @@ def blocks(costs: Ints, budget: int) -> list[slice]:
     """Consecutive items that together cost about `budget`. There is always at least one block."""
     cuts = np.flatnonzero(np.diff(offsets_of(costs)[:-1] // budget)) + 1
     return [slice(start, stop) for start, stop in pairwise([0, *cuts.tolist(), len(costs)])]
-
-
-def in_threads(work: Callable[[A], B], items: Iterable[A]) -> list[B]:
-    """`work` on each item, in order. NumPy releases the GIL, so blocks run side by side."""
-    items = list(items)
-    if len(items) == 1:
-        return [work(items[0])]
-    pool = ThreadPoolExecutor(min(pl.thread_pool_size(), 8))
-    try:
-        return list(pool.map(work, items))
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_deteval.errors import InputError
-from polars_deteval.geometry.kernels.arrays import Flags, Floats, blocks, in_threads
+from polars_deteval.geometry.kernels.arrays import Flags, Floats, blocks
 from polars_deteval.geometry.kernels.pairing import (
     Block,
     Bounds,
@@ -19,6 +19,7 @@ from polars_deteval.geometry.kernels.pairing import (
     pairs_by_block,
 )
 from polars_deteval.geometry.kernels.rle import Encoded, encode
+from polars_deteval.support.threads import in_threads
 
 _BYTES_AT_ONCE = 1 << 18
 

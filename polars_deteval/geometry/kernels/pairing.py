@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_deteval.geometry.kernels.arrays import Flags, Floats, Ints, blocks, in_threads, ranges
+from polars_deteval.geometry.kernels.arrays import Flags, Floats, Ints, blocks, ranges
+from polars_deteval.support.threads import in_threads
 from polars_deteval.tables import BOX
 
 _PAIRS_AT_ONCE = 1 << 16

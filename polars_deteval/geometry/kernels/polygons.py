@@ -12,13 +12,13 @@ from polars_deteval.geometry.kernels.arrays import (
     Floats,
     Ints,
     blocks,
-    in_threads,
     items_of,
     lengths_of,
     offsets_of,
     ranges,
 )
 from polars_deteval.geometry.kernels.rle import as_masks, encode
+from polars_deteval.support.threads import in_threads
 
 _FINE = 5
 _MIDDLE = 2

@@ -9,12 +9,12 @@ from polars_deteval.geometry.kernels.arrays import (
     Floats,
     as_matrix,
     blocks,
-    in_threads,
     items_of,
     lengths_of,
     offsets_of,
 )
 from polars_deteval.geometry.kernels.pairing import Block, Bounds, Found, pairs_by_block, touching
+from polars_deteval.support.threads import in_threads
 from polars_deteval.tables import BOX
 
 _POINTS_AT_ONCE = 1 << 16

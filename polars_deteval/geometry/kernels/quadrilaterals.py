@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_deteval.geometry.kernels.arrays import Flags, Floats, Ints, as_matrix, blocks, in_threads
+from polars_deteval.geometry.kernels.arrays import Flags, Floats, Ints, as_matrix, blocks
 from polars_deteval.geometry.kernels.pairing import (
     Block,
     Bounds,
@@ -20,6 +20,7 @@ from polars_deteval.geometry.kernels.pairing import (
     overlapping_regions,
     pairs_by_block,
 )
+from polars_deteval.support.threads import in_threads
 
 _ROWS_AT_ONCE = 1 << 13
 _ROUNDING = 1e-13

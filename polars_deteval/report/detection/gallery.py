@@ -1,6 +1,5 @@
 """The errors that a page shows: which ones, and how each is drawn."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlencode
 
@@ -15,6 +14,7 @@ from polars_deteval.report.detection.wording import at_threshold
 from polars_deteval.report.layout import Report
 from polars_deteval.report.pictures import Pictures, Shape, draw, image_name, is_drawn
 from polars_deteval.report.text import plural, shown
+from polars_deteval.support.threads import in_threads
 
 _TITLE = "Worst errors"
 _PICTURES = 96
@@ -147,8 +147,7 @@ def gallery_section(
         report.pictures.find(map(image_name, cases.images.values()))
     else:
         lead += " The report was made without the pictures, so the frames are blank."
-    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:  # Pillow lets other threads run
-        cards = list(pool.map(lambda error: cases.card(error, report.pictures), worst.to_dicts()))
+    cards = in_threads(lambda error: cases.card(error, report.pictures), worst.to_dicts())
     totals = (
         errors.group_by(pl.col("label").alias("class"), type="error")
         .len("count")

@@ -89,9 +89,11 @@ def evaluate(
     tables = _lazy(apply_protocol(scorable, protocol), findings, *TABLES)
     inputs = given._provenance.inputs
     if pairs is not None:
-        source = Reading.of("pairs", pairs)
+        source, unrestricted = Reading.of("pairs", pairs), given
+        if "outside_image_list" in given._provenance.notes["rule"]:  # pairs may name the rows left out
+            unrestricted = read(truth, detections, protocol=protocol, **(reading | {"images": None}))
         tables["pairs"] = (
-            checked_pairs(read_table(pairs, source), given)
+            checked_pairs(read_table(pairs, source), unrestricted)
             .lazy()
             .join(tables["detections"], on="detection_id", how="semi", maintain_order="left")
             .join(tables["annotations"], on="annotation_id", how="semi", maintain_order="left")

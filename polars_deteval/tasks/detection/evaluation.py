@@ -179,7 +179,7 @@ class Evaluation(Result[Protocol]):
         return error_summary(self._records_at(iou_threshold).above(min_score), errors)
 
     def reconcile(self, protocol: str | Protocol) -> pl.DataFrame:
-        """Walk from this run's AP to another protocol's: a row per `rule` that differs, with the `AP` after it.
+        """Walk from this run's AP to another protocol's: a row per `rule` that differs, and `AP` after it.
 
         The first row is this run, and the last is exactly the other protocol's AP on the same tables. Each
         step's share, its `difference`, depends on the order of the steps.
@@ -296,7 +296,7 @@ class Evaluation(Result[Protocol]):
         min_score: float | None = None,
         iou_threshold: float | None = None,
     ) -> Figure:
-        """One image with its truth and detections, for a notebook: on its picture in `image_dir`, or blank."""
+        """One image with its truth and detections, for a notebook; on its picture in `image_dir`, if any."""
         from polars_deteval.report.detection.figure import show
 
         return show(self._analyses(), image_id, image_dir, min_score, iou_threshold)

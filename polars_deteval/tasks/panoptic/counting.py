@@ -1,6 +1,5 @@
 """Counts the pixels that each true segment shares with each predicted one."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_deteval.errors import InputError
-from polars_deteval.support.progress import progress
+from polars_deteval.support.threads import in_threads
 from polars_deteval.tasks.semantic.counting import count_cells
 from polars_deteval.tasks.semantic.files import read_map
-
-_MAX_THREADS = 8
 
 
 def read_ids(path: str | Path) -> NDArray[Any]:
@@ -43,15 +40,7 @@ def count_pixels(maps: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
 
     A cell has `image_id`, the segment ids `truth` and `predicted`, and their shared `pixels`.
     """
-    counted = []
-    pool = ThreadPoolExecutor(min(pl.thread_pool_size(), _MAX_THREADS))
-    try:
-        with progress("Counting pixels", maps.height) as advance:
-            for image in pool.map(_count, maps.select("truth", "predicted").rows()):
-                counted.append(image)
-                advance(1)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    counted = in_threads(_count, maps.select("truth", "predicted").rows(), "Counting pixels")
     faults, cells = zip(*counted, strict=True)
     table = pl.DataFrame(np.concatenate(cells), schema=["truth", "predicted", "pixels"], orient="row")
     image = np.repeat(np.arange(maps.height), [len(own) for own in cells])

@@ -22,7 +22,7 @@ _MAX_CANDIDATES = 4
 
 
 def _candidates(root: Path, image_id: str) -> Iterator[Path]:
-    """The files whose name starts with the image's, the shortest first. The rest is a suffix, which isn't saved."""
+    """The files whose name starts with the image's, the shortest first. A run doesn't save the suffix."""
     if not root.is_dir():
         yield root
         return

@@ -1,7 +1,6 @@
 """Streams pairs of label maps into tables. Only a few maps are in memory at a time."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,13 +11,13 @@ from numpy.typing import NDArray
 
 from polars_deteval.errors import InputError
 from polars_deteval.support.progress import progress
+from polars_deteval.support.threads import in_threads
 from polars_deteval.tables import IMAGES
 from polars_deteval.tasks.semantic.counting import count_cells, run_length_encode
 from polars_deteval.tasks.semantic.files import read_map
 from polars_deteval.tasks.semantic.lookups import Palette
 from polars_deteval.tasks.semantic.pairing import MapPair, MapPairs
 
-_MAX_THREADS = 8
 _FAULTS = ("_unpaired", "_not_2d", "_unequal_shapes", "_non_integer", "_stray_color", "_gray_as_rgb")
 
 
@@ -118,16 +117,15 @@ def _count(pair: MapPair, palette: Palette | None) -> tuple[dict[str, Any], NDAr
 
 
 def scan(pairs: MapPairs, palette: Palette | None) -> Scan:
-    """Count every pair. A list of files is read in threads, since Pillow and NumPy release the GIL."""
+    """Count every pair. Only a list can be read in threads: an iterator may reuse its buffers."""
     count, counted = partial(_count, palette=palette), []
-    pool = ThreadPoolExecutor(min(pl.thread_pool_size(), _MAX_THREADS))
-    try:
-        with progress("Counting pixels", len(pairs) if isinstance(pairs, list) else None) as advance:
-            for image in pool.map(count, pairs) if isinstance(pairs, list) else map(count, pairs):
-                counted.append(image)
+    if isinstance(pairs, list):
+        counted = in_threads(count, pairs, "Counting pixels")
+    else:
+        with progress("Counting pixels", None) as advance:
+            for pair in pairs:
+                counted.append(count(pair))
                 advance(1)
-    finally:
-        pool.shutdown(cancel_futures=True)
     if not counted:
         raise InputError("truth and predictions are both empty; give at least one pair of label maps")
     rows, cells = zip(*counted, strict=True)

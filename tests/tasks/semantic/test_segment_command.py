@@ -75,7 +75,8 @@ def test_a_slice_scores_as_its_images_alone(deteval):
 
 
 def test_importing_loads_no_heavy_library():
-    code = "import sys, polars_deteval.cli.commands.segment; print({'numpy', 'PIL', 'duckdb'} & set(sys.modules))"
+    code = "import sys, polars_deteval.cli.commands.segment;"
+    code += "print({'numpy', 'PIL', 'duckdb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
