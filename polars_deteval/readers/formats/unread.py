@@ -18,6 +18,9 @@ class _Unread(NamedTuple):
     remedy: str = "convert it"
 
 
+VISDRONE_LINE = r"\A(-?[0-9.]+,){4}(0(\.[0-9]+)?|1(\.0*)?),[0-9]{1,2},-?[0-9],-?[0-9],?(\s|$)"
+"""A box, a flag or score, a class and two grades. Read as MOT's, the box would be at most a pixel wide."""
+
 _UNREAD = (
     _Unread(
         "a VGG Image Annotator (VIA) export",
@@ -43,6 +46,8 @@ _UNREAD = (
     ),
     _Unread("a darknet .data file", r"(?m)^classes\s*=\s*[0-9]+\s*$", "give the folder of its label files"),
     _Unread("a CrowdHuman odgt file", r'"(gt|dt)boxes"\s*:'),
+    _Unread("VisDrone's labels of pictures", VISDRONE_LINE),
+    _Unread("a Kaggle submission", r"\A.*\bPredictionString\b", "write a row for each detection"),
     _Unread("a Supervisely annotation", r'"classTitle"\s*:'),
     _Unread("a Labelbox export", r'"(data_row|Labeled Data)"\s*:'),
     _Unread("KITTI's tracking labels", r"\A[0-9]+ -?[0-9]+ [A-Za-z_]+( [-0-9.e]+){14,15}\s"),
