@@ -7,6 +7,7 @@ from polars_deteval.engines import matcher_for
 from polars_deteval.engines.base import Matcher
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of
+from polars_deteval.geometry.keypoints import COCO_SIGMAS
 from polars_deteval.matching.marks import apply_protocol, as_given
 from polars_deteval.protocols import Protocol, ProtocolOptions, metrics_of, resolve, rules_of, varied
 from polars_deteval.protocols.differences import steps_between
@@ -25,14 +26,20 @@ def other_protocol(own: Protocol, other: str | Protocol) -> Protocol:
             raise InputError(
                 f"reconcile explains AP, which {protocol.name} doesn't have; use two protocols of AP"
             )
-    return resolve(other, **options)
+    end = resolve(other, **options)
+    fits_any_count = rules_of(end).equal_sigmas
+    if own.sigmas and not end.sigmas and not fits_any_count and len(own.sigmas) != len(COCO_SIGMAS):
+        return resolve(end, sigmas=own.sigmas)  # The default ones don't fit these points.
+    return end
 
 
 def reconcile(tables: Tables, matcher: Matcher, own_ap: float | None, other: str | Protocol) -> pl.DataFrame:
     """A row for the run, then one for each rule that differs, with the AP once it has changed too."""
     own = matcher.protocol
     end, given = other_protocol(own, other), as_given(tables, own)
-    if own.class_agnostic and "categories" in rules_of(end).needs:
+    if own.class_agnostic and (
+        "categories" in rules_of(end).needs or "hierarchy" in rules_of(end).companions
+    ):
         raise InputError(
             f"{end.name} reads the classes' fields, which a class-agnostic run drops; "
             "start from one with classes"

@@ -123,6 +123,8 @@ def apply_protocol(tables: Tables, protocol: Protocol) -> Tables:
     if protocol.ignore_labels:
         annotations = annotations.with_columns(iscrowd=pl.col("iscrowd") | is_region(protocol))
     if protocol.class_agnostic:
+        if rules_of(protocol).mark and "copy_of" in annotations.columns:  # They differ only in their classes.
+            annotations = annotations.filter(pl.col("copy_of").is_null())
         label = pl.when(is_region(protocol)).then("label").otherwise(pl.lit(ANY_CLASS))
         annotations = annotations.with_columns(source_label="label", label=label)
         classes = pl.DataFrame({"label": [ANY_CLASS]})

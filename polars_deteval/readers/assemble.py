@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 from numbers import Integral
 from typing import Unpack
 
@@ -144,8 +145,8 @@ class Assembly:
 
         geometry = truth_reading.geometry
         sizes = images = with_sizes_of_masks(images, geometry, annotations, detections)
-        are_fractions = truth.relative and (found.relative or not detections.height)
-        if are_fractions and rules_of(self.protocol).takes_fractions:
+        sides = ((truth, annotations), (found, detections))
+        if rules_of(self.protocol).takes_fractions and all(starmap(open_images.are_fractions, sides)):
             sizes = open_images.with_unit_sizes(images)
         annotations = in_pixels(annotations, truth, sizes, truth_reading)
         detections = in_pixels(detections, found, sizes, found_reading)

@@ -43,13 +43,18 @@ def convert(
         return write_converted(folder, side, reading, gather_notes(reading), declared=True)
     tables = assembly.join(replace(side, detections=None), reading, None)
     provenance = tables._provenance
+    annotations = tables.annotations
+    # Under a protocol that takes fractions, images without sizes leave them as they are.
+    stays_relative = side.relative and not tables.images.get_column("width", default=pl.Series()).count()
+    if stays_relative and "area" not in side.objects.columns:
+        annotations = annotations.drop("area", strict=False)
     written = replace(
         side,
-        objects=with_sources(tables.annotations, provenance.source_files.get("annotations"), "annotations"),
+        objects=with_sources(annotations, provenance.source_files.get("annotations"), "annotations"),
         images=tables.images,
         categories=tables.categories if tables.categories.height else None,
         listed=side.listed or "images" in options,
-        relative=False,
+        relative=stays_relative,
     )
     declared = side.categories is not None or "label_map" in options
     return write_converted(folder, written, reading, provenance.notes, declared=declared)

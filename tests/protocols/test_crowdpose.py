@@ -71,6 +71,13 @@ def test_real_files(public_data, engine):
     assert ev.metrics == close({name: expected[name] for name in ev.metrics})
 
 
+def test_a_walk_to_coco_keeps_the_sigmas():
+    truth, detections = scene(0)
+    ev = evaluate(truth, detections, protocol="crowdpose")
+    end = evaluate(truth, detections, geometry="keypoints", sigmas=ev.protocol.sigmas)
+    assert ev.reconcile("coco")["AP"][-1] == close(end.metrics["AP"])
+
+
 @pytest.mark.parametrize("images", [1, 4])
 def test_a_missing_crowd_index_is_named(images):
     truth, detections = scene(0)

@@ -56,6 +56,7 @@ FOUND = pl.DataFrame(
         "YMin": 0.1,
     }
 ).with_columns(XMax=pl.col("XMin") + 0.1, YMax=0.2)
+PETS = {"LabelName": "root", "Subcategory": [{"LabelName": "pet", "Subcategory": [{"LabelName": "cat"}]}]}
 ABSENT = pl.DataFrame({"ImageID": ["b"], "LabelName": "cat", "Confidence": 0})
 
 
@@ -66,10 +67,30 @@ def test_worked_values_need_no_image_sizes():
     assert de.evaluate(BOXES, FOUND, protocol="open-images", image_labels=ABSENT).metrics == {"AP": 0.25}
 
 
+def test_copies_are_neither_pooled_nor_suspected():
+    pooled = de.evaluate(BOXES, FOUND, protocol="open-images", hierarchy=PETS, class_agnostic=True)
+    assert pooled.annotations.collect()["annotation_id"].to_list() == [1, 2]
+    found = BOXES.drop("IsGroupOf").with_columns(Score=0.9, XMax=pl.col("XMax") - 0.01)
+    ev = de.evaluate(BOXES, found, protocol="open-images", hierarchy=PETS)
+    assert set(ev.suspect_labels()["annotation_id"]) <= {1, 2, None}
+    with pytest.raises(de.InputError, match=r"de\.evaluate"):
+        de.match(ev.annotations, ev.detections, protocol=ev.protocol)
+
+
+def test_a_truth_that_was_read_before_needs_no_sizes_either(deteval, tmp_path):
+    BOXES.write_csv(file := tmp_path / "boxes.csv")
+    assert deteval("convert", file, tmp_path / "truth", "--protocol", "open-images").status == 0
+    for truth in (tmp_path / "truth", de.read(BOXES, protocol="open-images")):
+        assert de.evaluate(truth, FOUND.head(2), protocol="open-images").metrics == {"AP": 0.5}
+    sizes = pl.DataFrame({"image_id": ["a"], "width": 100, "height": 10})
+    assert de.read(tmp_path / "truth", images=sizes).annotations["area"][0] == 250
+    with pytest.raises(de.InputError, match="--protocol open-images needs no sizes"):
+        de.evaluate(BOXES, FOUND)
+
+
 @pytest.mark.parametrize("protocol", ["open-images", "ultralytics"])
 def test_a_runs_annotations_can_be_evaluated_again(protocol):
-    tree = {"LabelName": "root", "Subcategory": [{"LabelName": "pet", "Subcategory": [{"LabelName": "cat"}]}]}
-    options = {"hierarchy": tree} if protocol == "open-images" else {}
+    options = {"hierarchy": PETS} if protocol == "open-images" else {}
     sizes = pl.DataFrame({"image_id": ["a", "b"], "width": 100, "height": 100})
     first = de.evaluate(BOXES, FOUND, protocol=protocol, images=sizes, **options)
     again = de.evaluate(first.annotations, first.detections, protocol=protocol, images=sizes, **options)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import polars as pl
 
 from polars_deteval.geometry.tiles import overlapping
+from polars_deteval.protocols.marking import is_marked
 from polars_deteval.tables import BOX, has_bounds
 
 _SAME_OBJECT = 0.5
@@ -83,6 +84,8 @@ def _with_support(annotations: pl.DataFrame, overlaps: pl.DataFrame) -> pl.DataF
         "annotation_id", support=_CONFIDENCE * fit
     )
     area = pl.col("area") if annotations.schema.get("area") == pl.Float64 else pl.lit(None, pl.Float64)
+    if is_marked(annotations) and "copy_of" in annotations.columns:  # A protocol's copies are in no file.
+        annotations = annotations.filter(pl.col("copy_of").is_null())
     return (
         annotations.remove(pl.col("iscrowd") | pl.col("ignore"))
         .select("annotation_id", "image_id", "label", area=area)

@@ -10,6 +10,7 @@ from polars_deteval.readers.joining.image_pool import ImagePool
 from polars_deteval.readers.parsing.cells import as_id, as_name, as_number
 from polars_deteval.readers.parsing.columns import Columns
 from polars_deteval.readers.parsing.tabular import read_document, read_table
+from polars_deteval.tables import has_bounds
 
 
 def read_image_labels(source: Source, pool: ImagePool, reading: Reading) -> pl.DataFrame:
@@ -89,6 +90,13 @@ def with_hierarchy(categories: pl.DataFrame, source: Source, reading: Reading) -
     new = rows.select("label").join(categories, on="label", how="anti").sort("label")
     categories = pl.concat([categories.drop("ancestors", strict=False), new], how="diagonal")
     return categories.join(rows, on="label", how="left", maintain_order="left")
+
+
+def are_fractions(side: Side, objects: pl.DataFrame) -> bool:
+    """Whether a side says so or, like the tables of an earlier reading, has no box larger than a pixel."""
+    if side.relative or objects.is_empty():
+        return True
+    return has_bounds(objects) and bool(objects.select((pl.max_horizontal("w", "h") <= 1).all()).item())
 
 
 def with_unit_sizes(images: pl.DataFrame) -> pl.DataFrame:

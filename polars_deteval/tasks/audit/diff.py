@@ -11,7 +11,7 @@ from polars_deteval.analysis.audit.changes import CHANGES, agreement, compare_ex
 from polars_deteval.analysis.audit.shapes import is_in_pixels
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.geometry import geometry_of, settled
-from polars_deteval.protocols import Protocol, resolve
+from polars_deteval.protocols import Protocol, resolve, rules_of
 from polars_deteval.readers import ReadOptions, Source, read
 from polars_deteval.tables import Input, Tables, has_bounds
 from polars_deteval.tasks.audit.reading import read_sized
@@ -106,9 +106,10 @@ def diff(
     (before, old_findings), (after, new_findings) = (validated(side, settings, allow=allow) for side in sides)
     filled = [side.annotations for side in (before, after) if side.annotations.height]
     if tolerance >= 1 and any(has_bounds(rows) and not is_in_pixels(rows) for rows in filled):
+        form = "" if rules_of(settings).takes_fractions else "their form with --truth-box-format and "
         raise InputError(
-            "the boxes are fractions of their images, so none could move by pixels; give their form with "
-            "--truth-box-format, or a fraction such as 0.002 as --tolerance"
+            f"the boxes are fractions of their images, so none could move by pixels; give {form}"
+            "the images' sizes with --images, or a fraction such as 0.002 as --tolerance"
         )
     # Other warnings are about scores, and would only bury the changes.
     on_reading = [*allow, *(expectation.rule for expectation in shipped_suite("notes").expectations)]

@@ -11,7 +11,7 @@ from polars_deteval.matching.marks import apply_protocol
 from polars_deteval.matching.pairs import checked_pairs
 from polars_deteval.matching.pipeline import find_candidates
 from polars_deteval.matching.records import expand
-from polars_deteval.protocols import Protocol, ProtocolOptions, match_thresholds, resolve
+from polars_deteval.protocols import Protocol, ProtocolOptions, match_thresholds, resolve, rules_of
 from polars_deteval.protocols.marking import unmarked
 from polars_deteval.support.expressions import require_columns
 from polars_deteval.support.threads import one_at_a_time
@@ -41,6 +41,10 @@ def match(
     if pairs is not None:
         options["geometry"] = options.get("geometry") or "pairs"
     protocol = resolve(protocol, **options)
+    if rules_of(protocol).mark:
+        raise InputError(
+            f"{protocol.name} needs the images and the classes too; use de.evaluate(...).matches"
+        )
     geometry = geometry_of(protocol)
     flags = {"area": pl.Float64(), "iscrowd": pl.Boolean(), "ignore": pl.Boolean()}
     sized_by = dict.fromkeys(geometry.detection_area(protocol).meta.root_names(), pl.Float64())

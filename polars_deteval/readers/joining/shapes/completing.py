@@ -4,6 +4,7 @@ import polars as pl
 
 from polars_deteval.geometry import Geometry
 from polars_deteval.geometry.bounded import Bounded
+from polars_deteval.protocols import PROTOCOLS
 from polars_deteval.readers.base import Reading, Side, some
 from polars_deteval.readers.joining.shapes.lists import flattened, scaled_points
 from polars_deteval.readers.joining.shapes.masks import POLYGONS, filled
@@ -68,10 +69,13 @@ def _sizes(objects: pl.DataFrame, images: pl.DataFrame, reading: Reading, cause:
     needed = sizes.filter(pl.col("image_id").is_in(objects["image_id"].unique().implode()))
     unsized = needed.filter(~((pl.col("width") > 0) & (pl.col("height") > 0)).fill_null(False))
     if unsized.height:
+        own = PROTOCOLS.get(reading.format or "")
+        needs_none = own is not None and own.takes_fractions and reading.protocol.name != reading.format
         raise reading.error(
             f"{cause}, but {unsized.height:,} images have no size "
             f"({some(unsized['image_id'], 3)}); give --images with the pictures' folder, "
             "or with a table of file_name, width and height"
+            + (f". --protocol {reading.format} needs no sizes" if needs_none else "")
         )
     return (
         objects.select("image_id")
