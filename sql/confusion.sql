@@ -84,7 +84,7 @@ create or replace macro confusion_pairs(
     detection_slice := true
 ) as table
 with _de_settings as (
-    select * from _deteval_settings(protocol, 'pairs', iou_threshold)
+    select * from _deteval_settings(protocol, _deteval_paired_geometry(detections_table), iou_threshold)
     where (select ok from _deteval_pairs_ok(annotations_table, detections_table, pairs_table))
 ),
 

@@ -119,3 +119,14 @@ near as (
 select * replace (least(iou, 1) as iou)
 from near
 where iou >= (select thresholds[1].cutoff from query_table(settings_table));
+
+-- The geometry of given pairs, where the protocol names none. Only keypoints have other caps and metrics, and
+-- a run's detections have an `area` beside them.
+create or replace macro _deteval_paired_geometry(detections_table) as (
+    select case when bool_or(keypoints is not null and area is not null) then 'keypoints' else 'pairs' end
+    from (
+        (select * from query_table(detections_table) limit 1)  -- noqa: AM09
+        union all by name
+        select null as keypoints, null as area where false
+    ) as first_row
+);

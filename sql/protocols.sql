@@ -6,7 +6,9 @@
 -- If it names no geometry, that is `default_geometry` or, where this is null, the protocol's own.
 create or replace macro _deteval_protocol(protocol, default_geometry) as table
 with _de_given as (
-    select case when ltrim(given) like '{%' then given::json else json_object('name', given) end as given
+    select
+        case when ltrim(given) like '{%' then given::json else json_object('name', given) end as given,
+        default_geometry as usual_geometry
     from (select to_json(protocol) ->> '$' as given) as argument
 ),
 
@@ -15,7 +17,7 @@ _de_presets as (select * from _deteval_presets()),
 _de_merged as (
     select
         given ->> 'name' as name,
-        coalesce(given ->> 'geometry', default_geometry, preset.own_geometry) as geometry,
+        coalesce(given ->> 'geometry', usual_geometry, preset.own_geometry) as geometry,
         preset.rules,
         (preset.settings ->> 'iou_thresholds')::double[] as preset_thresholds,
         coalesce((given ->> 'iou_thresholds')::double[], preset_thresholds) as iou_thresholds,
@@ -31,7 +33,7 @@ _de_merged as (
     left join _de_presets as preset
         on
             (given ->> 'name') = preset.name
-            and coalesce(given ->> 'geometry', default_geometry, preset.own_geometry) in preset.geometries
+            and coalesce(given ->> 'geometry', usual_geometry, preset.own_geometry) in preset.geometries
 )
 
 select * replace (list_sort(list_distinct(iou_thresholds)) as iou_thresholds)

@@ -62,6 +62,14 @@ def test_broken_tables_raise(sql, table, rows, message):
         sql("select count(*) from evaluate_pairs('a', 'd', 'p', 'voc12')", **tables)
 
 
+def test_the_tables_of_a_keypoint_run_get_its_metrics(sql):
+    person = {"image_id": 1, "label": "person", "keypoints": [5.0, 5, 2, 60, 70, 2] * 8 + [9.0, 9, 2]}
+    truth, found = [person | {"bbox": [0, 0, 80, 80], "area": 5000}], [person | {"score": 0.9}]
+    ev = de.evaluate(truth, found, geometry="keypoints")
+    metrics = sql("from evaluate_pairs('a', 'd', 'p', 'coco')", a=ev.annotations, d=ev.detections, p=ev.pairs)
+    assert whole(metrics) == close(ev.metrics)
+
+
 def test_the_box_macros_point_tables_without_boxes_to_the_pair_macros(sql):
     with pytest.raises(duckdb.Error, match="evaluate_pairs"):
         sql("from evaluate_boxes('a', 'd', 'coco')", a=EVENTS, d=GUESSES)

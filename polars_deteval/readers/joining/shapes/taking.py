@@ -99,8 +99,8 @@ def require_geometry(objects: pl.DataFrame, held: str | None, reading: Reading) 
     if wanted.name != "box" or not has_bounds(objects) or (held in FINER and objects["x"].has_nulls()):
         if wanted.name in FINER:  # It may have been settled by the other side, with no flag.
             raise reading.error(
-                f"holds {GEOMETRIES[held].plural}, not {wanted.plural}; give the original, or convert it again "
-                f"with {wanted.option}, or evaluate it with {GEOMETRIES[held].option}"
+                f"holds {GEOMETRIES[held].plural}, not {wanted.plural}; give the original, "
+                f"or convert it again with {wanted.option}, or evaluate it with {GEOMETRIES[held].option}"
             )
         raise other_geometry(GEOMETRIES[held], reading)
     if held in FINER:
