@@ -1,6 +1,7 @@
 """Reads columns whose values are lists of numbers."""
 
 import polars as pl
+from polars.datatypes import DataTypeClass
 
 from polars_deteval.readers.joining.shapes.boxes import as_items
 from polars_deteval.readers.parsing.cells import as_number
@@ -10,12 +11,12 @@ NUMBERS = pl.List(pl.Float64())
 _SAMPLED = 100
 
 
-def depth_of(dtype: pl.DataType | type[pl.DataType]) -> int:
+def depth_of(dtype: pl.DataType | DataTypeClass) -> int:
     """How deeply lists nest."""
     return 1 + depth_of(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else 0
 
 
-def innermost(dtype: pl.DataType | type[pl.DataType]) -> pl.DataType | type[pl.DataType]:
+def innermost(dtype: pl.DataType | DataTypeClass) -> pl.DataType | DataTypeClass:
     return innermost(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else dtype
 
 
