@@ -119,10 +119,10 @@ class COCOeval:
             options["iou_thresholds"] = list(map(float, params.iouThrs))
         if params.iouType == "keypoints":
             options["sigmas"] = list(map(float, params.kpt_oks_sigmas))
-        self._run = (
-            evaluate_fixed_format(*self._documents(), allow=["known_label"], **options),
-            deepcopy(params),
-        )
+        truth, results = self._documents()
+        if params.iouType == "segm" and results and not any("segmentation" in row for row in results):
+            raise InputError('the results have boxes and no masks; use the iouType "bbox"')
+        self._run = evaluate_fixed_format(truth, results, allow=["known_label"], **options), deepcopy(params)
         self.eval = {}
 
     def accumulate(self, p: Params | None = None) -> None:

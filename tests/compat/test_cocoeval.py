@@ -84,6 +84,8 @@ def test_what_is_not_offered_says_so(documents):
         _ = evaluator.evalImgs
     with pytest.raises(de.DetevalError, match=r"call evaluate\(\) first"):
         evaluator.accumulate()
+    with pytest.raises(de.InputError, match='use the iouType "bbox"'):
+        COCOeval(*loaded(*documents), "segm").evaluate()
 
 
 def read(path):

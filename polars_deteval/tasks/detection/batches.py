@@ -54,7 +54,7 @@ def _array(value: Any) -> NDArray[Any]:
 def _from_supervision(detections: Any) -> dict[str, Any]:
     fields = {"boxes": "xyxy", "labels": "class_id", "scores": "confidence", "masks": "mask"}
     record = {key: getattr(detections, name, None) for key, name in fields.items()}
-    if not len(record["boxes"]):
+    if not len(detections.xyxy):
         return {"boxes": [], "labels": [], "scores": [], **getattr(detections, "metadata", {})}
     given = {key: value for key, value in record.items() if value is not None}
     data = {key: value for key, value in detections.data.items() if key != "class_name"}

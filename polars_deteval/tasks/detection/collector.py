@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_deteval.errors import InputError
-from polars_deteval.protocols import Protocol
+from polars_deteval.protocols import Protocol, resolve
 from polars_deteval.readers.base import Reading, gather_notes
 from polars_deteval.support.forks import require_working_polars
 from polars_deteval.tasks.detection.api import evaluate_fixed_format
@@ -120,7 +120,7 @@ class Collector:
         conflicts = {key: own for key, own in copies.items() if _differ([image.targets for image in own])}
         rows = [{"image_id": key, **copies[key][0].targets.image} for key in (*copies, *conflicts)]
         images = pl.DataFrame(rows, infer_schema_length=None)
-        wanted = options.get("geometry") or getattr(protocol, "geometry", None)
+        wanted = options.get("geometry") or resolve(protocol).geometry
         annotations = _table({key: own[0].targets for key, own in copies.items()}, images, wanted)
         detections = _table({key: own[0].predictions for key, own in copies.items()}, images, wanted)
         if detections.is_empty():
@@ -177,7 +177,7 @@ def _shape_column(geometry: str, values: Any) -> pl.Series:
     return pl.DataFrame({"size": [list(mask["size"]) for mask in values], "counts": counts}).to_struct("mask")
 
 
-def _table(sides: dict[Any, Objects], images: pl.DataFrame, wanted: str | None) -> pl.DataFrame:
+def _table(sides: dict[Any, Objects], images: pl.DataFrame, wanted: str) -> pl.DataFrame:
     """One side's objects, with their shapes of the `wanted` geometry and, where they lack boxes, of any."""
     frames = []
     for image_id, objects in sides.items():

@@ -62,7 +62,7 @@ def _class_agreement(pairs: pl.DataFrame) -> float | None:
     close = pairs.filter(overlaps_enough())
     if close.height < _FEWEST_TO_JUDGE_CLASSES:
         return None
-    return (close["label"] == close["true_label"]).sum() / close.height
+    return close.filter(pl.col("label") == pl.col("true_label")).height / close.height
 
 
 def validated(
