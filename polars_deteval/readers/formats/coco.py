@@ -37,7 +37,10 @@ def document_side(document: Mapping[str, Any], reading: Reading) -> Side:
     )
     objects = pl.DataFrame() if objects is None else objects
     if objects.height and "segments_info" in objects.columns:
-        raise reading.error("is a panoptic file; give the instances file, which has a bbox for each object")
+        raise reading.error(
+            "is a panoptic file; score it with `deteval panoptic` (de.evaluate_panoptic), "
+            "or give the instances file, which has a bbox for each object"
+        )
     if "rotation" in objects.columns and "bbox" in objects.columns:
         objects = _turned_by_cvat(objects, reading)
     if reading.role == "detections" and images is not None and not images.height:

@@ -36,9 +36,10 @@ def take_corners(columns: Columns, box: Named) -> Named:
         require_shapes(columns, (*NAMES, "segmentation"))
     found = [_as_corners(take_numbers(columns, name), columns, name) for name in NAMES if columns.has(name)]
     if not found and (polygons := take_runs_and_polygons(columns).get(POLYGONS)) is not None:
-        found.append(
-            _as_corners(only_where(polygons.list.len() > 0, flattened(polygons)), columns, "polygon")
-        )
+        outlines = _as_corners(only_where(polygons.list.len() > 0, flattened(polygons)), columns, "polygon")
+        # Beside boxes, polygons that mostly have other than four corners are the outlines of masks.
+        if not box or (outlines.list.len() == 8).sum() * 2 >= outlines.count():
+            found.append(outlines)
     corners = pl.select(pl.coalesce(found)).to_series() if found else nulls(CORNERS, columns.height)
     if box and columns.height and not corners.count():
         if angle := next(filter(columns.has, _ANGLES), None):
