@@ -93,6 +93,12 @@ def test_each_way_to_write_one(scene, written):
     )
 
 
+def test_a_masks_outline_is_not_taken_for_corners(scene, found):
+    outlined = {"bbox": [0, 0, 10, 10], "segmentation": [[0, 0, 5, 1, 10, 0, 10, 10, 5, 9, 0, 10]]}
+    ev = de.evaluate(*scene([outlined], [{"corners": SQUARE}], 10, 10))
+    assert (ev.metrics["AP"], found(ev)["upright_boxes"]) == (1, "warning")
+
+
 def test_an_upright_box_is_a_rectangle_but_an_unknown_angle_is_refused(scene, found):
     ev = de.evaluate(*scene([{"bbox": [0, 0, 10, 10]}], [{"corners": SQUARE}], 10, 10))
     assert (ev.metrics["AP"], found(ev)["upright_boxes"]) == (1, "warning")
