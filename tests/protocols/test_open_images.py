@@ -67,6 +67,18 @@ def test_worked_values_need_no_image_sizes():
     assert de.evaluate(BOXES, FOUND, protocol="open-images", image_labels=ABSENT).metrics == {"AP": 0.25}
 
 
+def test_runs_with_other_verified_labels_or_groups_are_not_compared():
+    def run(boxes=BOXES, **options):
+        return de.evaluate(boxes, FOUND, protocol="open-images", **options)
+
+    verified = run(image_labels=ABSENT)
+    assert de.compare(verified, run(image_labels=pl.concat([ABSENT, ABSENT]))) is not None
+    with pytest.raises(de.InputError, match=r"differs in its images.*negative_labels='cat'"):
+        de.compare(verified, run())
+    with pytest.raises(de.InputError, match="differs in its annotations"):
+        de.compare(run(), run(BOXES.with_columns(IsGroupOf=0)))
+
+
 def test_copies_are_neither_pooled_nor_suspected():
     pooled = de.evaluate(BOXES, FOUND, protocol="open-images", hierarchy=PETS, class_agnostic=True)
     assert pooled.annotations.collect()["annotation_id"].to_list() == [1, 2]

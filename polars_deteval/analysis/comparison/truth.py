@@ -7,6 +7,7 @@ import polars as pl
 from polars_deteval.analysis.scoring.scorer import Scorer
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of
+from polars_deteval.protocols import rules_of
 from polars_deteval.support.cutoffs import MinScore
 
 
@@ -16,8 +17,26 @@ def _identities(scorer: Scorer) -> pl.DataFrame | None:
         return None
     geometry = geometry_of(scorer.protocol)
     shape = [*geometry.columns, *geometry.truth_columns] or ["annotation_id"]
-    names = dict.fromkeys(["image_id", "label", *shape, "area", "iscrowd", "ignore"])
+    marks = ["group_of"] if rules_of(scorer.protocol).mark else []
+    names = dict.fromkeys(["image_id", "label", *shape, "area", "iscrowd", "ignore", *marks])
     return tables.annotations.select(name for name in names if name in tables.annotations.columns)
+
+
+def _images(scorer: Scorer) -> pl.DataFrame:
+    """Each image's id, with the fields that the protocol's rules read as text. A list's order doesn't count."""
+    names: list[str] = []
+    if scorer.object_tables() is not None and scorer.protocol is not None:
+        rules = rules_of(scorer.protocol)
+        names += rules.needs.get("images", ())
+        if "image_labels" in rules.companions:
+            names += ["positive_labels", "negative_labels"]
+    fields = {}
+    for name in names:
+        values = pl.col(name) if name in scorer.images.columns else pl.lit(None)
+        if scorer.images.schema.get(name) == pl.List:
+            values = values.cast(pl.List(pl.String)).list.unique().list.sort().list.join(", ")
+        fields[name] = values.cast(pl.String).fill_null("")
+    return scorer.images.select("image_id", **fields)
 
 
 def _require_same_rows(what: str, frames: dict[str, pl.DataFrame]) -> None:
@@ -42,7 +61,7 @@ def _require_same_rows(what: str, frames: dict[str, pl.DataFrame]) -> None:
 
 def require_same_truth(two: dict[str, Scorer]) -> None:
     """Refuse two runs, given by name, that differ in their images or annotations."""
-    _require_same_rows("images", {name: run.images.select("image_id") for name, run in two.items()})
+    _require_same_rows("images", {name: _images(run) for name, run in two.items()})
     objects = {name: rows for name, run in two.items() if (rows := _identities(run)) is not None}
     if objects:
         _require_same_rows("annotations", objects)
