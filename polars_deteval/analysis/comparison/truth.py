@@ -23,7 +23,7 @@ def _identities(scorer: Scorer) -> pl.DataFrame | None:
 
 
 def _images(scorer: Scorer) -> pl.DataFrame:
-    """Each image's id, with the fields that the protocol's rules read as text. A list's order doesn't count."""
+    """Each image's id and, as text, the fields that the protocol reads. A list's order doesn't count."""
     names: list[str] = []
     if scorer.object_tables() is not None and scorer.protocol is not None:
         rules = rules_of(scorer.protocol)
