@@ -10,6 +10,8 @@ from polars_deteval.validation.diagnosis.groups import disagreeing_images
 from polars_deteval.validation.diagnosis.sample import Sample, count_by_image
 from polars_deteval.validation.diagnosis.scores import SIGNS
 from polars_deteval.validation.diagnosis.shapes import positions
+from polars_deteval.validation.diagnosis.shapes.by_class import misread_classes
+from polars_deteval.validation.diagnosis.shapes.finer import wrong_bounds, wrong_shapes
 from polars_deteval.validation.diagnosis.shapes.units import in_other_units, truth_alone
 from polars_deteval.validation.diagnosis.significance import beats_chance
 from polars_deteval.validation.diagnosis.uncovered import uncovered_classes, uncovered_images
@@ -62,11 +64,17 @@ def _agreement(sample: Sample, tables: Tables) -> Derived:
     if not sample.geometry.columns:
         return derived
     if not sample.agrees_plainly and _is_at_chance(sample):
+        if detail := wrong_bounds(sample, tables):
+            return derived | _note("shape_and_box", "detections", detail)
         # Hits by chance say nothing of classes.
         can_tell = min(sample.objects["weight"].sum(), sample.best_scored.height) >= _FEWEST_TO_TELL
         return derived | Derived({"detections": {"_no_overlap": pl.lit(True)}}) if can_tell else derived
+    if detail := wrong_shapes(sample, tables):
+        derived |= _note("shape_and_box", "detections", detail)
     if by_class and (renumbered := diagnose_classes(sample, sample.given_pairs, tables)).columns:
         return derived | renumbered
+    if detail := misread_classes(sample, tables):
+        return derived | _note("box_format", "detections", detail)
     if failing:
         derived |= Derived(
             {"images": {"_no_overlap": sample.marking(failing)}}, parameters={"failing_share": f"{share:.0%}"}

@@ -106,9 +106,10 @@ class Sample:
     images: pl.DataFrame
     """`image`, a number in the truth's order, `width`, `height`, and the columns of `count_by_image`."""
     objects: pl.DataFrame
-    """`object`, which is the row's number, `image`, `label`, `weight` and the shape."""
+    """`object`, which is the row's number, `position` in the table, `image`, `label`, `weight` and the shape."""
     detections: pl.DataFrame
-    """`row`, `image`, `label`, `given_id`, `score`, `rank`, the image's `count` and the shape, best first."""
+    """`row`, `position`, `image`, `label`, `given_id`, `score`, `rank`, the image's `count` and the shape.
+    The best come first."""
     on_empty_images: pl.Series
     """The best score of each sampled image that has no annotation."""
 
@@ -124,13 +125,13 @@ class Sample:
         objects = tables.annotations.select(
             "image_id", "label", "iscrowd", "ignore", pl.col("^area$"), *shape
         )
-        objects = objects.join(numbers, on="image_id", maintain_order="left")
+        objects = objects.with_row_index("position").join(numbers, on="image_id", maintain_order="left")
         objects = objects.filter(is_counted(protocol), _is_finite(pl.Schema(shape)))
         objects = objects.with_row_index("object").with_columns(weight=place_weight(geometry))
 
         given_id = pl.col("category_id") if "category_id" in tables.detections.columns else pl.lit(None)
         found = tables.detections.select("image_id", "label", "score", *geometry.columns, given_id=given_id)
-        found = _best_of(found, chosen["image_id"])
+        found = _best_of(found.with_row_index("position"), chosen["image_id"])
         on_empty = found.filter(rank=0).join(numbers, on="image_id", how="anti")["score"]
         found = found.join(numbers, on="image_id", maintain_order="left").filter(_is_finite(geometry.columns))
         found = found.with_row_index("row").with_columns(
@@ -186,6 +187,12 @@ class Sample:
         return (
             pairs if self.protocol.iou_thresholds else pairs.with_columns(iou=_HIT_WITH_NO_DEGREE)
         ).collect()
+
+    def of_one_class(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        """The pairs that could match."""
+        if self.protocol.class_agnostic:
+            return pairs
+        return pairs.filter(self.detections["label"][pairs["row"]] == self.objects["label"][pairs["object"]])
 
     def agreement(self, pairs: pl.DataFrame) -> pl.Series:
         """Each object's best overlap."""

@@ -28,7 +28,7 @@ _SHIFT_STEP = 0.3
 """The widths of the bins in which pairs vote for a fit: in log scale, and in sides of a typical box."""
 _SMALLEST_SHIFT = 4
 """Pixels. A network's stride can put an honest detector off by less."""
-_UNFITTED = {"scale_x": 1.0, "scale_y": 1.0, "shift_x": 0.0, "shift_y": 0.0}
+UNFITTED = {"scale_x": 1.0, "scale_y": 1.0, "shift_x": 0.0, "shift_y": 0.0}
 _FITS = pl.Enum(["scale", "scales", "shift", "bars", "pillars"])
 _AXES = (("x", "w"), ("y", "h"))
 
@@ -162,7 +162,7 @@ def _fit(pairs: pl.LazyFrame, typical_side: float) -> pl.LazyFrame:
             shift_y=pl.when(fit.is_in(["shift", "bars"])).then(to_v - scale_y * v).otherwise(0.0),
         )
         .with_columns(_placed())
-        .select("candidate", "fit", *_UNFITTED, iou=IOU)
+        .select("candidate", "fit", *UNFITTED, iou=IOU)
         .filter(pl.col("iou") >= HIT, scale_x > 0, scale_y > 0)
     )
     bins = (
@@ -172,12 +172,12 @@ def _fit(pairs: pl.LazyFrame, typical_side: float) -> pl.LazyFrame:
     shift = pl.max_horizontal(pl.col("shift_x", "shift_y").abs())
     return (
         votes.group_by("candidate", "fit", *bins)
-        .agg(pl.col(*_UNFITTED).median(), support=pl.col("iou").pow(2).sum().round(6))
+        .agg(pl.col(*UNFITTED).median(), support=pl.col("iou").pow(2).sum().round(6))
         .with_columns(fits=pl.len().over("candidate"))
-        .sort("support", *_UNFITTED, descending=True)
+        .sort("support", *UNFITTED, descending=True)
         .unique("candidate", keep="first")
         .filter((fit != "shift") | (shift >= _SMALLEST_SHIFT))
-        .select("candidate", "fits", *_UNFITTED)
+        .select("candidate", "fits", *UNFITTED)
     )
 
 
@@ -207,7 +207,7 @@ def shortlist(
     boxes = _boxes(side, moving.with_row_index("box"), candidates, images)
     others = fixed.lazy().select("image", pl.col(BOX).name.suffix("_other")).with_row_index("other")
 
-    settings = candidates.filter(pl.col("fit").is_null()).select("candidate", fits=1, **_UNFITTED)
+    settings = candidates.filter(pl.col("fit").is_null()).select("candidate", fits=1, **UNFITTED)
     if in_frames:
         typical_side: Any = (fixed["w"].abs() + fixed["h"].abs()).median()
         fits = _fit(boxes.drop_nulls("fit").join(others, "image"), (typical_side or 2) / 2)
@@ -227,7 +227,7 @@ def shortlist(
     )
     scored = []
     for row in scores.join(candidates, "candidate").join(settings, "candidate").sort("candidate").to_dicts():
-        fitted = {name: row[name] for name in _UNFITTED}
+        fitted = {name: row[name] for name in UNFITTED}
         correction = Correction(side, row["form"], row["frame"], fitted, _CANDIDATES * row["fits"])
         scored.append((row["score"] * 0.9**correction.complexity, correction))
     best = sorted(scored, key=lambda entry: -entry[0])[:_FINALISTS]
