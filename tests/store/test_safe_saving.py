@@ -76,6 +76,15 @@ def test_a_path_that_cannot_be_written_is_refused_even_by_force(tmp_path, name, 
         store.check_target(tmp_path / name, True)
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_an_interrupt_leaves_nothing(untouched, monkeypatch):
     monkeypatch.setattr(layout, "_write_comments", lambda *_: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):

@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_deteval.analysis.audit.suspects import suspect_labels
 from polars_deteval.analysis.errors import operating
 from polars_deteval.analysis.errors.confusion import confusion
 from polars_deteval.analysis.errors.heatmap import heatmap
 from polars_deteval.analysis.errors.types import error_summary
-from polars_deteval.analysis.reconcile import reconcile
 from polars_deteval.analysis.scoring.detection import DetectionScorer
 from polars_deteval.analysis.slices.dimensions import By, Catalogue
 from polars_deteval.engines import matcher_for
@@ -92,6 +90,8 @@ class Evaluation(Result[Protocol]):
         if name == "errors":
             return typed_errors(self._records_at())
         if name == "suspects":
+            from polars_deteval.analysis.audit.suspects import suspect_labels
+
             used = ("annotations", "detections", "pairs", "ranking")
             return suspect_labels(*pl.collect_all(map(self._table, used)))
         return super()._derive(name)
@@ -184,6 +184,8 @@ class Evaluation(Result[Protocol]):
         The first row is this run, and the last is exactly the other protocol's AP on the same tables. Each
         step's share, its `difference`, depends on the order of the steps.
         """
+        from polars_deteval.analysis.reconcile import reconcile
+
         return reconcile(self._frames, self._matcher, self.metrics.get("AP"), protocol)
 
     def suspect_labels(self) -> pl.DataFrame:
