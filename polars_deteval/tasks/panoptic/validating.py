@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from polars_deteval.support.resources import shipped
+from polars_deteval.tables import NOTES
 from polars_deteval.tasks.panoptic.counting import count_pixels
 from polars_deteval.tasks.panoptic.documents import Document
 from polars_deteval.tasks.panoptic.matching import VOID, match_segments, overlaps_enough, segment_pairs
@@ -65,6 +66,13 @@ def _class_agreement(pairs: pl.DataFrame) -> float | None:
     return close.filter(pl.col("label") == pl.col("true_label")).height / close.height
 
 
+def _empty_sides(truth: Document, predictions: Document) -> pl.DataFrame:
+    """Notes on the files as given: the tables lack the segments of unpaired images."""
+    sides = (("no_objects", "annotations", truth), ("no_detections", "detections", predictions))
+    rows = [(rule, table, None, None) for rule, table, side in sides if side.segments.is_empty()]
+    return pl.DataFrame(rows, schema=NOTES, orient="row")
+
+
 def validated(
     truth: Document,
     predictions: Document,
@@ -84,7 +92,7 @@ def validated(
     predicted = _numbered(predicted, "detection_id", pl.coalesce("_pixels", 0))
     agreement = _class_agreement(segment_pairs(true, predicted, cells))
     frames = {
-        "notes": notes,
+        "notes": pl.concat([notes, _empty_sides(truth, predictions)]),
         "label_maps": maps.with_columns(_unequal_shapes=unequal),
         "categories": _renamed(truth, predictions),
         "annotations": true,
