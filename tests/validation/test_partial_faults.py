@@ -56,7 +56,8 @@ def shaped(geometry, **change):
 )
 def test_wrong_shapes_in_right_boxes_are_noticed(geometry, change):
     finding = findings(*shaped(geometry, change=change), geometry=geometry)["shape_and_box"]
-    assert finding["severity"] == "warning" and "boxes meet the objects" in finding["message"]
+    assert finding["severity"] == "warning"
+    assert "boxes meet the objects" in finding["message"]
 
 
 @pytest.mark.parametrize("geometry", SHAPES)
@@ -67,7 +68,8 @@ def test_right_shapes_draw_nothing(geometry):
 def test_right_shapes_in_wrong_boxes_are_not_said_to_miss():
     truth, detections = shaped("keypoints")
     said = findings(truth, [row | {"bbox": [1, 1, 2, 2]} for row in detections], geometry="keypoints")
-    assert "no_overlap" not in said and "keypoints meet the objects" in said["shape_and_box"]["message"]
+    assert "no_overlap" not in said
+    assert "keypoints meet the objects" in said["shape_and_box"]["message"]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,8 @@ def test_right_shapes_in_wrong_boxes_are_not_said_to_miss():
 def test_broken_shapes_are_left_to_their_own_rules(geometry, broken, rule):
     truth, detections = shaped(geometry)
     said = findings(truth, [row | broken for row in detections], geometry=geometry)
-    assert rule in said and "shape_and_box" not in said
+    assert rule in said
+    assert "shape_and_box" not in said
 
 
 def one_class_as(rows, box_format):

@@ -106,7 +106,7 @@ class Sample:
     images: pl.DataFrame
     """`image`, a number in the truth's order, `width`, `height`, and the columns of `count_by_image`."""
     objects: pl.DataFrame
-    """`object`, which is the row's number, `position` in the table, `image`, `label`, `weight` and the shape."""
+    """`object` (the row's number), `position` in the table, `image`, `label`, `weight` and the shape."""
     detections: pl.DataFrame
     """`row`, `position`, `image`, `label`, `given_id`, `score`, `rank`, the image's `count` and the shape.
     The best come first."""

@@ -33,8 +33,8 @@ _OVERLAPS: dict[str, Callable[[pl.DataFrame, Protocol], pl.Expr]] = {
     "keypoints": _oks,
     "corners": lambda objects, protocol: rotated_iou("found", "corners"),
 }
-"""For each column of shapes, their overlap with the shape `found`. No row has been validated yet, so these are
-the expressions that give null for a broken one."""
+"""For each column of shapes, their overlap with the shape `found`. No row has been validated yet, so
+these are the expressions that give null for a broken one."""
 
 
 def _column(sample: Sample) -> str | None:
@@ -92,6 +92,6 @@ def wrong_bounds(sample: Sample, tables: Tables) -> str | None:
     if _mostly(rows, rows["hit"]) is None:
         return None
     return (
-        f"the {geometry_of(sample.protocol).plural} meet the objects, but the boxes that came with them don't, "
-        "which affects only what goes by size or position; check --box-format and --truth-box-format"
+        f"the {geometry_of(sample.protocol).plural} meet the objects, but the boxes that came with them "
+        "don't, which affects what goes by size or position; check --box-format and --truth-box-format"
     )
