@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
 
 import polars as pl
 
@@ -51,6 +52,7 @@ ALIASES = {
 _MEANINGS = {alias: column for column, aliases in ALIASES.items() for alias in aliases}
 
 
+@lru_cache(maxsize=1024)
 def simplify(name: str) -> str:
     """A name without its letter case, spaces, underscores and hyphens."""
     return re.sub(r"[\s_-]", "", name).lower()
