@@ -21,6 +21,7 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.jobs
 	$(BIN)/python -m benchmarks.shapes
+	$(BIN)/python -m benchmarks.lvis
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
