@@ -1,9 +1,20 @@
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Workers fill the cores already, and on tiny tables threads only wait for each other. The commands that
+    # tests start keep the usual threads, and so does a run without xdist.
+    with patch.dict(os.environ, POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1"):
+        import numpy  # noqa: F401
+        import polars
+
+        polars.thread_pool_size()  # starts the pool
 
 settings.register_profile(
     "seeded",

@@ -14,7 +14,7 @@ import polars as pl
 
 from polars_deteval.engines.base import Matcher
 from polars_deteval.engines.connection import connect, plain_errors, registered, to_frame
-from polars_deteval.engines.macros import install_macros, literal, quoted
+from polars_deteval.engines.macros import literal, macros_sql, quoted, run_script
 from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.marks import detection_marks, is_region, object_marks
 from polars_deteval.matching.numbering import number_classes
@@ -136,7 +136,7 @@ class DuckDBMatcher(Matcher):
         if pairs is None or self.known_pairs() is not None:
             pairs, given["pairs"] = _GIVEN_PAIRS, self.pairs()
         connection = connect()
-        install_macros(connection)
+        run_script(connection, macros_sql())
         with connection.cursor() as cursor:
             _run(
                 cursor,

@@ -6,15 +6,17 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from polars_deteval.engines.connection import connect
 from polars_deteval.geometry import GEOMETRIES
 from polars_deteval.protocols import PROTOCOLS, Protocol, rules_of, size_ranges
 from polars_deteval.support.resources import shipped
 from polars_deteval.validation.guard import GUARD_MACROS, guard_sql
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+    from duckdb import DuckDBPyConnection, Statement
 
 _CALLED_BY_OTHERS = (
     "boxes",
@@ -105,3 +107,15 @@ def install_macros(connection: DuckDBPyConnection) -> None:
     [(0.3333333333333333,)]
     """
     connection.execute(macros_sql())
+
+
+def run_script(connection: DuckDBPyConnection, script: str) -> None:
+    """Execute a script that later runs need again. Parsing it is half of the time, so that is done once."""
+    for statement in _parsed(script):
+        connection.execute(statement)
+
+
+@lru_cache(maxsize=2)
+def _parsed(script: str) -> list[Statement]:
+    with connect() as connection:
+        return connection.extract_statements(script)
