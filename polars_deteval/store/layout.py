@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from polars_deteval.engines.connection import registered
-from polars_deteval.engines.macros import literal, quoted
+from polars_deteval.engines.macros import literal, quoted, run_script
 from polars_deteval.protocols import Protocol, size_ranges
 from polars_deteval.store.comments import TABLES, column_comment, protocol_comments
 from polars_deteval.store.dtypes import convert, stored_schema
@@ -143,7 +143,7 @@ def _write_comments(connection: DuckDBPyConnection, own: Mapping[str, str]) -> N
 
 def write_run(connection: DuckDBPyConnection, run: Run) -> None:
     """Fill the connection's current database, which is empty."""
-    connection.execute("begin;" + script("tables.sql") + linked_macros_sql() + "commit;")
+    run_script(connection, "begin;" + script("tables.sql") + linked_macros_sql() + "commit;")
     settings, inputs = json.dumps(run.protocol), inputs_to_json(run.inputs)
     schemas = {name: _write_table(connection, name, rows, run) for name, rows in run.tables.items()}
     comments = dict(run.comments)
