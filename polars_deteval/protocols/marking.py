@@ -19,7 +19,7 @@ def is_marked(annotations: Frame) -> bool:
 
 
 def unmarked(annotations: Frame) -> Frame:
-    """A run's annotations as they were given to it, so that no rule is applied twice. Others stay as they are."""
+    """A run's annotations as they were given to it, so that no rule is applied twice."""
     if not is_marked(annotations):
         return annotations
     names = annotations.collect_schema().names()
