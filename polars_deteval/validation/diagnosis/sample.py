@@ -25,6 +25,7 @@ _MOST_OBJECTS = 5_000
 _IMAGES, _CROWDED_IMAGES, _EMPTY_IMAGES = 128, 8, 40
 _OBJECTS = 1_200
 _BEST_SCORED = 800
+_MOST_PAIRS = 120_000
 _HIT_WITH_NO_DEGREE = 0.7
 """Where a pair is a hit or not, no hit is a close one."""
 _NO_PAIRS = pl.Schema({"row": pl.UInt32(), "object": pl.UInt32(), "iou": pl.Float64()}).to_frame()
@@ -152,7 +153,8 @@ class Sample:
     def quota(self) -> int:
         """How many detections of each image are compared. It is the same for all, so that chance is fair."""
         most_objects = max(self.images["objects"], default=1)
-        return max(5, min(_BEST_SCORED // max(self.images.height, 1), most_objects))
+        affordable = _MOST_PAIRS // max(self.objects.height, 1)
+        return max(5, min(_BEST_SCORED // max(self.images.height, 1), most_objects, affordable))
 
     @cached_property
     def best_scored(self) -> pl.DataFrame:

@@ -36,7 +36,8 @@ def _near_duplicate(sample: Sample) -> str | None:
     if copies < max(8, 2 * _MATERIAL * confident.height):
         return None
     # In a crowd the objects themselves overlap.
-    natural = _copies(sample, sample.objects.head(1_000)) / min(sample.objects.height, 1_000)
+    objects = sample.objects.head(300)
+    natural = _copies(sample, objects) / objects.height
     share = copies / confident.height
     return f"{share:.0%}" if share >= 2 * _MATERIAL + natural else None
 
@@ -66,6 +67,8 @@ def _score_floor(sample: Sample) -> str | None:
     if not _HIGHEST_FLOOR * certain <= scores.min() < scores.max() <= certain:
         return None
     cost = sample.images["objects"].cum_sum() * len(scores) / sample.images.height
+    if cost[0] > 5 * _PAIRS:  # one image alone is too crowded to compare
+        return None
     last = max(int((cost <= _PAIRS).sum()), 1)
     found, objects = (rows.filter(pl.col("image") < last) for rows in (sample.detections, sample.objects))
     hits = sample.pairs(found, objects).filter(pl.col("iou") >= HIT)

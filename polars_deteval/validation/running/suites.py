@@ -99,19 +99,23 @@ def load_suite(path: SuitePath) -> Suite:
         ) from error
 
 
+def _failed(kind: str, kwargs: Mapping[str, Any]) -> str:
+    arguments = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in kwargs.items())
+    return f"failed {kind}({arguments})"
+
+
 def _expectation(entry: dict[str, Any], messages: dict[str, str]) -> Expectation:
     """An entry with no message of its own shares the last one given for its rule, kept in `messages`."""
     kind, kwargs, meta = str(entry["type"]), dict(entry["kwargs"]), entry.get("meta") or {}
     rule = str(meta.get("rule") or kind)
     if message := meta.get("message"):
         messages[rule] = str(message)
-    arguments = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in kwargs.items())
     expectation = Expectation(
         type=kind,
         kwargs=kwargs,
         severity=str(entry.get("severity") or "critical").lower(),
         rule=rule,
-        message=messages.get(rule) or str(entry.get("description") or f"failed {kind}({arguments})"),
+        message=messages.get(rule) or str(entry.get("description") or _failed(kind, kwargs)),
         scope=meta.get("scope", "table"),
         leave_out=meta.get("leave_out"),
         evidence=bool(meta.get("evidence")),
