@@ -7,6 +7,7 @@ positives. Arrays here have a row per resample. Frames have `image`, a column nu
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from hashlib import blake2b
 from typing import TypeVar
 
 import numpy as np
@@ -24,6 +25,7 @@ Values = NDArray[np.float64]
 Counts = NDArray[np.int64]
 T = TypeVar("T", bound=np.generic)
 _CACHED = 1 << 16  # entries of an array that stays in the processor's cache
+_REMEMBERED = 1 << 21  # APs, of one set of curves
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,42 @@ class OnCurves:
     images: pl.DataFrame
     objects: pl.DataFrame
     detections: pl.DataFrame
+    """Only those that are counted."""
     matched: pl.DataFrame
+    places: Callable[[], pl.DataFrame]
+    """Gives each hit's `rank` with its `place` in its image and class, which few metrics need."""
     steps: int
     """How many thresholds there are."""
     slices: pl.DataFrame
     """The `slice` of each `curve`."""
     interpolation: Interpolation
+    is_shared: bool = False
+    """Whether several summaries rest on these curves, and so are likely to draw the same resamples."""
 
     @cached_property
-    def areas(self) -> "_Areas":
-        return _Areas(self, self.slices.height, self.interpolation)
+    def areas(self) -> Callable[[Weights, Values], Values]:
+        areas = _Areas(self, self.slices.height, self.interpolation)
+        return _remembered(areas) if self.is_shared else areas
+
+    @cached_property
+    def placed_hits(self) -> pl.DataFrame:
+        return self.matched.filter("tp").join(self.places(), on="rank")
+
+
+def _remembered(areas: Callable[[Weights, Values], Values]) -> Callable[[Weights, Values], Values]:
+    """Keeps the answers for the first weights that it is given. The weights determine the objects."""
+    known: dict[bytes, Values] = {}
+
+    def remembering(weights: Weights, objects: Values) -> Values:
+        key = blake2b(weights.tobytes()).digest()
+        if key in known:
+            return known[key]
+        values = areas(weights, objects)
+        if values.size + sum(kept.size for kept in list(known.values())) <= _REMEMBERED:
+            known[key] = values
+        return values
+
+    return remembering
 
 
 def _indices(column: pl.Series) -> NDArray[np.intp]:
@@ -108,26 +136,27 @@ class _Areas:
         self._shape, self._interpolation = (curves, records.steps), interpolation
         rank, counted, tp, lane, odd = map(pl.col, ("rank", "counted", "tp", "lane", "odd"))
         # Nothing after a curve's last true positive changes its area.
-        last = records.matched.filter(tp).group_by("curve").agg(last=rank.max())
+        lasts = records.matched.filter(tp).group_by("curve").agg(rank.max())
+        last = pl.zeros(curves, pl.Int64, eager=True).scatter(lasts["curve"], lasts["rank"])
+        matters, key = rank <= pl.lit(last).gather(pl.col("curve")), _ordered_by("curve", "rank")
         ranked = (
-            records.detections.select("curve", "rank", "counted", "image")
-            .filter(rank <= pl.col("curve").replace_strict(last["curve"], last["last"], default=0))
-            .sort(_ordered_by("curve", "rank"))
-            .with_columns(seen=counted.cum_sum())
-            .with_columns(seen_from=((pl.col("seen") - counted) * run_starts(pl.col("curve"))).cum_max())
+            records.detections.select("curve", "rank", "image")
+            .filter(matters)
+            .select("image", key=key)
+            .sort("key")
         )
+        keys = ranked["key"].to_numpy()
         # All thresholds share one running count of detections. A lane corrects it by the few matches that it
         # gets wrong: less one for a counted detection that is absorbed, plus one for an uncounted hit.
         matched = (
             records.matched.select("curve", "rank", "counted", "image", "step", "tp")
-            .filter(tp | counted)
-            .join(
-                ranked.select("seen", "seen_from", key=_ordered_by("curve", "rank")),
-                left_on=_ordered_by("curve", "rank"),
-                right_on="key",
-            )
+            .filter(matters & (tp | counted))
             .with_columns(lane=pl.col("curve").cast(pl.Int64) * records.steps + pl.col("step"))
             .sort(_ordered_by("lane", "rank"))
+        )
+        seen = np.searchsorted(keys, matched.select(key).to_series().to_numpy(), side="right")
+        matched = (
+            matched.with_columns(seen=seen)
             .with_columns(odd=tp != counted, sign=tp.cast(pl.Int64) - counted)
             .with_columns(odds=odd.cum_sum(), fp=pl.col("seen") + (pl.col("sign") - tp).cum_sum())
             .with_columns(odds_from=((pl.col("odds") - odd) * run_starts(lane)).cum_max())
@@ -136,17 +165,19 @@ class _Areas:
         ends = lane.ne_missing(lane.shift(-1)) | pl.col("fp").ne_missing(pl.col("fp").shift(-1))
         points = hits.with_row_index("hits", offset=1).filter(ends)
         firsts = points.with_row_index("start").filter(run_starts(lane))
-        self._hit, self._counted, self._odd = (
-            _indices(rows["image"]) for rows in (hits, ranked.filter(counted), odds)
-        )
+        self._hit, self._counted, self._odd = (_indices(rows["image"]) for rows in (hits, ranked, odds))
         self._sign = odds["sign"].to_numpy()
         self._hits, self._seen, self._odds = (_indices(points[name]) for name in ("hits", "seen", "odds"))
-        self._lane, self._start, self._seen_from, self._odds_from = (
-            _indices(firsts[name]) for name in ("lane", "start", "seen_from", "odds_from")
+        self._lane, self._start, self._odds_from = (
+            _indices(firsts[name]) for name in ("lane", "start", "odds_from")
         )
+        curve_starts = np.searchsorted(keys, np.arange(curves + 1) << 32)
+        self._seen_from = curve_starts[self._lane // records.steps]
         self._hits_from = np.append(0, self._hits)[self._start]
         self._length = np.diff(self._start, append=points.height)
-        self._longest = int(np.bincount(_indices(ranked["curve"])).max(initial=1))
+        self._longest = int(
+            np.diff(curve_starts).max(initial=0) + np.bincount(_indices(hits["lane"])).max(initial=1)
+        )
         # In fixed point under a falling lane number, one backward running maximum restarts at each lane.
         self._bits = 61 - firsts.height.bit_length()
         self._lifts = self._spread(-np.arange(firsts.height) << (self._bits + 1))
@@ -246,9 +277,10 @@ def curve_metrics(
         """The metric as a function of the weights, the weighted objects and the APs by threshold."""
         step = protocol.iou_thresholds.index(metric.iou_threshold) if metric.iou_threshold else None
         if metric.kind == "recall":
+            matched = records.matched if metric.top is None else records.placed_hits
             found = pl.col("tp") & (metric.top is None or pl.col("place") <= metric.top)
             found &= step is None or pl.col("step") == step
-            hits = weighted_sums(records.matched, found.sum().cast(pl.Int64), curves)
+            hits = weighted_sums(matched, found.sum().cast(pl.Int64), curves)
             return lambda weights, objects, _: ratio(hits(weights), objects * (steps if step is None else 1))
         if metric.kind.endswith("at best F1"):
             scored = scored_rows(records.detections, records.matched.filter(step=step or 0))
@@ -269,7 +301,7 @@ def curve_metrics(
         objects = count(weights)
         by_threshold = np.empty(0) if areas is None else areas(weights, objects)
         if extension is not None:
-            by_threshold += extension(weights, objects)
+            by_threshold = by_threshold + extension(weights, objects)
         return np.stack([value(weights, objects, by_threshold) for value in formulas], axis=2)
 
     return in_batches(weigh, curves * records.steps // 32)

@@ -24,6 +24,7 @@ from polars_deteval.report.layout import Report
 from polars_deteval.report.results import Result
 from polars_deteval.report.text import counted, interval, plural, sentence, shown, without_advice
 from polars_deteval.support.outputs import atomic_write
+from polars_deteval.support.threads import both
 from polars_deteval.tables import Input
 from polars_deteval.version import __version__
 
@@ -120,12 +121,24 @@ def _on_intervals(report: Report, whole: Summary, ci: float) -> str:
     return " ".join(text)
 
 
+def _compile_templates() -> None:
+    """Jinja keeps them, so this can be done while Polars works."""
+    for name in ("report", "blocks", "charts", "pictures"):
+        environment().get_template(f"{name}.html")
+
+
 def write_report(report: Report, path: str | os.PathLike[str], inputs: Sequence[Input]) -> None:
     """Write a result's page."""
     check_target(path)
     result, layout = report.result, report.layout
-    sections = [*layout.sections(report), findings_section(result.findings.collect())]
-    whole = report.summary(None)
+
+    def opening() -> Summary:
+        whole = report.summary(None)
+        _compile_templates()
+        return whole
+
+    sections, whole = both(lambda: layout.sections(report), opening)
+    sections.append(findings_section(result.findings.collect()))
     row = whole.table.row(0, named=True)
     tiles = [
         Tile(name, row[name], layout.meanings.get(name, ""), _aside(name, whole, report.ci))

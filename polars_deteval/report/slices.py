@@ -37,12 +37,10 @@ def sliced(report: Report, by: By) -> Summary:
     names = table_metrics(list(report.result.metrics))
     if report.min_score is not None:
         names += ["precision", "recall"]
-    plain = report.summary(by, ci=None, cluster=None, metrics=names)
     if report.ci is None:
-        return plain
-    bounded = report.summary(by, min_score=None, metrics=names[:1])
-    keys, ends = len(slice_keys(plain.table)), bounded.table.select(f"{names[0]}_low", f"{names[0]}_high")
-    return replace(bounded, table=pl.DataFrame([*bounded.table[:, :keys], *plain.table[:, keys:], *ends]))
+        return report.summary(by, cluster=None, metrics=names)
+    found = report.summary(by, metrics=names, bounded=names[:1])
+    return replace(found, table=found.table.drop("thin"))
 
 
 def _slice_table(report: Report, summary: Summary, metric: str) -> Table:

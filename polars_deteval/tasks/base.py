@@ -188,7 +188,8 @@ class Result(ABC, Generic[P]):
         """`summary` as `table`, with its `notes` in place of the log.
 
         Where rare classes make rows thin, `frequent` has those rows again, averaged over the classes that are
-        in `min_images` images, and so with an interval. Otherwise it is None.
+        in `min_images` images, and so with an interval. Otherwise it is None. The option `bounded` names
+        the metrics that get bounds, if not all should.
         """
         return self._summarize(by, **options, frequent=True)
 
@@ -204,6 +205,7 @@ class Result(ABC, Generic[P]):
         *,
         min_images: int | None = None,
         metrics: Sequence[str] | None = None,
+        bounded: Sequence[str] | None = None,
         frequent: bool = False,
     ) -> Summary:
         is_stored = by is None or (isinstance(by, str) and by == "label")
@@ -217,7 +219,14 @@ class Result(ABC, Generic[P]):
         bootstrap = Bootstrap.asked(ci, cluster, resamples, seed)
         scorer = self._scorer if min_score is None else self._scorer.cut_at(min_score)
         return summarize(
-            scorer, by, bootstrap, common_classes, metrics=metrics, min_images=min_images, frequent=frequent
+            scorer,
+            by,
+            bootstrap,
+            common_classes,
+            metrics=metrics,
+            bounded=bounded,
+            min_images=min_images,
+            frequent=frequent,
         )
 
     def slice_columns(self) -> pl.DataFrame:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import polars as pl
 
 from polars_deteval.analysis.scoring.cutoff import CutScorer
 from polars_deteval.analysis.scoring.influence import ap_influence
+from polars_deteval.analysis.scoring.kept import Kept
 from polars_deteval.analysis.scoring.scorer import Classes, Scorer, WeightedMetrics, is_chosen
 from polars_deteval.engines.base import Matcher
 from polars_deteval.matching.marks import in_size, is_counted
@@ -18,10 +19,11 @@ from polars_deteval.matching.records import MatchRecords
 from polars_deteval.metrics.accumulate import curve_keys
 from polars_deteval.protocols import Metric, Protocol, default_threshold, metrics_of
 from polars_deteval.support.cutoffs import MinScore, cutoffs_of
+from polars_deteval.support.threads import in_threads
 from polars_deteval.tables import Tables
 
 if TYPE_CHECKING:
-    from polars_deteval.metrics.weighted import Values, Weights
+    from polars_deteval.metrics.weighted import Counts, OnCurves, Values, Weights
 
 T = TypeVar("T")
 
@@ -40,16 +42,13 @@ class DetectionScorer(Scorer):
         self.metric_names = [metric.name for metric in metrics_of(matcher.protocol)]
         self.pooled = matcher.protocol.average == "pooled"
         self._latest: tuple[pl.DataFrame | None, pl.DataFrame] | None = None
-        self._kept: dict[Hashable, Any] | None = {}
-        """Shared with the copies that `only` makes. None in an object slice, of which there may be many."""
+        self._kept: Kept | None = Kept()
+        """Shared with the copies that `only` makes. None in most object slices, of which there may be many."""
+        self._sizes = list(dict.fromkeys(m.size for m in metrics_of(self.protocol) if m.size != "all"))
+        """The size ranges, the object slices whose results are kept too. A slice has none of its own."""
 
     def _keep(self, key: Hashable, make: Callable[[], T]) -> T:
-        if self._kept is None:
-            return make()
-        if key not in self._kept:
-            self._kept[key] = make()
-        kept: T = self._kept[key]
-        return kept
+        return make() if self._kept is None else self._kept.get(key, make)
 
     def records(self) -> MatchRecords:
         """The matching of all sizes."""
@@ -114,7 +113,7 @@ class DetectionScorer(Scorer):
         return counted.group_by("image_id", "label").agg(annotations=pl.len().cast(pl.Int64))
 
     def support(self) -> pl.DataFrame:
-        return self._support("all")
+        return self._keep("support", lambda: self._support("all"))
 
     def supports(self) -> list[tuple[list[str], pl.DataFrame]]:
         sizes: dict[str, list[str]] = {}
@@ -123,14 +122,70 @@ class DetectionScorer(Scorer):
                 sizes.setdefault(metric.size, []).append(metric.name)
         return [(names, self._support(size)) for size, names in sizes.items()]
 
-    def _records(self, size: str) -> MatchRecords:
+    def _members(self, size: str) -> tuple[pl.Series, pl.Series]:
         """A size range is an object slice, in which detections are sized too."""
-        if size == "all":
-            return self.records()
         protocol, tables = self.protocol, self.matcher.tables
         objects = tables.annotations.select(is_counted(protocol, size)).to_series()
-        detections = tables.detections.with_columns(inside=in_size(protocol, size))["inside"]
-        return self.matcher.within(objects, detections).records()
+        return objects, tables.detections.with_columns(inside=in_size(protocol, size))["inside"]
+
+    def _sliced(self, matcher: Matcher, kept: Kept | None) -> Self:
+        sliced = copy(self)
+        sliced.matcher, sliced._kept = matcher, kept
+        sliced._latest, sliced._summary, sliced._sizes = None, None, []
+        return sliced
+
+    def _of_size(self, size: str) -> Self:
+        if size == "all":
+            return self
+        if size not in self._sizes:
+            return self._sliced(self.matcher.within(*self._members(size)), None)
+        return self._sliced(
+            *self._keep(("size", size), lambda: (self.matcher.within(*self._members(size)), Kept()))
+        )
+
+    def _on_curves(self, keys: list[str], image_slices: pl.DataFrame | None, classes: Classes) -> OnCurves:
+        """The records on a curve for each value of `keys` that has truth."""
+        from polars_deteval.metrics.weighted import OnCurves
+
+        members, curves = self._numbered(keys, image_slices, classes)
+        records = self.records()
+
+        def placed(rows: pl.DataFrame, *columns: str) -> pl.DataFrame:
+            on_images = rows.lazy().join(members.lazy(), on="image_id").filter(is_chosen(classes))
+            return on_images.join(curves.lazy(), on=keys).select("curve", "image", *columns).collect()
+
+        def places() -> pl.DataFrame:
+            place = pl.int_range(1, pl.len() + 1).over("image_id", "label")
+            rivals = records.unsorted_detections.join(self.support(), on=["image_id", "label"], how="semi")
+            return rivals.sort("rank").select("rank", place=place)
+
+        columns = "rank", "counted", "score"
+        has_froc = any(metric.kind == "froc" for metric in metrics_of(self.protocol))
+        return OnCurves(
+            members.join(curves, on="slice") if has_froc else pl.DataFrame(),
+            placed(records.objects),
+            placed(records.unsorted_detections.filter("counted"), *columns),
+            placed(records.takers, *columns, "detection_id").join(
+                records.taken.drop("annotation_id"), on="detection_id"
+            ),
+            places,
+            len(records.thresholds),
+            curves,
+            self.protocol.interpolation,
+        )
+
+    def _numbered(
+        self, keys: list[str], image_slices: pl.DataFrame | None, classes: Classes
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Each `image_id` with its number, `image`, and its `slice`; and the `keys` of each `curve`."""
+        members = self.images.select("image_id").with_row_index("image")
+        members = (
+            members.with_columns(slice=0)
+            if image_slices is None
+            else members.join(image_slices, on="image_id")
+        )
+        held = self.support().join(members, on="image_id").filter(is_chosen(classes))
+        return members, held.select(keys).unique().sort(keys).with_row_index("curve")
 
     def _weighted(
         self,
@@ -141,56 +196,35 @@ class DetectionScorer(Scorer):
     ) -> WeightedMetrics:
         import numpy as np
 
-        from polars_deteval.metrics.weighted import OnCurves, class_means, curve_metrics
+        from polars_deteval.metrics.weighted import class_means, curve_metrics
 
-        protocol = self.protocol
-        members = self.images.select("image_id").with_row_index("image")
-        members = (
-            members.with_columns(slice=0)
-            if image_slices is None
-            else members.join(image_slices, on="image_id")
-        )
         keys = curve_keys(sliced=True, per_class=per_class or not self.pooled)
-        held = self.support().join(members, on="image_id").filter(is_chosen(classes))
-        curves = held.select(keys).unique().sort(keys).with_row_index("curve")
+        _, curves = self._numbered(keys, image_slices, classes)
 
-        def placed(rows: pl.DataFrame, *columns: str) -> pl.DataFrame:
-            on_images = rows.lazy().join(members.lazy(), on="image_id").filter(is_chosen(classes))
-            return on_images.join(curves.lazy(), on=keys).select("curve", "image", *columns).collect()
+        def part_of(size: str) -> tuple[list[int], Counts, Callable[[Weights], Values]]:
+            """The places of a size range's metrics and of its curves, and what gives their values."""
+            scorer, own = self._of_size(size), [metric for metric in metrics if metric.size == size]
+            if image_slices is None and classes is None and scorer._kept is not None:
+                # The whole, its classes, its thresholds and its sizes all rest on the same curves.
+                records = scorer._keep(
+                    tuple(keys), lambda: replace(scorer._on_curves(keys, None, None), is_shared=True)
+                )
+            else:
+                records = scorer._on_curves(keys, image_slices, classes)
+            places = records.slices.select(keys).join(curves, on=keys, maintain_order="left")["curve"]
+            function = curve_metrics(records, records.slices.height, own, self.protocol)
+            return list(map(metrics.index, own)), places.to_numpy(), function
 
-        def on_curves(size: str) -> OnCurves:
-            records, of_size = self._records(size), [m for m in metrics_of(protocol) if m.size == size]
-            matched, columns = records.matched, ["rank", "counted", "score"]
-            if any(metric.top for metric in of_size):
-                place = pl.int_range(1, pl.len() + 1).over("image_id", "label")
-                matched = matched.join(records.detections.select("rank", place=place), on="rank")
-            has_froc = any(metric.kind == "froc" for metric in of_size)
-            return OnCurves(
-                members.join(curves, on="slice") if has_froc else pl.DataFrame(),
-                placed(records.objects),
-                placed(records.detections, *columns),
-                placed(matched, *columns, "step", "tp", "^place$"),
-                len(records.thresholds),
-                curves,
-                protocol.interpolation,
-            )
-
-        parts = []
-        for size in dict.fromkeys(metric.size for metric in metrics):
-            own = [metric for metric in metrics if metric.size == size]
-            # The whole, its classes and its thresholds are often all asked for, and rest on the same curves.
-            is_shared = size == "all" and image_slices is None and classes is None
-            records = self._keep(tuple(keys), partial(on_curves, size)) if is_shared else on_curves(size)
-            parts.append(
-                (list(map(metrics.index, own)), curve_metrics(records, curves.height, own, protocol))
-            )
+        parts = in_threads(part_of, dict.fromkeys(metric.size for metric in metrics))
         starts = (curves if per_class else curves.unique("slice", keep="first", maintain_order=True))["curve"]
 
         def weigh(counts: Weights) -> Values:
             weights = np.ascontiguousarray(counts.T)
             values = np.empty((len(weights), len(starts), len(metrics)))
-            for columns, part in parts:
-                values[:, :, columns] = class_means(part(weights), starts.to_numpy().astype(np.intp))
+            for columns, places, part in parts:
+                by_curve = np.full((len(weights), curves.height, len(columns)), np.nan)
+                by_curve[:, places] = part(weights)
+                values[:, :, columns] = class_means(by_curve, starts.to_numpy().astype(np.intp))
             return values.transpose(1, 2, 0)
 
         return WeightedMetrics(
@@ -223,10 +257,14 @@ class DetectionScorer(Scorer):
         return self.matcher.tables
 
     def within(self, objects: pl.Series, detections: pl.Series | None = None) -> Self:
-        sliced = copy(self)
-        sliced.matcher, sliced._latest, sliced._kept = self.matcher.within(objects, detections), None, None
-        sliced._summary = None
-        return sliced
+        """A slice that is one of the size ranges, as those of `size` usually are, shares its results."""
+        if detections is not None:
+            counted = objects & self.matcher.tables.annotations.select(is_counted(self.protocol)).to_series()
+            for size in self._sizes:
+                in_range = self._members(size)
+                if counted.equals(in_range[0]) and detections.equals(in_range[1]):
+                    return self._of_size(size)
+        return self._sliced(self.matcher.within(objects, detections), None)
 
     def cut_at(self, min_score: MinScore) -> Scorer:
         cutoffs = cutoffs_of(min_score, self.categories["label"])

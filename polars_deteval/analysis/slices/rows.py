@@ -6,6 +6,7 @@ Image slices are scored together, on the matches that exist. Each object slice i
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -113,7 +114,6 @@ class Slices:
     ) -> None:
         self.metric_names, self.pooled = _metric_names(scorer, metrics), scorer.pooled
         scorer = scorer if metrics is None else scorer.only(self.metric_names)
-        self._places = [scorer.metric_names.index(name) for name in self.metric_names]
         catalogue = Catalogue(scorer, images)
         dimensions = {str(place): found for place, found in enumerate(catalogue.dimensions(by))}
         kinds = {dimension.table for dimension in dimensions.values()}
@@ -161,6 +161,12 @@ class Slices:
         self._keys = [(d, d.values.gather(self._rows[key])) for key, d in dimensions.items()]
         self.notes = catalogue.notes + self._note_on_classes()
         """What a reader of the rows should be told."""
+
+    def only(self, metrics: Sequence[str]) -> Slices:
+        """The same rows with fewer of the metrics, which are quicker to resample."""
+        narrow = copy(self)
+        narrow.metric_names, narrow._scorers = list(metrics), [part.only(metrics) for part in self._scorers]
+        return narrow
 
     def _by_slice(self, supports: list[pl.DataFrame]) -> pl.DataFrame:
         """The support of each object group, with its `object_group` and each `slice` of its images."""
@@ -243,13 +249,14 @@ class Slices:
                 weighted.rows.with_row_index("source") if rows.width > 1 else pl.DataFrame({"source": [0]})
             )
             places = _aligned(rows, sources)
-            parts.append((weighted.weigh, places["row"].to_numpy(), places["source"].to_numpy()))
+            columns = [scorer.metric_names.index(name) for name in self.metric_names]
+            parts.append((weighted.weigh, columns, places["row"].to_numpy(), places["source"].to_numpy()))
 
         def weigh(counts: NDArray[np.int32]) -> NDArray[np.float64]:
             values = np.full((self._rows.height, len(self.metric_names), counts.shape[1]), np.nan)
-            for weigh_part, row, source in parts:
+            for weigh_part, columns, row, source in parts:
                 if len(part := weigh_part(counts)):
-                    values[row] = part[source][:, self._places]
+                    values[row] = part[source][:, columns]
             return values
 
         return WeightedMetrics(self._rows.select("row"), weigh)

@@ -45,6 +45,15 @@ def _effective_size(sizes: Values) -> float:
     return float(sizes.sum() ** 2 / max((sizes**2).sum(), 1e-300))
 
 
+class _Entries(NamedTuple):
+    row: NDArray[np.intp]
+    label: NDArray[np.intp]
+    unit: NDArray[np.intp]
+    weight: Values
+    residual: Values
+    bessel: Values
+
+
 class _StratifiedTest:
     """Tests slices of one table, stratified by class, with a cluster-robust standard error.
 
@@ -53,64 +62,70 @@ class _StratifiedTest:
 
     def __init__(self, entries: pl.DataFrame, units: pl.Series) -> None:
         entries = entries.with_columns(pl.col("label").rank("dense") - 1).sort("row", "label")
-        self._row, image, self._class = (
-            entries[c].to_numpy().astype(np.intp) for c in ("row", "image", "label")
-        )
+        row, image, label = (entries[c].to_numpy().astype(np.intp) for c in ("row", "image", "label"))
         self._units = units.to_numpy().astype(np.intp)
-        self._unit = self._units[image]
-        influence, self._weight = entries["influence"].to_numpy(), entries["weight"].to_numpy()
-        self._has_truth, self._totals = self._weight > 0, self._by_class(self._weight)
+        self._unit_count, unit = self._units.max(initial=0) + 1, self._units[image]
+        influence, weight = entries["influence"].to_numpy(), entries["weight"].to_numpy()
+
+        def by_class(values: Values) -> Values:
+            return np.bincount(label, values).astype(float)
+
+        has_truth, self._totals = weight > 0, by_class(weight)
         # False positives on images without the class grow with the images, not with the objects, and would
         # fault every slice in which the class is rare. So a baseline is subtracted from every image: the mean
         # false-positive contribution of the images that lack the class.
-        lacking = len(units) - self._by_class(self._has_truth.astype(float))
-        estimable = (lacking >= len(units) / 10) & (self._by_class((~self._has_truth).astype(float)) > 0)
+        lacking = len(units) - by_class(has_truth.astype(float))
+        estimable = (lacking >= len(units) / 10) & (by_class((~has_truth).astype(float)) > 0)
         self._per_lacking = estimable / np.maximum(lacking, 1)
-        self._baseline = self._by_class(influence * ~self._has_truth) * self._per_lacking
-        means = np.nan_to_num(ratio(self._by_class(influence) - self._baseline * len(units), self._totals))
-        self._residual = influence - self._weight * means[self._class]
+        self._baseline = by_class(influence * ~has_truth) * self._per_lacking
+        means = np.nan_to_num(ratio(by_class(influence) - self._baseline * len(units), self._totals))
         # Bessel's correction by class, which matters for those that are in few units.
-        pairs = np.unique(np.stack([self._class, self._unit])[:, self._has_truth], axis=1)
-        class_units = np.bincount(pairs[0], minlength=len(self._totals))
-        self._bessel = np.sqrt(class_units / np.maximum(class_units - 1, 1))[self._class]
-        errors = (self._residual - self._baseline[self._class]) * self._bessel * self._has_truth
-        self._entry_variance = (errors**2).sum() / max(self._weight.sum(), 1)
-        unit_errors, unit_weights = self._by_unit(errors), self._by_unit(self._weight)
+        pairs = np.unique((label * self._unit_count + unit)[has_truth])
+        class_units = np.bincount(pairs // self._unit_count, minlength=len(self._totals))
+        bessel = np.sqrt(class_units / np.maximum(class_units - 1, 1))
+        columns = row, label, unit, weight, influence - weight * means[label], bessel[label]
+        # Most entries are only false positives. They have no weight, and so take no part in most sums.
+        true = self._true = _Entries(*(column[has_truth] for column in columns))
+        self._false = _Entries(*(column[~has_truth] for column in columns))
+        errors = (true.residual - self._baseline[true.label]) * true.bessel
+        self._entry_variance = (errors**2).sum() / max(weight.sum(), 1)
+        unit_errors, unit_weights = self._by_unit(true, errors), self._by_unit(true, true.weight)
         self._unit_variance = (unit_errors**2).sum() / max((unit_weights**2).sum(), 1)
 
-    def _by_class(self, values: Values) -> Values:
-        return np.bincount(self._class, values).astype(float)
-
-    def _by_unit(self, values: Values) -> Values:
-        return np.bincount(self._unit, values, self._units.max(initial=0) + 1).astype(float)
+    def _by_unit(self, entries: _Entries, values: Values) -> Values:
+        return np.bincount(entries.unit, values, self._unit_count).astype(float)
 
     def gap(self, members: NDArray[np.bool_]) -> _Gap | None:
         """The slice of these rows less the rest; None if either is too small to judge."""
-        inside, weight = members[self._row], self._weight
-        share = np.nan_to_num(ratio(self._by_class(weight * inside), self._totals))
+        true, false = self._true, self._false
+        inside, weight = members[true.row], true.weight
+        held = np.bincount(true.label, weight * inside, len(self._totals)).astype(float)
+        share = np.nan_to_num(ratio(held, self._totals))
         compared = (share > 0) & (share < 1)
-        sides = [self._by_unit(weight * (side & compared[self._class])) for side in (inside, ~inside)]
+        sides = [self._by_unit(true, weight * (side & compared[true.label])) for side in (inside, ~inside)]
         units = min(map(_effective_size, sides))
         if units < MIN_UNITS or min(side.sum() for side in sides) < MIN_WEIGHT:
             return None
-        contrast = (inside - share[self._class]) * compared[self._class]
-        exposure, offsets = contrast * weight, np.zeros(len(sides[0]))
+        contrast = (inside - share[true.label]) * compared[true.label]
+        exposure, offsets, imbalance = contrast * weight, np.zeros(self._unit_count), np.zeros(len(share))
         if self._baseline.any():
             # The baselines are estimates too, so the images that lack a class add to the variance.
             imbalance = (members.sum() - len(members) * share) * self._per_lacking * compared
-            contrast = contrast - imbalance[self._class] * ~self._has_truth
             baseline = self._baseline * compared
             by_image = members * baseline.sum() - (baseline * (share + imbalance)).sum()
-            by_entry = (baseline * imbalance)[self._class] * self._has_truth
-            offsets = np.bincount(self._units, by_image) + self._by_unit(by_entry)
+            by_entry = (baseline * imbalance)[true.label]
+            offsets = np.bincount(self._units, by_image) + self._by_unit(true, by_entry)
+        false_contrast = members.take(false.row) & compared.take(false.label)
+        false_parts = (false_contrast - (share * compared + imbalance).take(false.label)) * false.residual
         information = (exposure * contrast).sum()
-        gap = ((contrast * self._residual).sum() - offsets.sum()) / information
-        scores = self._by_unit(contrast * (self._residual - gap * exposure) * self._bessel) - offsets
+        gap = ((contrast * true.residual).sum() + false_parts.sum() - offsets.sum()) / information
+        scores = self._by_unit(true, contrast * (true.residual - gap * exposure) * true.bessel) - offsets
+        scores += self._by_unit(false, false_parts * false.bessel)
         # A slice's own variance can be small by luck, so it counts as no less than that of the whole run.
         variance = max(
             (scores**2).sum() * units / (units - 1),
             self._entry_variance * information,
-            self._unit_variance * (self._by_unit(exposure) ** 2).sum(),
+            self._unit_variance * (self._by_unit(true, exposure) ** 2).sum(),
         )
         return _Gap(gap, math.sqrt(variance) / information, units - 1) if variance > 1e-18 else None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,7 @@ _DRAWN_IMAGES = 200_000  # in all of the default resamples
 _ENTRIES = 1 << 21  # of the counts, or of the values, that one batch holds
 _BATCH = 48
 _THREADS = 8
+_FEW_UNITS = 2000
 
 
 def require_level(ci: object) -> None:
@@ -102,6 +104,18 @@ def units_of(images: pl.DataFrame, cluster: str | None) -> pl.DataFrame:
     return images.select("image_id", unit=values.rank("dense") - 1)
 
 
+def _drawn(seed: int, number: int, units: int) -> Weights:
+    """How often each unit is in one resample."""
+    import numpy as np
+
+    drawn = np.random.default_rng([seed, number]).integers(units, size=units)
+    return np.bincount(drawn, minlength=units).astype(np.int32)
+
+
+_drawn_of_few = lru_cache(maxsize=1000)(_drawn)
+"""With few units, starting a generator takes as long as using its draw, and each summary draws the same."""
+
+
 def resampled(
     weigh: Callable[[Weights], Values],
     cells: int,
@@ -123,8 +137,8 @@ def resampled(
         if halves:
             sides = np.random.default_rng([bootstrap.seed, number // 2]).permutation(count) % 2
             return np.asarray(sides.take(unit) == number % 2, np.int32)
-        drawn = np.random.default_rng([bootstrap.seed, number]).integers(count, size=count)
-        return np.bincount(drawn, minlength=count).take(unit).astype(np.int32)
+        drawn = _drawn_of_few if count <= _FEW_UNITS else _drawn
+        return drawn(bootstrap.seed, number, count).take(unit)
 
     def batch(start: int) -> Values:
         return weigh(np.array([draw(n) for n in range(start, min(start + step, total))]).T)

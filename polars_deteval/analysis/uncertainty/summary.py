@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from polars_deteval.analysis.scoring.scorer import Scorer
-from polars_deteval.analysis.scoring.summary import COUNTS, Summary
+from polars_deteval.analysis.scoring.summary import Summary
 from polars_deteval.analysis.slices.dimensions import By
 from polars_deteval.analysis.slices.rows import Slices
 from polars_deteval.analysis.uncertainty.resampling import MIN_UNITS, Bootstrap, resampled, units_of
@@ -25,12 +25,19 @@ def thin_rows(thin: pl.Series) -> str:
 
 
 def _with_intervals(
-    slices: Slices, units: pl.DataFrame, bootstrap: Bootstrap, wanted: NDArray[np.bool_] | bool = True
+    slices: Slices,
+    units: pl.DataFrame,
+    bootstrap: Bootstrap,
+    bounded: Sequence[str] | None,
+    wanted: NDArray[np.bool_] | bool = True,
 ) -> pl.DataFrame:
-    """The scores, with bounds in the `wanted` rows."""
+    """The scores, with bounds for the `bounded` metrics in the `wanted` rows."""
     from polars_deteval.analysis.uncertainty import intervals
 
-    table, names = slices.scores(), slices.metric_names
+    table = slices.scores()
+    if bounded is not None:
+        slices = slices.only(bounded)
+    names = slices.metric_names
     sample_size, thin = intervals.sample_size_of(slices, units)
     estimates, wanted = intervals.as_values(table.select(names)), wanted & ~thin
     resamples = (
@@ -40,10 +47,13 @@ def _with_intervals(
     )
     spread = intervals.spread_of(estimates, resamples)
     low, high = intervals.metric_bounds(estimates, spread, sample_size, bootstrap.ci, names)
-    columns = table.select(COUNTS).get_columns()
-    for place, name in enumerate(names):
-        ends = {f"{name}_low": low[:, place], f"{name}_high": high[:, place]}
-        columns += [table[name], *(intervals.as_column(*end) for end in ends.items())]
+    columns = []
+    for column in table:
+        columns.append(column)
+        if column.name in names:
+            place = names.index(column.name)
+            ends = {f"{column.name}_low": low[:, place], f"{column.name}_high": high[:, place]}
+            columns += [intervals.as_column(*end) for end in ends.items()]
     return pl.DataFrame([*columns, pl.Series("thin", thin)])
 
 
@@ -69,12 +79,13 @@ def summarize(
     common_classes: bool,
     *,
     metrics: Sequence[str] | None = None,
+    bounded: Sequence[str] | None = None,
     min_images: int | None = None,
     frequent: bool = False,
 ) -> Summary:
     """A row per slice: its keys, `COUNTS` and the metrics; with a bootstrap, their bounds and `thin` too.
 
-    `frequent` asks for `Summary.frequent`.
+    `frequent` asks for `Summary.frequent`. `bounded` names the metrics that get bounds, if not all do.
     """
 
     def slices_with(min_images: int | None) -> Slices:
@@ -87,7 +98,7 @@ def summarize(
     if bootstrap is None:
         return Summary(with_keys(slices.scores()), slices.notes)
     units = units_of(scorer.images, bootstrap.cluster)
-    table = with_keys(_with_intervals(slices, units, bootstrap))
+    table = with_keys(_with_intervals(slices, units, bootstrap, bounded))
     if not (thin := table["thin"]).any():
         return Summary(table, slices.notes)
     enough, fallback = _enough_images(slices, units, thin), None
@@ -95,7 +106,7 @@ def summarize(
     if enough is not None:
         remedy = f"--min-images {enough} (min_images={enough}) averages only the classes in so many images"
         if frequent:
-            rows = with_keys(_with_intervals(slices_with(enough), units, bootstrap, thin.to_numpy()))
+            rows = with_keys(_with_intervals(slices_with(enough), units, bootstrap, bounded, thin.to_numpy()))
             rows = rows.filter(thin & ~rows["thin"]).with_columns(min_images=pl.lit(enough, pl.Int64))
             fallback = rows if rows.height else None
     note = f"{thin_rows(thin)}, which needs each class in about {MIN_UNITS} {bootstrap.units}; {remedy}"
