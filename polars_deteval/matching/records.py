@@ -101,20 +101,35 @@ class MatchRecords:
         counted = self.tables.annotations.lazy().filter(is_counted(self.protocol))
         return counted.select("image_id", "label", "annotation_id").collect()
 
+    @property
+    def unsorted_detections(self) -> pl.DataFrame:
+        """`ranking` with each detection's `image_id`, `label` and `score`."""
+        return self.tables.detections.select("image_id", "label", "score").hstack(self.ranking)
+
     @cached_property
     def detections(self) -> pl.DataFrame:
-        """`ranking` with each detection's `image_id`, `label` and `score`, by `rank`."""
-        return self.tables.detections.select("image_id", "label", "score").hstack(self.ranking).sort("rank")
+        """`unsorted_detections` by `rank`."""
+        return self.unsorted_detections.sort("rank")
+
+    @cached_property
+    def takers(self) -> pl.DataFrame:
+        """The few rows of `detections` that take an object at any threshold."""
+        takes = pl.col("detection_id").is_in(self.assignments["detection_id"].implode())
+        return self.unsorted_detections.filter(takes).sort("rank")
+
+    @cached_property
+    def taken(self) -> pl.DataFrame:
+        """Each `detection_id` with the `annotation_id` taken, the threshold's index `step`, and `tp`."""
+        thresholds = pl.lit(pl.Series(self.thresholds, dtype=pl.Float64).fill_null(0.0))
+        step = thresholds.search_sorted(pl.col("iou_threshold").fill_null(0.0)).cast(pl.Int64)
+        return self.assignments.select(
+            "detection_id", "annotation_id", step=step, tp=pl.col("outcome") == "tp"
+        )
 
     @cached_property
     def matched(self) -> pl.DataFrame:
-        """Rows of `detections` with the `annotation_id` taken, the threshold's index `step`, and `tp`."""
-        thresholds = pl.lit(pl.Series(self.thresholds, dtype=pl.Float64).fill_null(0.0))
-        step = thresholds.search_sorted(pl.col("iou_threshold").fill_null(0.0)).cast(pl.Int64)
-        taken = self.assignments.select(
-            "detection_id", "annotation_id", step=step, tp=pl.col("outcome") == "tp"
-        )
-        return self.detections.join(taken, on="detection_id", maintain_order="left_right")
+        """Rows of `detections` with what they have `taken`."""
+        return self.takers.join(self.taken, on="detection_id", maintain_order="left_right")
 
     def object_recall(self) -> pl.Series:
         """For each annotation, the share of thresholds at which it is found; null unless it counts."""

@@ -5,10 +5,13 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from threading import Lock
 from typing import TypeVar
 
 T = TypeVar("T")
 _QUIET_SECONDS = 0.5
+_TERMINAL = Lock()
+"""Jobs may run side by side, and only one at a time has a bar."""
 
 
 @contextmanager
@@ -23,7 +26,9 @@ def progress(description: str, total: float | None) -> Iterator[Callable[[float]
         def advance(amount: float) -> None:
             nonlocal done, update
             done += amount
-            if update is None and time.monotonic() >= show_at and sys.stderr.isatty():
+            is_due = update is None and time.monotonic() >= show_at and sys.stderr.isatty()
+            if is_due and _TERMINAL.acquire(blocking=False):
+                stack.callback(_TERMINAL.release)
                 from rich.console import Console
                 from rich.markup import escape
                 from rich.progress import Progress

@@ -29,7 +29,7 @@ def _import_ahead(request: Request) -> None:
     """Libraries that are slow to load do so while Polars works."""
     if not (request.as_json or request.markdown):
         import_module("rich.console"), import_module("rich.table")
-    if request.ci is not None or request.worst_slices:
+    if request.ci is not None or request.worst_slices or request.report:
         import_module("scipy.special")
 
 
