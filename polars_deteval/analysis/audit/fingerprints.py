@@ -20,7 +20,6 @@ _HASH_SIDE = 16
 _THUMBNAIL_SIDE = 32
 
 _SORT_ORDERS, _NEIGHBOURS, _CANDIDATES = 24, 2, 4
-_SET_BITS = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 _BATCH = 2048
 _MIN_CONTRAST = 1.0
 """A thumbnail whose grey levels deviate less than this is blank, and looks like any other blank one."""
@@ -102,7 +101,7 @@ def _candidates(queries: NDArray[np.uint8], references: NDArray[np.uint8]) -> ND
     for start in range(0, len(queries), _BATCH):
         found = np.sort(np.hstack([rows[start : start + _BATCH] for rows in near]), axis=1)
         different = queries.view(np.uint64)[start : start + _BATCH, None] ^ references.view(np.uint64)[found]
-        distances = _SET_BITS.take(different.view(np.uint8)).sum(axis=2, dtype=np.int64)
+        distances = np.bitwise_count(different).sum(axis=2)
         distances[:, 1:][found[:, 1:] == found[:, :-1]] = bits[0].shape[1] + 1
         nearest.append(np.take_along_axis(found, distances.argsort(kind="stable")[:, :_CANDIDATES], axis=1))
     return np.concatenate(nearest)
