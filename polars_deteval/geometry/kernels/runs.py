@@ -34,7 +34,8 @@ class Runs:
     @cached_property
     def _ends(self) -> Ints:
         """Where each on run ends, counting the pixels of all earlier masks."""
-        return np.cumsum(self.off + self.on)
+        steps = self.off + self.on
+        return np.cumsum(steps, out=steps)
 
     @cached_property
     def _origins(self) -> Ints:
@@ -55,23 +56,21 @@ class Runs:
         """The tight box around each mask, in whole pixels. An empty mask's is all 0."""
         first, lengths = self.offsets[:-1], np.diff(self.offsets)
         height = np.repeat(self.height, lengths)
-        start = self._ends - self.on - np.repeat(self._origins, lengths)
-        column = (start / height).astype(np.int64)  # This is exact under 2^53, and quicker than `//`.
-        top = start - column * height
+        # The arrays are changed in place, which keeps them in the processor's cache.
+        top = self._ends - self.on
+        top -= np.repeat(self._origins, lengths)
+        column = (top / height).astype(np.int64)  # This is exact under 2^53, and quicker than `//`.
+        top -= column * height
         bottom = top + self.on
-        last_column = column.copy()
-        wraps = np.flatnonzero(bottom > height)
-        last_column[wraps] += (bottom[wraps] - 1) // height[wraps]
+        wraps, empty = np.flatnonzero(bottom > height), np.flatnonzero(self.on == 0)
+        further = (bottom[wraps] - 1) // height[wraps]
         top[wraps], bottom[wraps] = 0, height[wraps]
-        empty = np.flatnonzero(self.on == 0)
         column[empty] = top[empty] = np.iinfo(np.int64).max
-        last_column[empty] = bottom[empty] = 0
-        sides = (
-            np.minimum.reduceat(column, first),
-            np.minimum.reduceat(top, first),
-            np.maximum.reduceat(last_column, first) + 1,
-            np.maximum.reduceat(bottom, first),
-        )
+        left = np.minimum.reduceat(column, first)
+        column[wraps] += further
+        column[empty] = bottom[empty] = 0
+        right = np.maximum.reduceat(column, first) + 1
+        sides = (left, np.minimum.reduceat(top, first), right, np.maximum.reduceat(bottom, first))
         return Bounds(*(np.where(self.area > 0, side, 0.0) for side in sides))
 
     def intersect(self, other: Runs, mine: Ints, theirs: Ints) -> Floats:

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+import msgspec
 import polars as pl
 
 from polars_deteval.readers.parsing.files import MAX_COLUMNS
@@ -12,6 +14,25 @@ from polars_deteval.readers.parsing.files import MAX_COLUMNS
 _MAX_DEPTH = 4
 """Values that nest deeper than this are kept as JSON text."""
 _PLAIN = {bool, int, float, str, list, dict}
+_POLYGONS = r"\A\[(?:[\s,]*\[[-+.0-9eE,\s]*\])*\s*\]\z"
+
+
+def unparsed_segmentations(texts: Sequence[msgspec.Raw | None]) -> pl.Series:
+    """The `segmentations` of valid JSON texts.
+
+    If every list is a list of lists of numbers, Polars reads those. That makes no Python object of each
+    number, which saves a third of the time, and other threads run meanwhile.
+    """
+    column = pl.Series([bytes(text or b"null") for text in texts], dtype=pl.Binary)
+    is_list = column.bin.starts_with(b"[")
+    with suppress(pl.exceptions.ComputeError):  # such as for a number too large for a float
+        lists = column.set(~is_list, None).cast(pl.String)
+        if lists.str.contains(_POLYGONS).all():
+            polygons = lists.str.json_decode(pl.List(pl.List(pl.Float64)))
+            others = segmentations([None, *map(msgspec.json.decode, column.filter(~is_list))])
+            places = (~is_list).cum_sum() * ~is_list  # The rows of lists take the null that is first.
+            return others.gather(places).struct.unnest().with_columns(polygons=polygons).to_struct("")
+    return segmentations(list(map(msgspec.json.decode, column)))
 
 
 def segmentations(values: Sequence[Any]) -> pl.Series:

@@ -15,7 +15,7 @@ import polars as pl
 from polars_deteval.readers.base import Reading
 from polars_deteval.readers.parsing.columns import free_name, meaning
 from polars_deteval.readers.parsing.files import MAX_COLUMNS, parse_json
-from polars_deteval.readers.parsing.json_values import segmentations
+from polars_deteval.readers.parsing.json_values import segmentations, unparsed_segmentations
 from polars_deteval.readers.parsing.json_values import to_series as to_series
 from polars_deteval.readers.parsing.uniform import first_record, read_uniform
 from polars_deteval.support.progress import track
@@ -42,8 +42,11 @@ def parse_records(file: BinaryIO, reading: Reading, what: str) -> pl.DataFrame:
     with _without_collection():
         if (found := _as_structs(data, reading)) is None:
             return records_frame(parse_json(data, reading), reading, what)
-        keys, structs = found
-        values = (list(map(attrgetter(field), structs)) for field in keys.values())
+        keys, structs, ready = found
+        values = (
+            ready[key] if key in ready else list(map(attrgetter(field), structs))
+            for key, field in keys.items()
+        )
         return _frame(list(keys), values, len(structs), reading)
 
 
@@ -80,14 +83,19 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _as_structs(data: bytes, reading: Reading) -> tuple[dict[str, str], list[Any]] | None:
-    """Each key's field, and the records as structs, which are lighter than dicts; None if that fails.
+def _as_structs(
+    data: bytes, reading: Reading
+) -> tuple[dict[str, str], list[Any], dict[str, pl.Series]] | None:
+    """Each key's field, the records as structs (lighter than dicts) and any column of polygons; or None.
 
     Only if a record has keys that the first one lacks are all of them searched for keys.
     """
     try:
         texts = msgspec.json.decode(data, type=list[msgspec.Raw])
-        skipped = _skipped(msgspec.json.decode(texts[0], type=dict) if texts else {}, reading)
+        first = msgspec.json.decode(texts[0], type=dict) if texts else {}
+        skipped = _skipped(first, reading)
+        polygons = ["segmentation"] if _starts_with_polygons(first, reading) else []
+        unparsed = {*skipped, *polygons}
         for sample in (texts[:1], texts):
             keys = dict.fromkeys(chain.from_iterable(map(_MEMBERS.decode, sample)))
             if len(keys) > MAX_COLUMNS:
@@ -95,23 +103,32 @@ def _as_structs(data: bytes, reading: Reading) -> tuple[dict[str, str], list[Any
             fields = {key: f"field{number}" for number, key in enumerate(keys)}
             struct = msgspec.defstruct(
                 "Record",
-                [(field, msgspec.Raw if key in skipped else Any, None) for key, field in fields.items()],
+                [(field, msgspec.Raw if key in unparsed else Any, None) for key, field in fields.items()],
                 rename={field: key for key, field in fields.items()},
                 forbid_unknown_fields=True,
                 gc=False,
             )
             with suppress(msgspec.ValidationError):
                 structs = msgspec.json.decode(data, type=GenericAlias(list, struct))
+                ready = {
+                    key: unparsed_segmentations(list(map(attrgetter(fields[key]), structs)))
+                    for key in polygons
+                }
                 unread = {key: attrgetter(fields.pop(key)) for key in skipped if key in fields}
                 # Anything longer than `null` or `[[]]` is a shape.
                 _pass_over(
                     [key for key, get in unread.items() if any(len(get(s) or "") > 4 for s in structs)],
                     reading,
                 )
-                return fields, structs
+                return fields, structs, ready
     except (msgspec.DecodeError, ValueError, RecursionError):
         pass
     return None
+
+
+def _starts_with_polygons(first: Mapping[str, Any], reading: Reading) -> bool:
+    shape = first.get("segmentation")
+    return "mask" in reading.geometry.columns and isinstance(shape, list) and any(shape)
 
 
 def records_frame(records: Any, reading: Reading, what: str) -> pl.DataFrame:
@@ -135,13 +152,16 @@ def records_frame(records: Any, reading: Reading, what: str) -> pl.DataFrame:
     return _frame(keys, ([record.get(key) for record in records] for key in keys), len(records), reading)
 
 
-def _frame(keys: list[Any], values: Iterable[list[Any]], height: int, reading: Reading) -> pl.DataFrame:
-    named = zip(track(keys, f"Reading {reading.name}"), values, strict=True)
+def _frame(
+    keys: list[Any], values: Iterable[list[Any] | pl.Series], height: int, reading: Reading
+) -> pl.DataFrame:
     mixed = ("segmentation", "mask") if "mask" in reading.geometry.columns else ("segmentation",)
-    columns = {
-        str(key): segmentations(own) if key in mixed and _has_shapes(own) else to_series(own)
-        for key, own in named
-    }
+    columns = {}
+    for key, own in zip(track(keys, f"Reading {reading.name}"), values, strict=True):
+        if isinstance(own, pl.Series):
+            columns[str(key)] = own
+        else:
+            columns[str(key)] = segmentations(own) if key in mixed and _has_shapes(own) else to_series(own)
     if "attributes" in columns and columns["attributes"].dtype in (pl.Struct, pl.Null):
         attributes = columns.pop("attributes")
         for values_of_one in attributes.struct.unnest() if attributes.dtype == pl.Struct else ():

@@ -136,29 +136,33 @@ def _end_of_records(block: bytes) -> int:
     return end + 1
 
 
-def _chunks(file: BinaryIO, block: bytes) -> Iterator[bytes]:
-    """Runs of whole records, from `block` on. Whatever follows them, unless it is `]`, comes last."""
-    while True:
-        end = _end_of_records(block)
-        if end:
-            yield block[:end]
-        more = file.read(CHUNK_BYTES) if len(block) - end <= _MAX_RECORD_BYTES else None
-        if not more:
-            if more is None or block[end:].strip(b" \t\r\n") != b"]":
-                yield block[end:]
+def _chunks(file: BinaryIO, rest: bytes) -> Iterator[bytes]:
+    """Runs of whole records, from `rest` on. Whatever follows them, unless it is `]`, comes last."""
+    while block := file.read(CHUNK_BYTES):
+        if end := _end_of_records(block):
+            yield rest + memoryview(block)[:end]
+            rest = b""
+        rest += block[end:]
+        if len(rest) > _MAX_RECORD_BYTES:
+            yield b""  # which is no run of records
             return
-        block = block[end:] + more
+    if end := _end_of_records(rest):
+        yield rest[:end]
+    if rest[end:].strip(b" \t\r\n") != b"]":
+        yield rest[end:]
 
 
 def _without_counts(chunk: bytes) -> tuple[bytes, pl.Series] | None:
     """The records less each RLE's text and closing brace, and that text; None if it has unusual escapes."""
-    pieces = pl.Series([chunk]).cast(pl.String).str.split('"counts"').explode()
+    # As a regular expression, the word is found in little more than half the time.
+    pieces = pl.Series([chunk]).cast(pl.String).str.split('"counts"', literal=False).explode()
     parts = pieces[1:].str.splitn('"', 3).struct.unnest()
     before, escaped, after = map(pl.col, parts.columns)
     rest = pl.concat_str(pl.lit('"counts"'), before, after.str.replace("}", _END_OF_RLE, literal=True))
     counts = parts.select(counts=escaped.str.replace_all("\\\\", "\\", literal=True)).to_series()
     unescaped = (parts.to_series(1).str.len_bytes() - counts.str.len_bytes()).sum()
-    if parts.to_series(2).has_nulls() or chunk.count(b"\\") != 2 * unescaped:
+    backslashes = parts.to_series(1).str.count_matches("\\", literal=True).sum()
+    if parts.to_series(2).has_nulls() or backslashes != 2 * int(unescaped):
         return None
     return pieces[0].encode() + parts.select(rest.str.join("").cast(pl.Binary)).item(), counts
 
