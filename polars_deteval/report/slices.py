@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
@@ -19,6 +20,7 @@ from polars_deteval.report.text import (
     slice_value,
     without_advice,
 )
+from polars_deteval.support.threads import in_threads
 
 _MAX_CHOSEN = 4
 _MAX_VALUES = 12
@@ -112,10 +114,10 @@ def slices_section(report: Report, also: Sequence[By] = ()) -> Section:
     Without `by`, they are chosen from the run's columns, and `also` is added.
     """
     section, metric = Section("Slices"), next(iter(report.result.metrics))
-    summaries = [sliced(report, item) for item in report.by]
+    summaries = in_threads(partial(sliced, report), report.by)
     flagged = _weak_slices(report, section)
     if not report.by:
-        summaries = [sliced(report, item) for item in (*_chosen(report, flagged), *also)]
+        summaries = in_threads(partial(sliced, report), [*_chosen(report, flagged), *also])
     if not summaries:
         section.lead = "No column divides this run into a few slices."
         return section

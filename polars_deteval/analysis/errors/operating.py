@@ -102,16 +102,19 @@ def calibration(records: MatchRecords, bins: int = 10) -> pl.DataFrame:
     if not records.matches["score"].is_between(0, 1).all():
         raise InputError("calibration needs scores from 0 to 1; map these to probabilities first")
     edges = pl.Series([step / bins for step in range(bins + 1)])
+    matches = records.matches.select(
+        "detection_id", "score", hit=pl.col("outcome") == "tp", false=pl.col("outcome") == "fp"
+    )
+    hits = matches.filter("hit").unique("detection_id")  # one that hits two objects has two rows
     filled = (
-        records.matches.select("detection_id", "score", "outcome")
-        .filter(pl.col("outcome").is_in(["tp", "fp"]))
-        .unique("detection_id")  # one that hits two objects has two rows
+        pl.concat([hits, matches.filter("false")])
+        .select("score", "hit")
         .sort("score")
         .group_by(bin=pl.lit(edges[1:-1]).search_sorted(pl.col("score"), side="right"))
         .agg(
             detections=pl.len(),
             mean_score=pl.col("score").mean(),
-            precision=(pl.col("outcome") == "tp").mean(),
+            precision=pl.col("hit").mean(),
         )
     )
     count, gap = pl.col("detections"), (pl.col("precision") - pl.col("mean_score")).abs()

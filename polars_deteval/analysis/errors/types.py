@@ -43,17 +43,23 @@ def error_summary(records: MatchRecords, errors: pl.DataFrame) -> pl.DataFrame:
     curve, true_curve = (curve_of(records, None if is_pooled else name) for name in ("label", "true_label"))
     matches = records.matches.select("detection_id", "annotation_id", "rank", "outcome", curve)
     hits, misses = matches.filter(outcome="tp").select("curve", "rank"), matches.filter(outcome="fn")
-    ranked = matches.select("detection_id", "curve", "rank")
+    false_positives = matches.filter(outcome="fp").select("detection_id", "curve", "rank")
+    # Most lie on the background, so it is much quicker to look up only the others.
+    typed = errors.filter(pl.col("error") != "background").drop_nulls("detection_id")
     keys = (
-        errors.select("detection_id", pl.col("error").cast(pl.Enum(ERROR_TYPES)))
-        .join(ranked, on="detection_id")
-        .select("error", key=KEY)
+        false_positives.select("detection_id", key=KEY)
+        .join(
+            typed.select("detection_id", pl.col("error").cast(pl.Enum(ERROR_TYPES))),
+            on="detection_id",
+            how="left",
+        )
+        .select("key", pl.col("error").fill_null("background"))
         .sort("key")
     )
     corrected = (
-        errors.filter(NEAR_MISS)
+        typed.filter(NEAR_MISS)
         .join(misses, on="annotation_id", how="semi")
-        .join(ranked, on="detection_id")
+        .join(false_positives, on="detection_id")
         .filter(pl.col("rank") == pl.col("rank").min().over("annotation_id"))
         .with_columns(true_curve)
     )

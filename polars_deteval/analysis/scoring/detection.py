@@ -43,7 +43,7 @@ class DetectionScorer(Scorer):
         self.pooled = matcher.protocol.average == "pooled"
         self._latest: tuple[pl.DataFrame | None, pl.DataFrame] | None = None
         self._kept: Kept | None = Kept()
-        """Shared with the copies that `only` makes. None in most object slices, of which there may be many."""
+        """Shared with the copies that `only` makes. None in most object slices, since they may be many."""
         self._sizes = list(dict.fromkeys(m.size for m in metrics_of(self.protocol) if m.size != "all"))
         """The size ranges, the object slices whose results are kept too. A slice has none of its own."""
 

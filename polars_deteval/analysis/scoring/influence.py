@@ -16,16 +16,23 @@ def ap_influence(records: MatchRecords) -> pl.DataFrame:
     Most detections are false positives at every threshold, so all are first taken to be, and the few matches
     then correct that.
     """
-    tp, counted, curve = pl.col("tp"), pl.col("counted"), ("step", "label")
+    tp, counted, curve = pl.col("tp"), pl.col("counted"), pl.col("curve")
     precision, seen, lowering = pl.col("precision"), pl.col("seen"), pl.col("lowering")
-    detections = records.detections.select("image_id", "label", "rank", "counted")
+    # Numbers are quicker than labels to group by.
+    classes = pl.Enum(
+        pl.concat([records.objects["label"], records.tables.detections["label"]]).unique().sort()
+    )
+    number = pl.col("label").cast(classes).to_physical()
+    detections = records.unsorted_detections.select("image_id", number, "rank", "counted").sort("rank")
     detections = detections.with_columns(seen=counted.cum_sum().over("label").cast(pl.Int64))
     # One detection may hit several objects, and was taken for one false positive.
     first = pl.col("rank").ne_missing(pl.col("rank").shift()) | (pl.col("step").diff() != 0)
+    takers = detections.join(records.takers.select("rank", "detection_id"), on="rank")
     matches = (
-        records.matched.lazy()
-        .join(detections.lazy().select("rank", "seen"), on="rank")
-        .sort("step", "rank", "annotation_id")
+        takers.lazy()
+        .join(records.taken.lazy(), on="detection_id")
+        .with_columns(curve=pl.col("label").cast(pl.Int64) * len(records.thresholds) + pl.col("step"))
+        .sort("curve", "rank", "annotation_id")
         .with_columns(correction=tp.cast(pl.Int64) - (counted & first))
         .with_columns(seen=(seen + pl.col("correction").cum_sum().over(curve)).clip(1))
         .with_columns(precision=divide(tp.cum_sum().over(curve), seen) * tp)
@@ -46,8 +53,9 @@ def ap_influence(records: MatchRecords) -> pl.DataFrame:
         .select("image_id", "label", pl.col("influence") / len(records.thresholds), weight=0.0)
         .collect(engine="in-memory")
     )
-    objects = records.objects.select("image_id", "label", influence=0.0, weight=1.0)
-    return _summed(pl.concat([objects, parts]), ["image_id", "label"], "influence", "weight")
+    objects = records.objects.select("image_id", number, influence=0.0, weight=1.0)
+    cells = _summed(pl.concat([objects, parts]), ["image_id", "label"], "influence", "weight")
+    return cells.with_columns(label=classes.categories.gather(cells["label"]))
 
 
 def _summed(rows: pl.DataFrame, keys: list[str], *columns: str) -> pl.DataFrame:

@@ -86,11 +86,8 @@ def _sections(run: Analyses, report: Report) -> list[Section]:
     cut_off = page_cut_off(run, report)
     also = [_DIAMETERS] if "diameter" in geometry_of(run.ev.protocol).truth_columns else []
 
-    def resampled() -> tuple[Section, Section]:
-        return slices_section(report, also), _classes(run, report, cut_off)
-
     if not run.ev.protocol.iou_thresholds:  # its errors have no types
-        slices, classes = resampled()
+        slices, classes = slices_section(report, also), _classes(run, report, cut_off)
         several = [classes] if run.ev.summary("label").height > 1 else []
         return [
             cut_offs_section(run, report, cut_off),
@@ -100,11 +97,13 @@ def _sections(run: Analyses, report: Report) -> list[Section]:
         ]
 
     def others() -> tuple[list[Section], list[Section]]:
-        errors = _on_errors(run, report, cut_off)
-        return errors, [cut_offs_section(run, report, cut_off), suspects_section(run.ev, report.pictures)]
+        errors, cut_offs = _on_errors(run, report, cut_off), cut_offs_section(run, report, cut_off)
+        suspects = suspects_section(run.ev, report.pictures)
+        # The classes come last, when they can use the resamples that were made for the whole run.
+        return errors, [_classes(run, report, cut_off), cut_offs, suspects]
 
-    middle, ends = both(resampled, others)
-    return [*ends[0], *middle, *ends[1]]
+    slices, (before, after) = both(lambda: slices_section(report, also), others)
+    return [*before, slices, *after]
 
 
 def layout(run: Analyses) -> Layout:
