@@ -76,7 +76,8 @@ class Candidates:
         parts = [
             rows.with_columns(detection_ids.gather(rows["rank"] - 1), annotation_ids.gather(rows["object"]))
             .lazy()
-            .join(lanes.table("all").lazy(), how="cross")
+            .sort("detection_id", "object")  # the sort below is far quicker for rows that are nearly in order
+            .join(lanes.table("all").lazy(), how="cross", maintain_order="left_right")
             .filter(has_bit("hit") | has_bit("absorbed"))
             for lanes, rows in matched
         ]

@@ -24,12 +24,21 @@ def expand(
     thresholds: Sequence[float | None],
 ) -> pl.LazyFrame:
     """`matches`, in no set order: every detection, and every missed object, at each threshold."""
+    ranked = detections.select("image_id", "label", "detection_id", "score").join(ranking, on="detection_id")
+    return _expand(annotations, ranked, assignments, protocol, thresholds)
+
+
+def _expand(
+    annotations: pl.LazyFrame,
+    ranked: pl.LazyFrame,
+    assignments: pl.LazyFrame,
+    protocol: Protocol,
+    thresholds: Sequence[float | None],
+) -> pl.LazyFrame:
     steps = pl.LazyFrame({"iou_threshold": thresholds}, schema={"iou_threshold": pl.Float64})
     unmatched = pl.when("counted").then(pl.lit("fp")).otherwise(pl.lit("ignored"))
     detected = (
-        detections.select("image_id", "label", "detection_id", "score")
-        .join(ranking, on="detection_id")
-        .join(steps, how="cross")
+        ranked.join(steps, how="cross")
         .join(assignments, on=["detection_id", "iou_threshold"], how="left", nulls_equal=True)
         .with_columns(outcome=pl.coalesce("outcome", unmatched))
     )
@@ -91,9 +100,9 @@ class MatchRecords:
 
     @cached_property
     def matches(self) -> pl.DataFrame:
-        frames = self.tables.annotations, self.tables.detections, self.ranking, self.assignments
-        annotations, detections, ranking, assignments = (frame.lazy() for frame in frames)
-        return expand(annotations, detections, ranking, assignments, self.protocol, self.thresholds).collect()
+        frames = self.tables.annotations, self.unsorted_detections, self.assignments
+        annotations, ranked, assignments = (frame.lazy() for frame in frames)
+        return _expand(annotations, ranked, assignments, self.protocol, self.thresholds).collect()
 
     @cached_property
     def objects(self) -> pl.DataFrame:
