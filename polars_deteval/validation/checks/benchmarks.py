@@ -9,7 +9,7 @@ from polars_deteval.geometry.box import iou
 from polars_deteval.matching.marks import is_dropped, is_region
 from polars_deteval.protocols import PROTOCOLS, Protocol, iou_cutoffs, rules_of
 from polars_deteval.tables import BOX, NOTES, Tables, has_bounds
-from polars_deteval.validation.checks.base import Derived
+from polars_deteval.validation.check import Derived
 
 _KITTI = (
     "these are KITTI's labels, and no protocol has its rules. Its evaluator scores easy, moderate and hard "

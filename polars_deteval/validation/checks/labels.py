@@ -5,7 +5,7 @@ import polars as pl
 from polars_deteval.matching.marks import is_region
 from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.tables import NOTES, Tables
-from polars_deteval.validation.checks.base import Columns, Derived
+from polars_deteval.validation.check import Columns, Derived
 
 _LABEL = pl.col("label")
 

@@ -5,7 +5,7 @@ import polars as pl
 from polars_deteval.geometry import geometry_of
 from polars_deteval.protocols import Protocol
 from polars_deteval.tables import Tables
-from polars_deteval.validation.checks.base import Columns, Derived
+from polars_deteval.validation.check import Columns, Derived
 
 _ID = pl.col("image_id")
 

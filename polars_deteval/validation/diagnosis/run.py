@@ -4,7 +4,7 @@ import polars as pl
 
 from polars_deteval.protocols import Protocol
 from polars_deteval.tables import NOTES, Tables
-from polars_deteval.validation.checks.base import Derived
+from polars_deteval.validation.check import Derived
 from polars_deteval.validation.diagnosis.classes.detections import diagnose_classes
 from polars_deteval.validation.diagnosis.groups import disagreeing_images
 from polars_deteval.validation.diagnosis.sample import Sample, count_by_image

@@ -5,7 +5,7 @@ from math import exp, lgamma, log
 import polars as pl
 
 from polars_deteval.tables import Tables
-from polars_deteval.validation.checks.base import Columns
+from polars_deteval.validation.check import Columns
 from polars_deteval.validation.diagnosis.sample import Sample, is_counted
 from polars_deteval.validation.diagnosis.significance import FALSE_ALARM_RATE
 

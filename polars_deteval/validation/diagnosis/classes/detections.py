@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from polars_deteval.tables import Tables
-from polars_deteval.validation.checks.base import Derived
+from polars_deteval.validation.check import Derived
 from polars_deteval.validation.diagnosis.classes.renumbering import (
     LABEL,
     TRUTH,

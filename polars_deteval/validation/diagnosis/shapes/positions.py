@@ -10,7 +10,7 @@ import polars as pl
 from polars_deteval.geometry import geometry_of
 from polars_deteval.readers.base import BOX_FORMATS
 from polars_deteval.tables import BOX, Tables
-from polars_deteval.validation.checks.base import Derived
+from polars_deteval.validation.check import Derived
 from polars_deteval.validation.diagnosis.sample import Sample
 from polars_deteval.validation.diagnosis.shapes.search import Correction, Side, shortlist
 from polars_deteval.validation.diagnosis.shapes.units import in_other_units, is_plain_box, misfit, sides_of

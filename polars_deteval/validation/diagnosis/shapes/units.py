@@ -6,7 +6,7 @@ from polars_deteval.geometry import GEOMETRIES, geometry_of
 from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.readers.base import BOX_FORMATS
 from polars_deteval.tables import BOX, Tables
-from polars_deteval.validation.checks.base import Derived
+from polars_deteval.validation.check import Derived
 from polars_deteval.validation.diagnosis.sample import place_weight, spread
 from polars_deteval.validation.diagnosis.shapes.corrections import reread
 from polars_deteval.validation.diagnosis.shapes.search import Side, are_fractions, other_forms
