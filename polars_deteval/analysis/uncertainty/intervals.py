@@ -46,8 +46,9 @@ def spread_of(estimates: Values, resamples: Iterable[Values]) -> Spread:
     count, total, squares = np.zeros((3, *estimates.shape))
     for values in resamples:
         offsets = values - estimates
-        count += ~np.isnan(offsets)
-        offsets = np.nan_to_num(offsets)
+        undefined = np.isnan(offsets)
+        count += ~undefined
+        offsets[undefined] = 0
         total += offsets
         squares += offsets**2
     bias = ratio(total, count)

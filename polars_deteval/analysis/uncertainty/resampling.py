@@ -25,6 +25,7 @@ _RESAMPLES = range(50, 1_000_001)
 _DRAWN_IMAGES = 200_000  # in all of the default resamples
 _ENTRIES = 1 << 21  # of the counts, or of the values, that one batch holds
 _BATCH = 48
+_BATCH_IMAGES = 40_000  # a small run has larger batches, or calling NumPy would take longer than its work
 _THREADS = 8
 _FEW_UNITS = 2000
 
@@ -145,7 +146,8 @@ def resampled(
 
     threads = min(pl.thread_pool_size(), _THREADS)
     fitting = _ENTRIES // max(len(unit), cells, 1)
-    step = max(min(fitting, _BATCH, -(-total // (2 * threads))), 1)
+    enough = max(_BATCH, _BATCH_IMAGES // max(len(unit), 1))
+    step = max(min(fitting, enough, -(-total // (2 * threads))), 1)
     starts = range(0, total, step)
     with progress("Resampling", total) as advance, ThreadPoolExecutor(threads) as pool:
         for first in range(0, len(starts), threads):
