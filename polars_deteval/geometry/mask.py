@@ -16,13 +16,9 @@ from polars_deteval.geometry.bounded import (
     lacks_box,
     with_bounds,
 )
+from polars_deteval.geometry.mask_dtype import MASK
 from polars_deteval.protocols import Protocol
 from polars_deteval.support.resources import shipped
-
-MASK = pl.Struct({"size": pl.List(pl.Int64()), "counts": pl.String()})
-"""`size` is the image's height and width."""
-MAX_SIDE = 1 << 20
-MAX_PIXELS = (1 << 32) - 1
 
 _HEIGHT, _WIDTH = (pl.col("mask").struct.field("size").list.get(axis, null_on_oob=True) for axis in (0, 1))
 

@@ -21,7 +21,7 @@ from polars_deteval.geometry.kernels.pairing import (
 from polars_deteval.geometry.kernels.rle import Encoded, encode
 from polars_deteval.support.threads import in_threads
 
-_BYTES_AT_ONCE = 1 << 18
+_BYTES_AT_ONCE = 1 << 19
 
 
 def measure(masks: pl.Series, *, with_bounds: bool) -> pl.DataFrame:

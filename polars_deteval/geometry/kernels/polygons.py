@@ -15,7 +15,6 @@ from polars_deteval.geometry.kernels.arrays import (
     items_of,
     lengths_of,
     offsets_of,
-    ranges,
 )
 from polars_deteval.geometry.kernels.rle import as_masks, encode
 from polars_deteval.support.threads import in_threads
@@ -24,7 +23,7 @@ _FINE = 5
 _MIDDLE = 2
 """The middle of pixel k lies between the fine positions 5k + 2 and 5k + 3."""
 _PLACE_BITS = 33
-_CROSSINGS_AT_ONCE = 1 << 16
+_CROSSINGS_AT_ONCE = 1 << 17
 MAX_CROSSINGS = 1 << 23
 """For one object."""
 
@@ -53,10 +52,12 @@ def fill(objects: pl.Series, height: Ints, width: Ints) -> pl.Series:
     def masks(block: slice) -> pl.Series:
         edges = slice(*np.searchsorted(owner, [block.start, block.stop]))
         ends, crossings = following[edges], counts[edges]
-        columns = ranges(first[edges], crossings)
-        rows = _rows_crossed(x[edges], y[edges], x[ends], y[ends], crossings, columns)
-        tall = np.repeat(height[owner[edges]], crossings)
-        flips = np.repeat(polygon_of[edges] << _PLACE_BITS, crossings) + columns * tall + rows.clip(0, tall)
+        # Gathering by this is quicker than `repeat`, which also keeps other threads waiting.
+        edge = np.repeat(np.arange(len(crossings)), crossings)
+        columns = np.arange(len(edge)) + (first[edges] - offsets_of(crossings)[:-1])[edge]
+        rows = _rows_crossed(x[edges], y[edges], x[ends], y[ends], edge, columns)
+        tall = height[owner[edges]][edge]
+        flips = (polygon_of[edges] << _PLACE_BITS)[edge] + columns * tall + rows.clip(0, tall)
         flips.sort(kind="stable")  # which gains from each edge's flips being in order
         return encode(*_united(flips, object_of - block.start), height[block] * width[block])
 
@@ -64,19 +65,19 @@ def fill(objects: pl.Series, height: Ints, width: Ints) -> pl.Series:
     return pl.select(pl.when(pl.Series(~too_long)).then(filled)).to_series()
 
 
-def _rows_crossed(x0: Floats, y0: Floats, x1: Floats, y1: Floats, counts: Ints, columns: Ints) -> Ints:
-    """The row at which an edge flips each of its `counts` columns, rounded as in pycocotools."""
+def _rows_crossed(x0: Floats, y0: Floats, x1: Floats, y1: Floats, edge: Ints, columns: Ints) -> Ints:
+    """The row at which each `edge` flips each of the `columns`, rounded as in pycocotools."""
     steep = np.abs(y1 - y0) > np.abs(x1 - x0)
     # A line is drawn a step at a time along its longer axis, from the end that is lower on that axis.
     backwards = np.where(steep, y0 > y1, x0 > x1)
     rise = np.where(steep, x1 - x0, y1 - y0) * np.where(backwards, -1, 1)
-    slope = np.repeat(rise / np.where(steep, np.abs(y1 - y0), np.abs(x1 - x0)).clip(min=1), counts)
-    x, y = np.repeat(np.where(backwards, x1, x0), counts), np.repeat(np.where(backwards, y1, y0), counts)
+    slope = (rise / np.where(steep, np.abs(y1 - y0), np.abs(x1 - x0)).clip(min=1))[edge]
+    x, y = np.where(backwards, x1, x0)[edge], np.where(backwards, y1, y0)[edge]
     middle = columns * _FINE + _MIDDLE
 
     # A flat line's upper point is the step before the middle if it falls, and the step after if it rises.
     fine_row = np.trunc(y + slope * (middle - x + (slope < 0)) + 0.5)
-    at = np.flatnonzero(np.repeat(steep, counts))
+    at = np.flatnonzero(steep[edge])
     x, slope, middle = x[at], slope[at], middle[at]
 
     def is_before(step: Floats) -> Flags:

@@ -19,7 +19,7 @@ from polars_deteval.geometry.kernels.arrays import (
     ranges,
 )
 from polars_deteval.geometry.kernels.runs import Runs
-from polars_deteval.geometry.mask import MASK, MAX_PIXELS, MAX_SIDE
+from polars_deteval.geometry.mask_dtype import MASK, MAX_PIXELS, MAX_SIDE
 
 Bytes = NDArray[np.uint8]
 
@@ -31,7 +31,7 @@ class Encoded:
     """A column of masks, to be decoded a few at a time."""
 
     def __init__(self, masks: pl.Series) -> None:
-        size = np.nan_to_num(as_matrix(masks.struct.field("size").cast(pl.List(pl.Int64)), 2)).T
+        height, width = as_matrix(masks.struct.field("size").cast(pl.List(pl.Int64)), 2).T
         counts = masks.struct.field("counts")
         self._text = (
             compress_lists(counts) if counts.dtype.is_nested() else counts.cast(pl.String)
@@ -40,10 +40,12 @@ class Encoded:
             self._text = self._text.replace("", "0")
         self.lengths: Ints = self._text.str.len_bytes().to_numpy().astype(np.int64) + 1
         """The bytes of each mask's text, with a spare one."""
-        self._sized = (
-            (size.min(axis=0) >= 1) & (size.max(axis=0) <= MAX_SIDE) & (size[0] * size[1] <= MAX_PIXELS)
+        # A side that is missing is NaN, which fails each of these.
+        self._sized = (np.minimum(height, width) >= 1) & (np.maximum(height, width) <= MAX_SIDE)
+        self._sized &= height * width <= MAX_PIXELS
+        self._height, self._width = (
+            np.where(self._sized, side, 1).astype(np.int64) for side in (height, width)
         )
-        self._height, self._width = np.where(self._sized, size, 1).astype(np.int64)
 
     def decode(self, rows: slice | Ints = slice(None)) -> Runs:
         """The runs of some rows. A mask that is missing or corrupt is not `valid`, and is empty."""

@@ -13,7 +13,8 @@ from polars_deteval.readers.parsing.records import records_frame
 def recognise(probe: Probe) -> bool:
     if probe.document:
         return bool(probe.keys & {"annotations", "images"}) and not probe.keys & {"frames", "data"}
-    return probe.keys >= {"image_id", "category_id", "bbox"}
+    has_shapes = "bbox" in probe.keys or (not probe.is_folder and probe.keys & {"keypoints", "segmentation"})
+    return probe.keys >= {"image_id", "category_id"} and bool(has_shapes)
 
 
 def read(probe: Probe) -> Side:

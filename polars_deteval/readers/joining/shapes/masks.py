@@ -6,7 +6,8 @@ from typing import Any
 import polars as pl
 
 from polars_deteval.geometry import Geometry
-from polars_deteval.geometry.mask import MASK, MAX_PIXELS, MAX_SIDE, sizes_of_masks
+from polars_deteval.geometry.mask import sizes_of_masks
+from polars_deteval.geometry.mask_dtype import MASK, MAX_PIXELS, MAX_SIDE
 from polars_deteval.readers.base import SOURCE, Reading
 from polars_deteval.readers.joining.shapes.boxes import Named, sizing_box
 from polars_deteval.readers.joining.shapes.lists import (
