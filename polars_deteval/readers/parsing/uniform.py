@@ -154,8 +154,9 @@ def _chunks(file: BinaryIO, rest: bytes) -> Iterator[bytes]:
 
 def _without_counts(chunk: bytes) -> tuple[bytes, pl.Series] | None:
     """The records less each RLE's text and closing brace, and that text; None if it has unusual escapes."""
+    text = pl.lit(pl.Series([chunk]).cast(pl.String))
     # As a regular expression, the word is found in little more than half the time.
-    pieces = pl.Series([chunk]).cast(pl.String).str.split('"counts"', literal=False).explode()
+    pieces = pl.select(text.str.split('"counts"', literal=False)).to_series().explode()
     parts = pieces[1:].str.splitn('"', 3).struct.unnest()
     before, escaped, after = map(pl.col, parts.columns)
     rest = pl.concat_str(pl.lit('"counts"'), before, after.str.replace("}", _END_OF_RLE, literal=True))

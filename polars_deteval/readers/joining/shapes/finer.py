@@ -59,7 +59,8 @@ def take_finer(columns: Columns, side: Side) -> Taken:
 
 
 def _take(columns: Columns, side: Side, geometry: Geometry) -> Taken:
-    import_module("numpy")  # It will be needed, and loads now while another thread parses the other file.
+    # NumPy, with the part that Polars asks for, loads now while another thread parses the other file.
+    import_module("numpy.ma")
     reading = columns.reading
     if "corners" in geometry.columns:
         corners.gather_eight_columns(columns)
