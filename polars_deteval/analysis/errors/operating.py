@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral, Real
+from weakref import WeakKeyDictionary
 
 import polars as pl
 
@@ -12,10 +13,21 @@ from polars_deteval.metrics.counts import RATES, rates
 from polars_deteval.support.expressions import divide
 
 _MAX_BINS = 1000
+_POOLED_COUNTS: WeakKeyDictionary[MatchRecords, list[pl.DataFrame]] = WeakKeyDictionary()
+"""Kept while the records are, since a report asks for several targets and for the curve."""
 
 
 def _counts(records: MatchRecords, by: str | None) -> tuple[pl.LazyFrame, pl.LazyFrame]:
     """Each `curve` with its `objects`, and its cumulative `tp` and `fp` at each distinct score, falling."""
+    if by is not None:
+        return _counting(records, by)
+    if records not in _POOLED_COUNTS:
+        _POOLED_COUNTS[records] = pl.collect_all(_counting(records, None))
+    curves, steps = _POOLED_COUNTS[records]
+    return curves.lazy(), steps.lazy()
+
+
+def _counting(records: MatchRecords, by: str | None) -> tuple[pl.LazyFrame, pl.LazyFrame]:
     outcome, matches = pl.col("outcome"), records.matches.lazy()
     if by is None:
         curves, matches = pl.LazyFrame({"curve": [0]}), matches.with_columns(curve=pl.lit(0, pl.Int64))

@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+def _are_same(first: pl.DataFrame | None, second: pl.DataFrame | None) -> bool:
+    return first is second or (first is not None and second is not None and first.equals(second))
+
+
 class DetectionScorer(Scorer):
     """Averages or pools a matcher's curves, as the protocol says."""
 
@@ -65,7 +69,7 @@ class DetectionScorer(Scorer):
             classes = self._summary.filter(pl.col("label").is_not_null(), pl.col("annotations") > 0)
             return classes.drop("images", "classes").sort("label").collect()
         latest = self._latest
-        if latest is None or latest[0] is not image_slices:
+        if latest is None or not _are_same(latest[0], image_slices):
             keys = curve_keys(sliced=image_slices is not None, per_class=True)
             latest = self._latest = image_slices, self._curves(True, image_slices, None).sort(keys)
         return latest[1]

@@ -114,6 +114,8 @@ class Slices:
     ) -> None:
         self.metric_names, self.pooled = _metric_names(scorer, metrics), scorer.pooled
         scorer = scorer if metrics is None else scorer.only(self.metric_names)
+        self.scorer = scorer
+        """Other `Slices` of it can reuse the scores of these."""
         catalogue = Catalogue(scorer, images)
         dimensions = {str(place): found for place, found in enumerate(catalogue.dimensions(by))}
         kinds = {dimension.table for dimension in dimensions.values()}

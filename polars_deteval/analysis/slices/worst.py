@@ -8,7 +8,7 @@ it a standard error without resampling, and none of the upward bias that AP has 
 import math
 from collections.abc import Iterator
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -53,6 +53,10 @@ class _Entries(NamedTuple):
     residual: Values
     bessel: Values
 
+    def where(self, chosen: NDArray[np.bool_]) -> "_Entries":
+        columns: list[Any] = [column[chosen] for column in self]
+        return _Entries(*columns)
+
 
 class _StratifiedTest:
     """Tests slices of one table, stratified by class, with a cluster-robust standard error.
@@ -83,10 +87,12 @@ class _StratifiedTest:
         pairs = np.unique((label * self._unit_count + unit)[has_truth])
         class_units = np.bincount(pairs // self._unit_count, minlength=len(self._totals))
         bessel = np.sqrt(class_units / np.maximum(class_units - 1, 1))
-        columns = row, label, unit, weight, influence - weight * means[label], bessel[label]
+        every = _Entries(row, label, unit, weight, influence - weight * means[label], bessel[label])
         # Most entries are only false positives. They have no weight, and so take no part in most sums.
-        true = self._true = _Entries(*(column[has_truth] for column in columns))
-        self._false = _Entries(*(column[~has_truth] for column in columns))
+        true = self._true = every.where(has_truth)
+        self._false = every.where(~has_truth)
+        self._false_totals = by_class(every.residual * ~has_truth)
+        self._false_errors = self._false.residual * self._false.bessel
         errors = (true.residual - self._baseline[true.label]) * true.bessel
         self._entry_variance = (errors**2).sum() / max(weight.sum(), 1)
         unit_errors, unit_weights = self._by_unit(true, errors), self._by_unit(true, true.weight)
@@ -115,12 +121,16 @@ class _StratifiedTest:
             by_image = members * baseline.sum() - (baseline * (share + imbalance)).sum()
             by_entry = (baseline * imbalance)[true.label]
             offsets = np.bincount(self._units, by_image) + self._by_unit(true, by_entry)
-        false_contrast = members.take(false.row) & compared.take(false.label)
-        false_parts = (false_contrast - (share * compared + imbalance).take(false.label)) * false.residual
+        # The contrast of false positives is that of outsiders, plus 1 for the few that are inside.
+        outside = -(share * compared + imbalance)
+        own = np.flatnonzero(members.take(false.row))
+        own = own[compared[false.label[own]]]
+        false_total = (outside * self._false_totals).sum() + false.residual[own].sum()
         information = (exposure * contrast).sum()
-        gap = ((contrast * true.residual).sum() + false_parts.sum() - offsets.sum()) / information
+        gap = ((contrast * true.residual).sum() + false_total - offsets.sum()) / information
         scores = self._by_unit(true, contrast * (true.residual - gap * exposure) * true.bessel) - offsets
-        scores += self._by_unit(false, false_parts * false.bessel)
+        scores += self._by_unit(false, outside.take(false.label) * self._false_errors)
+        scores += np.bincount(false.unit[own], self._false_errors[own], self._unit_count)
         # A slice's own variance can be small by luck, so it counts as no less than that of the whole run.
         variance = max(
             (scores**2).sum() * units / (units - 1),

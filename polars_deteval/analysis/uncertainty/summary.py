@@ -88,13 +88,13 @@ def summarize(
     `frequent` asks for `Summary.frequent`. `bounded` names the metrics that get bounds, if not all do.
     """
 
-    def slices_with(min_images: int | None) -> Slices:
+    def slices_with(scorer: Scorer, min_images: int | None) -> Slices:
         return Slices(scorer, by, common_classes=common_classes, min_images=min_images, metrics=metrics)
 
     def with_keys(table: pl.DataFrame) -> pl.DataFrame:
         return pl.DataFrame([*slices.keys(table.columns), *table])
 
-    slices = slices_with(min_images)
+    slices = slices_with(scorer, min_images)
     if bootstrap is None:
         return Summary(with_keys(slices.scores()), slices.notes)
     units = units_of(scorer.images, bootstrap.cluster)
@@ -106,7 +106,11 @@ def summarize(
     if enough is not None:
         remedy = f"--min-images {enough} (min_images={enough}) averages only the classes in so many images"
         if frequent:
-            rows = with_keys(_with_intervals(slices_with(enough), units, bootstrap, bounded, thin.to_numpy()))
+            rows = with_keys(
+                _with_intervals(
+                    slices_with(slices.scorer, enough), units, bootstrap, bounded, thin.to_numpy()
+                )
+            )
             rows = rows.filter(thin & ~rows["thin"]).with_columns(min_images=pl.lit(enough, pl.Int64))
             fallback = rows if rows.height else None
     note = f"{thin_rows(thin)}, which needs each class in about {MIN_UNITS} {bootstrap.units}; {remedy}"

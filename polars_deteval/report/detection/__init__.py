@@ -102,8 +102,8 @@ def _sections(run: Analyses, report: Report) -> list[Section]:
         # The classes come last, when they can use the resamples that were made for the whole run.
         return errors, [_classes(run, report, cut_off), cut_offs, suspects]
 
-    slices, (before, after) = both(lambda: slices_section(report, also), others)
-    return [*before, slices, *after]
+    slices, around = both(lambda: slices_section(report, also), others)
+    return [*around[0], slices, *around[1]]
 
 
 def layout(run: Analyses) -> Layout:
