@@ -23,7 +23,7 @@ ENDLESS = "select count(*) from range(1000000000000) where hash(range) = 1"
 # The children are forked before Polars is used, and so share the cost of the imports.
 SIGNALLED = """
 import json, os, sys, time
-import duckdb, polars_deteval.cli.commands.evaluate, polars_deteval.cli.validate
+import duckdb, polars_deteval.cli.commands.evaluate, polars_deteval.cli.commands.validate
 from polars_deteval.__main__ import run
 
 for number, arguments in json.loads(sys.argv[1]):
