@@ -17,11 +17,9 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/sqlfluff lint sql
 
+# One that is over its limit fails the target, but only after the others have run.
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.jobs
-	$(BIN)/python -m benchmarks.shapes
-	$(BIN)/python -m benchmarks.lvis
+	status=0; for name in speed jobs shapes lvis; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
