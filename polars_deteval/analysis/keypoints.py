@@ -8,11 +8,12 @@ import polars as pl
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of
 from polars_deteval.geometry.kernels.arrays import Flags, Floats
-from polars_deteval.geometry.kernels.poses import points_of, variances
+from polars_deteval.geometry.kernels.poses import TruePoses, planes_of, points_of
 from polars_deteval.geometry.keypoints import COCO_SIGMAS, point_count, sigmas_for
 from polars_deteval.matching.marks import is_counted
 from polars_deteval.protocols import Protocol
 from polars_deteval.support.cutoffs import MinScore, cutoffs_of, reaches
+from polars_deteval.tables import BOX
 
 _CLOSE = 0.5
 """The similarity from which a point counts as being at a true one."""
@@ -36,25 +37,27 @@ def keypoint_errors(
         hits = hits.filter(reaches(cutoffs_of(min_score, classes["label"])))
     objects = (
         annotations.filter(is_counted(protocol))
-        .select("annotation_id", "label", "area", "keypoints")
+        .select("annotation_id", "label", "area", "keypoints", *BOX)
         .join(taken.lazy(), on="annotation_id", how="left")
         .join(hits.select("detection_id", found="keypoints"), on="detection_id", how="left")
         .sort("annotation_id")
         .collect(engine="in-memory")
     )
     sigmas = sigmas_for(protocol, point_count(objects))
-    truth, found = (points_of(objects[name], len(sigmas)) for name in ("keypoints", "found"))
-    area, labelled = objects["area"].to_numpy(), truth[..., 2] > 0
-    squared = ((found - truth)[..., :2] ** 2).sum(axis=2)  # NaN where the object was missed
-    similarity = np.exp(-squared / variances(area, sigmas))
-    swapped = _are_swapped(found, truth, variances(area, sigmas), similarity)
+    given, found = (points_of(objects[name], len(sigmas)) for name in ("keypoints", "found"))
+    truth = TruePoses.of(given, objects["area"].to_numpy(), objects.select(BOX).to_numpy(), sigmas)
+    x, y = planes_of(found, 2)
+    squared = (x - truth.x) ** 2 + (y - truth.y) ** 2  # NaN where the object was missed
+    similarity = np.exp(-squared / truth.variance)
+    swapped = _are_swapped(x, y, truth, similarity)
 
-    rows, points = np.nonzero(labelled)
+    labelled = np.flatnonzero(truth.labelled)
+    points, rows = np.divmod(labelled, objects.height)
     each = objects.select("label", "area")[rows].with_columns(
         pl.Series("point", points),
-        pl.Series("distance", np.sqrt(squared[labelled]), nan_to_null=True),
-        pl.Series("similarity", similarity[labelled], nan_to_null=True),
-        pl.Series("swapped", swapped[labelled]),
+        pl.Series("distance", np.sqrt(squared.take(labelled)), nan_to_null=True),
+        pl.Series("similarity", similarity.take(labelled), nan_to_null=True),
+        pl.Series("swapped", swapped.take(labelled)),
     )
     distance = pl.col("distance")
     errors = each.group_by("label", "point").agg(
@@ -75,16 +78,15 @@ def keypoint_errors(
     )
 
 
-def _are_swapped(found: Floats, truth: Floats, variance: Floats, similarity: Floats) -> Flags:
+def _are_swapped(x: Floats, y: Floats, truth: TruePoses, similarity: Floats) -> Flags:
     """Whether each labelled point was detected far from its place, but close to another labelled point."""
     swapped = np.zeros(similarity.shape, bool)
-    rows, points = np.nonzero((similarity < _CLOSE) & (truth[..., 2] > 0))
-    (x, y, _), near = found[rows, points].T, np.zeros(len(rows), bool)
-    for other in range(truth.shape[1]):
-        true_x, true_y, visibility = truth[rows, other].T
-        squared = (x - true_x) ** 2 + (y - true_y) ** 2
-        near |= (visibility > 0) & (squared <= -np.log(_CLOSE) * variance[rows, other])
-    swapped[rows, points] = near
+    far = points, rows = np.nonzero((similarity < _CLOSE) & truth.labelled)
+    x, y, near = x[far], y[far], np.zeros(len(rows), bool)
+    for true_x, true_y, labelled, variance in zip(truth.x, truth.y, truth.labelled, truth.variance, strict=True):
+        squared = (x - true_x[rows]) ** 2 + (y - true_y[rows]) ** 2
+        near |= labelled[rows] & (squared <= -np.log(_CLOSE) * variance[rows])
+    swapped[points, rows] = near
     return swapped
 
 

@@ -188,8 +188,6 @@ def fast(text):
         patch.setattr(uniform, "_MAX_RECORD_BYTES", 900)
         first = uniform.first_record(file := io.BytesIO(text.encode()))
         frame = first and uniform.read_uniform(file, len(text), first, ["unread"])
-    if first == {}:
-        return None
     if frame is None or "bbox" not in frame.columns:
         return frame if frame is None else frame.to_dicts()
     return frame.with_columns(bbox=pl.concat_list(pl.col("bbox").struct.unnest())).to_dicts()

@@ -14,6 +14,8 @@ from polars_deteval.support.threads import in_threads
 from polars_deteval.tables import BOX
 
 _PAIRS_AT_ONCE = 1 << 16
+_FEW_PAIRS_A_SHAPE = 8
+"""Up to this, testing every pair in a cell is quicker than sorting the shapes."""
 
 Found = tuple[Ints, Ints, Floats]
 """The positions of some detections, those of their objects, and each pair's IoU."""
@@ -85,19 +87,29 @@ def touching(cell_a: Ints, a: Bounds, cell_b: Ints, b: Bounds) -> Iterator[tuple
     """The positions of each two shapes of one cell whose bounds meet, a part at a time.
 
     The shapes are in the order of their cells, and both sides have the same cells.
-    Two ranges of x meet if one starts within the other, so each side is searched for the other's starts.
     """
+    first = np.searchsorted(cell_b, cell_a)
+    counts = np.searchsorted(cell_b, cell_a, "right") - first
+    if counts.sum() <= _FEW_PAIRS_A_SHAPE * (len(cell_a) + len(cell_b)):
+        candidates = _in_parts(first, counts)
+    else:
+        candidates = _meeting_across(cell_a, a, cell_b, b)
+    for i, j in candidates:
+        across = (a.left[i] <= b.right[j]) & (b.left[j] <= a.right[i])
+        meet = np.flatnonzero(across & (a.top[i] <= b.bottom[j]) & (b.top[j] <= a.bottom[i]))
+        yield i[meet], j[meet]
+
+
+def _meeting_across(cell_a: Ints, a: Bounds, cell_b: Ints, b: Bounds) -> Iterator[tuple[Ints, Ints]]:
+    """Two ranges of x meet if one starts within the other, so each side is searched for the other's starts."""
     cells = np.searchsorted(cell_b, np.concatenate([cell_a, cell_b])) << 32
     spans_a, spans_b = (
         (cell + _in_order(bounds.left), cell + _in_order(bounds.right))
         for cell, bounds in ((cells[: len(cell_a)], a), (cells[len(cell_a) :], b))
     )
-    for i, j in _starting_within(*spans_a, spans_b[0]):
-        meet = (a.top[i] <= b.bottom[j]) & (b.top[j] <= a.bottom[i])
-        yield i[meet], j[meet]
+    yield from _starting_within(*spans_a, spans_b[0])
     for j, i in _starting_within(spans_b[0] + 1, spans_b[1], spans_a[0]):
-        meet = (a.top[i] <= b.bottom[j]) & (b.top[j] <= a.bottom[i])
-        yield i[meet], j[meet]
+        yield i, j
 
 
 def _in_order(x: Floats) -> Ints:
@@ -111,11 +123,14 @@ def _starting_within(lows: Ints, highs: Ints, starts: Ints) -> Iterator[tuple[In
     ordered = starts[order]
     first = np.searchsorted(ordered, lows)
     counts = (np.searchsorted(ordered, highs, "right") - first).clip(min=0)
+    for i, j in _in_parts(first, counts):
+        yield i, order[j]
+
+
+def _in_parts(first: Ints, counts: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Each position, paired with so many `counts` of others from its `first` on."""
     for part in blocks(counts, _PAIRS_AT_ONCE):
-        yield (
-            np.repeat(np.arange(part.start, part.stop), counts[part]),
-            order[ranges(first[part], counts[part])],
-        )
+        yield np.repeat(np.arange(part.start, part.stop), counts[part]), ranges(first[part], counts[part])
 
 
 def iou_of(shared: Floats, area_a: Floats, area_b: Floats, crowd: Flags) -> Floats:

@@ -1,12 +1,15 @@
 """Object keypoint similarity (OKS), as pycocotools computes it."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from polars_deteval.geometry.kernels.arrays import (
+    Flags,
     Floats,
+    Ints,
     as_matrix,
     blocks,
     items_of,
@@ -26,77 +29,115 @@ def points_of(keypoints: pl.Series, count: int) -> Floats:
     return as_matrix(keypoints, 3 * count).reshape(len(keypoints), count, 3)
 
 
-def variances(area: Floats, sigmas: Sequence[float]) -> Floats:
-    """Twice the variance of each point of each object, by which a squared distance is divided."""
-    return np.outer(2 * (area + np.spacing(1)), (2 * np.array(sigmas)) ** 2)
+def planes_of(points: Floats, count: int = 3) -> Floats:
+    """The first `count` of x, y and visibility, each with a row for each point and a column for each pose.
 
-
-def similarity(found: Floats, truth: Floats, area: Floats, box: Floats, sigmas: Sequence[float]) -> Floats:
-    """The OKS of each two rows: the mean of exp(-d² / (2 * area * (2 * sigma)²)) over the labelled points.
-
-    If no point is labelled, all count, and d is the distance to the object's box, tripled about its centre.
+    NumPy is several times as quick along the long axis.
     """
-    dx, dy = found[..., 0] - truth[..., 0], found[..., 1] - truth[..., 1]
-    counted = truth[..., 2] > 0
-    bare = np.flatnonzero(~counted.any(axis=1))
-    counted[bare] = True
-    for axis, distance in enumerate((dx, dy)):
-        start, size, place = box[bare, axis, None], box[bare, axis + 2, None], found[bare, :, axis]
-        distance[bare] = (start - size - place).clip(min=0) + (place - (start + size * 2)).clip(min=0)
-    errors = (dx**2 + dy**2) / (2 * np.array(sigmas)) ** 2 / (area[:, None] + np.spacing(1)) / 2
-    each = np.exp(-errors, out=np.zeros_like(errors), where=counted)
-    oks: Floats = each.sum(axis=1) / counted.sum(axis=1)
-    return oks
+    return np.ascontiguousarray(points[..., :count].T)
+
+
+class TruePoses(NamedTuple):
+    """Objects, each a column of these arrays."""
+
+    x: Floats
+    y: Floats
+    labelled: Flags
+    variance: Floats
+    """Twice the variance of each point, by which a squared distance is divided."""
+    region: Bounds
+    """The box, tripled about its centre. It stands for the points of an object that has none labelled."""
+
+    @classmethod
+    def of(cls, points: Floats, area: Floats, box: Floats, sigmas: Sequence[float]) -> "TruePoses":
+        x, y, visibility = planes_of(points)
+        left, top, w, h = box.T
+        variance = np.outer((2 * np.array(sigmas)) ** 2, 2 * (area + np.spacing(1)))
+        return cls(x, y, visibility > 0, variance, Bounds(left - w, top - h, left + w * 2, top + h * 2))
+
+    def similarity(self, x: Floats, y: Floats, poses: Ints, objects: Ints) -> Floats:
+        """The OKS of some `poses` of `x` and `y`, each with one of the `objects`.
+
+        It is the mean of exp(-d² / (2 * area * (2 * sigma)²)) over the labelled points. If none is labelled,
+        all count, and d is the distance to the `region`.
+        """
+        counts = self.labelled.sum(axis=0)[objects]
+        oks, bare = np.empty(len(poses)), counts == 0
+
+        i, j = poses[~bare], objects[~bare]
+        dx, dy = x.take(i, axis=1), y.take(i, axis=1)
+        dx -= self.x.take(j, axis=1)
+        dy -= self.y.take(j, axis=1)
+        terms = _terms(dx, dy, self.variance.take(j, axis=1))
+        terms *= self.labelled.take(j, axis=1)
+        oks[~bare] = terms.sum(axis=0) / counts[~bare]
+
+        i, j = poses[bare], objects[bare]
+        left, top, right, bottom = (side[j] for side in self.region)
+        dx, dy = x.take(i, axis=1), y.take(i, axis=1)
+        dx -= np.minimum(np.maximum(dx, left), right)
+        dy -= np.minimum(np.maximum(dy, top), bottom)
+        oks[bare] = _terms(dx, dy, self.variance.take(j, axis=1)).mean(axis=0)
+        return oks
+
+    def reach(self, min_oks: float) -> Bounds:
+        """Where a detection must have a point: a mean reaches `min_oks` only if one of its terms does."""
+        radius = np.sqrt(self.variance.max(axis=0) * (1e-6 - np.log(min_oks)))
+        extent = _extent(np.where(self.labelled, self.x, np.nan), np.where(self.labelled, self.y, np.nan))
+        left, top, right, bottom = (
+            np.where(np.isnan(own), side, own) for own, side in zip(extent, self.region, strict=True)
+        )
+        return Bounds(left - radius, top - radius, right + radius, bottom + radius)
+
+
+def _extent(x: Floats, y: Floats) -> Bounds:
+    """Around the points that are not NaN."""
+    return Bounds(np.fmin.reduce(x), np.fmin.reduce(y), np.fmax.reduce(x), np.fmax.reduce(y))
+
+
+def _terms(dx: Floats, dy: Floats, variance: Floats) -> Floats:
+    """exp(-d² / variance). It overwrites `dx` and `dy`, which are in the processor's cache."""
+    dx *= dx
+    dy *= dy
+    dx += dy
+    dx /= variance
+    return np.exp(np.negative(dx, out=dx), out=dx)
 
 
 def find_pairs(
     detections: pl.DataFrame, objects: pl.DataFrame, min_iou: float, sigmas: Sequence[float]
 ) -> pl.DataFrame:
-    found, truth = (points_of(rows["keypoints"], len(sigmas)) for rows in (detections, objects))
+    found, given = (points_of(rows["keypoints"], len(sigmas)) for rows in (detections, objects))
     area, box = objects["area"].to_numpy(), objects.select(BOX).to_numpy()
 
     def find(mine: Block, theirs: Block) -> Iterator[Found]:
-        a, b, b_area, b_box = found[mine.rows], truth[theirs.rows], area[theirs.rows], box[theirs.rows]
-        x, y = np.ascontiguousarray(a[..., :2].T)  # NumPy is far quicker along the longer axis.
-        reach = _reach(b, b_area, b_box, sigmas, min_iou)
-        for near_a, near_b in touching(mine.cell, Bounds.around(x, y), theirs.cell, reach):
+        x, y = planes_of(found.take(mine.rows, axis=0), 2)
+        truth = TruePoses.of(given[theirs.rows], area[theirs.rows], box[theirs.rows], sigmas)
+        for near_a, near_b in touching(mine.cell, Bounds.around(x, y), theirs.cell, truth.reach(min_iou)):
             for part in blocks(np.full(len(near_a), len(sigmas)), _POINTS_AT_ONCE):
                 i, j = near_a[part], near_b[part]
-                oks = similarity(a[i], b[j], b_area[j], b_box[j], sigmas)
+                oks = truth.similarity(x, y, i, j)
                 reached = oks >= min_iou
                 yield i[reached], j[reached], oks[reached]
 
     return pairs_by_block(detections, objects, find, (len(sigmas), len(sigmas)), 2 * _POINTS_AT_ONCE)
 
 
-def _reach(truth: Floats, area: Floats, box: Floats, sigmas: Sequence[float], min_oks: float) -> Bounds:
-    """Where a detection must have a point: a mean reaches `min_oks` only if one of its terms does."""
-    radius = np.sqrt(variances(area, [max(sigmas)])[:, 0] * (1e-6 - np.log(min_oks)))
-    labelled = truth[..., 2] > 0
-    lows, highs = [], []
-    for axis in (0, 1):
-        start, size, places = box[:, axis], box[:, axis + 2], truth[..., axis]
-        low = places.min(axis=1, where=labelled, initial=np.inf)
-        high = places.max(axis=1, where=labelled, initial=-np.inf)
-        lows.append(np.where(low <= high, low, start - size) - radius)
-        highs.append(np.where(low <= high, high, start + size * 2) + radius)
-    return Bounds(*lows, *highs)
-
-
 def measure(keypoints: pl.Series, count: int, *, only_labelled: bool) -> pl.DataFrame:
-    """The `x`, `y`, `w` and `h` of each row's extent, and how many points it has `labelled`.
+    """The `x`, `y`, `w` and `h` of each row's extent, and how many points are `labelled` and so count for it.
 
     A row that is not `count` points, or has no finite point to go by, gets zeros.
     """
     points, sides = points_of(keypoints, count), np.empty((4, len(keypoints)))
-    labelled = np.empty(len(keypoints), np.int64)
+    labelled = np.full(len(keypoints), count)
 
     def measure_block(block: slice) -> None:
-        x, y, visibility = np.ascontiguousarray(points[block].T)
-        labelled[block] = (visibility > 0).sum(axis=0)
+        x, y = planes_of(points[block], 2)
         if only_labelled:
-            x, y = np.where(visibility > 0, x, np.nan), np.where(visibility > 0, y, np.nan)
-        sides[:, block] = [extreme.reduce(axis) for extreme in (np.fmin, np.fmax) for axis in (x, y)]
+            seen = points[block, :, 2].T > 0
+            labelled[block] = seen.sum(axis=0)
+            x, y = np.where(seen, x, np.nan), np.where(seen, y, np.nan)
+        sides[:, block] = _extent(x, y)
 
     in_threads(measure_block, blocks(np.full(len(points), count), _POINTS_AT_ONCE))
     sides[:, ~(np.abs(sides) <= _FARTHEST).all(axis=0)] = 0
@@ -116,8 +157,10 @@ def are_finite(keypoints: pl.Series) -> pl.Series:
 def oks_by_row(rows: pl.DataFrame, sigmas: Sequence[float]) -> pl.Series:
     """The OKS of the keypoints `a` and `b`, given the `area` and the box of `b`; null if undefined."""
     a, b = points_of(rows["a"], len(sigmas)), points_of(rows["b"], len(sigmas))
-    area = rows["area"].to_numpy()
+    area, each = rows["area"].to_numpy(), np.arange(rows.height)
     with np.errstate(all="ignore"):
-        oks = similarity(a, b, area, rows.select(BOX).to_numpy(), sigmas)
+        truth = TruePoses.of(b, area, rows.select(BOX).to_numpy(), sigmas)
+        x, y = planes_of(a, 2)
+        oks = truth.similarity(x, y, each, each)
     defined = np.isfinite(a[..., :2]).all(axis=(1, 2)) & np.isfinite(b).all(axis=(1, 2))
     return pl.Series(np.where(defined & np.isfinite(area) & (area >= 0), oks, np.nan), nan_to_null=True)

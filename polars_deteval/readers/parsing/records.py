@@ -33,9 +33,9 @@ def parse_records(file: BinaryIO, reading: Reading, what: str) -> pl.DataFrame:
     start = file.tell()
     size = file.seek(0, io.SEEK_END) - file.seek(start)
     if (first := first_record(file)) is not None:
-        skipped = _skipped(first, reading)
+        skipped = _skipped(first.record, reading)
         if (frame := read_uniform(file, size, first, skipped)) is not None:
-            _pass_over([key for key in skipped if first.get(key)], reading)
+            _pass_over([key for key in skipped if first.record.get(key)], reading)
             return frame
     file.seek(start)
     data = file.read()
