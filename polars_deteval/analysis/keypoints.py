@@ -83,9 +83,9 @@ def _are_swapped(x: Floats, y: Floats, truth: TruePoses, similarity: Floats) -> 
     swapped = np.zeros(similarity.shape, bool)
     far = points, rows = np.nonzero((similarity < _CLOSE) & truth.labelled)
     x, y, near = x[far], y[far], np.zeros(len(rows), bool)
-    for true_x, true_y, labelled, variance in zip(truth.x, truth.y, truth.labelled, truth.variance, strict=True):
-        squared = (x - true_x[rows]) ** 2 + (y - true_y[rows]) ** 2
-        near |= labelled[rows] & (squared <= -np.log(_CLOSE) * variance[rows])
+    for other in range(len(truth.x)):
+        squared = (x - truth.x[other][rows]) ** 2 + (y - truth.y[other][rows]) ** 2
+        near |= truth.labelled[other][rows] & (squared <= -np.log(_CLOSE) * truth.variance[other][rows])
     swapped[points, rows] = near
     return swapped
 

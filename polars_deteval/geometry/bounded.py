@@ -24,6 +24,13 @@ class Bounded(Geometry):
     Its `derived_columns` include `_shape`, a number by which to tell two shapes with the same bounds apart.
     """
 
+    column: str
+    """The one that holds the shape."""
+
+    @abstractmethod
+    def overlap(self, found: pl.Series, objects: pl.DataFrame, protocol: Protocol) -> pl.Series:
+        """The overlap of each shape `found` with the object in the same row; null if either is broken."""
+
     @abstractmethod
     def completed(self, rows: pl.DataFrame, table: str) -> pl.DataFrame:
         """The rows, with any bounds and `area` that they lack taken from their shapes, in pixels."""

@@ -82,7 +82,8 @@ def point_count(*tables: pl.DataFrame) -> int | None:
     for rows in tables:
         lengths = rows["keypoints"].list.len()
         if len(whole := lengths.filter((lengths > 0) & (lengths % 3 == 0))):
-            return int(whole.mode().sort()[-1]) // 3
+            usual = whole[0] if (whole == whole[0]).all() else whole.mode().sort()[-1]
+            return int(usual) // 3
     return None
 
 
@@ -107,7 +108,7 @@ def sigmas_for(protocol: Protocol, count: int | None) -> Sequence[float]:
 class Keypoints(Bounded):
     """The bounds are the box that came with the points, or else their extent."""
 
-    name = "keypoints"
+    name = column = "keypoints"
     noun = "pose"
     plural = "keypoints"
     measure = "OKS"
@@ -120,6 +121,15 @@ class Keypoints(Bounded):
     suites = (shipped("expectations") / "geometry" / "keypoints.json",)
     settings = ("sigmas",)
     waived_rules = ("zero_size", "inside_image", "area_plausible")
+
+    def overlap(self, found: pl.Series, objects: pl.DataFrame, protocol: Protocol) -> pl.Series:
+        from polars_deteval.geometry.kernels.poses import oks_by_row
+
+        try:
+            sigmas = sigmas_for(protocol, point_count(objects))
+        except InputError:  # Scoring asks for the sigmas.
+            return pl.Series(dtype=pl.Float64).clear(len(found))
+        return oks_by_row(objects.select("area", *BOX, a=found, b="keypoints"), sigmas)
 
     def completed(self, rows: pl.DataFrame, table: str) -> pl.DataFrame:
         is_truth = table == "annotations"

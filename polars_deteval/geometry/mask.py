@@ -58,7 +58,7 @@ def sizes_of_masks(rows: pl.DataFrame) -> pl.DataFrame:
 class Masks(Bounded):
     """The bounds are the box that came with a mask, or else the tight one in whole pixels."""
 
-    name = noun = "mask"
+    name = noun = column = "mask"
     measure = "mask IoU"
     columns = pl.Schema({**BOUNDS, "mask": MASK, "mask_area": pl.Int64()})
     comments = BOUNDS_COMMENTS | {
@@ -68,6 +68,9 @@ class Masks(Bounded):
     suites = (shipped("expectations") / "geometry" / "mask.json",)
     settings = ("detection_area",)
     waived_rules = ("zero_size",)
+
+    def overlap(self, found: pl.Series, objects: pl.DataFrame, protocol: Protocol) -> pl.Series:
+        return objects.select(mask_iou(pl.lit(found), "mask")).to_series()
 
     def completed(self, rows: pl.DataFrame, table: str) -> pl.DataFrame:
         if table == "detections":

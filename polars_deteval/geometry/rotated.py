@@ -58,12 +58,16 @@ class RotatedBoxes(Bounded):
     name = "rotated"
     noun = "rotated box"
     measure = "rotated IoU"
+    column = "corners"
     columns = pl.Schema({**BOUNDS, "corners": CORNERS})
     comments = BOUNDS_COMMENTS | {
         "corners": "x and y of the four corners, in order around the shape, in pixels."
     }
     suites = (shipped("expectations") / "geometry" / "rotated.json",)
     waived_rules = ("zero_size",)
+
+    def overlap(self, found: pl.Series, objects: pl.DataFrame, protocol: Protocol) -> pl.Series:
+        return objects.select(rotated_iou(pl.lit(found), "corners")).to_series()
 
     def completed(self, rows: pl.DataFrame, table: str) -> pl.DataFrame:
         if not rows["x"].has_nulls():

@@ -148,8 +148,10 @@ class Assembly:
         sides = ((truth, annotations), (found, detections))
         if rules_of(self.protocol).takes_fractions and all(starmap(open_images.are_fractions, sides)):
             sizes = open_images.with_unit_sizes(images)
-        annotations = in_pixels(annotations, truth, sizes, truth_reading)
-        detections = in_pixels(detections, found, sizes, found_reading)
+        annotations, detections = both(
+            partial(in_pixels, annotations, truth, sizes, truth_reading),
+            partial(in_pixels, detections, found, sizes, found_reading),
+        )
         annotations, detections = with_areas(annotations, detections, truth_reading)
 
         has_detections = given is not None or truth.detections is not None

@@ -21,7 +21,8 @@ from polars_deteval.geometry.kernels.pairing import (
 from polars_deteval.geometry.kernels.rle import Encoded, encode
 from polars_deteval.support.threads import in_threads
 
-_BYTES_AT_ONCE = 1 << 19
+_BYTES_AT_ONCE = 1 << 20
+"""In smaller blocks, the threads spend their time handing over Python's lock."""
 
 
 def measure(masks: pl.Series, *, with_bounds: bool) -> pl.DataFrame:

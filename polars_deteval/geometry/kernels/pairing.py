@@ -101,7 +101,7 @@ def touching(cell_a: Ints, a: Bounds, cell_b: Ints, b: Bounds) -> Iterator[tuple
 
 
 def _meeting_across(cell_a: Ints, a: Bounds, cell_b: Ints, b: Bounds) -> Iterator[tuple[Ints, Ints]]:
-    """Two ranges of x meet if one starts within the other, so each side is searched for the other's starts."""
+    """Two ranges of x meet if one starts within the other, so each is searched for the other's starts."""
     cells = np.searchsorted(cell_b, np.concatenate([cell_a, cell_b])) << 32
     spans_a, spans_b = (
         (cell + _in_order(bounds.left), cell + _in_order(bounds.right))

@@ -23,7 +23,8 @@ _FINE = 5
 _MIDDLE = 2
 """The middle of pixel k lies between the fine positions 5k + 2 and 5k + 3."""
 _PLACE_BITS = 33
-_CROSSINGS_AT_ONCE = 1 << 17
+_NUMBERS_AT_ONCE = 1 << 17
+_CROSSINGS_AT_ONCE = 1 << 18
 MAX_CROSSINGS = 1 << 23
 """For one object."""
 
@@ -33,6 +34,12 @@ def fill(objects: pl.Series, height: Ints, width: Ints) -> pl.Series:
 
     It is null for an object that crosses columns more than `MAX_CROSSINGS` times.
     """
+    numbers = offsets_of(lengths_of(items_of(objects)))[offsets_of(lengths_of(objects))]
+    parts = blocks(np.diff(numbers), _NUMBERS_AT_ONCE)
+    return pl.concat(in_threads(lambda part: _filled(objects[part], height[part], width[part]), parts))
+
+
+def _filled(objects: pl.Series, height: Ints, width: Ints) -> pl.Series:
     polygons = items_of(objects)
     object_of = np.repeat(np.arange(len(objects)), lengths_of(objects))
     points = offsets_of(lengths_of(polygons) // 2)
@@ -61,7 +68,7 @@ def fill(objects: pl.Series, height: Ints, width: Ints) -> pl.Series:
         flips.sort(kind="stable")  # which gains from each edge's flips being in order
         return encode(*_united(flips, object_of - block.start), height[block] * width[block])
 
-    filled = as_masks(pl.concat(in_threads(masks, blocks(totals + 1, _CROSSINGS_AT_ONCE))), height, width)
+    filled = as_masks(pl.concat(map(masks, blocks(totals + 1, _CROSSINGS_AT_ONCE))), height, width)
     return pl.select(pl.when(pl.Series(~too_long)).then(filled)).to_series()
 
 

@@ -20,7 +20,7 @@ from polars_deteval.geometry.kernels.pairing import Block, Bounds, Found, pairs_
 from polars_deteval.support.threads import in_threads
 from polars_deteval.tables import BOX
 
-_POINTS_AT_ONCE = 1 << 16
+_POINTS_AT_ONCE = 1 << 17
 _FARTHEST = 1e100
 
 
@@ -120,7 +120,7 @@ def find_pairs(
                 reached = oks >= min_iou
                 yield i[reached], j[reached], oks[reached]
 
-    return pairs_by_block(detections, objects, find, (len(sigmas), len(sigmas)), 2 * _POINTS_AT_ONCE)
+    return pairs_by_block(detections, objects, find, (len(sigmas), len(sigmas)), _POINTS_AT_ONCE)
 
 
 def measure(keypoints: pl.Series, count: int, *, only_labelled: bool) -> pl.DataFrame:

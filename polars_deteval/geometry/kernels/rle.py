@@ -53,8 +53,9 @@ class Encoded:
         if not len(lengths):
             return Runs(lengths, lengths, offsets_of(lengths), height, width, self._sized[rows])
         # A spare 0 follows each mask. It stands for the last on run of those that end with an off run.
-        text = ("0".join(self._text[rows].to_list()) + "0").encode()
-        groups, ends = np.frombuffer(text, np.uint8) - np.uint8(48), np.cumsum(lengths)
+        text = self._text[rows].str.join("0").cast(pl.Binary).item()
+        groups, ends = np.zeros(len(text) + 1, np.uint8), np.cumsum(lengths)
+        np.subtract(np.frombuffer(text, np.uint8), np.uint8(48), out=groups[:-1])
         corrupt = _clear_corrupt(groups, ends)
         off, on, offsets = _run_lengths(groups, ends)
 
@@ -126,9 +127,9 @@ def _with_lower_groups(highest: NDArray[np.int8], groups: Bytes, places: Ints, c
 
 
 def _running_totals(steps: Ints, first: Ints) -> Ints:
-    """Cumulative sums that start again at each of `first`. They overwrite `steps`, which is in the cache."""
+    """Cumulative sums that start again at each of `first`. `steps` is changed."""
     steps[first[1:]] -= np.add.reduceat(steps, first)[:-1]
-    return np.cumsum(steps, out=steps)
+    return np.cumsum(steps)  # In place, it would keep other threads waiting.
 
 
 def compress(runs: Ints, lengths: Ints) -> pl.Series:

@@ -12,7 +12,7 @@ from polars_deteval.geometry.base import Position
 from polars_deteval.geometry.kernels.arrays import Flags, Floats, Ints, blocks, offsets_of, ranges
 from polars_deteval.geometry.kernels.pairing import Bounds
 
-_RUNS_AT_ONCE = 1 << 16
+_RUNS_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,7 @@ class Runs:
     @cached_property
     def _ends(self) -> Ints:
         """Where each on run ends, counting the pixels of all earlier masks."""
-        steps = self.off + self.on
-        return np.cumsum(steps, out=steps)
+        return np.cumsum(self.off + self.on)
 
     @cached_property
     def _origins(self) -> Ints:

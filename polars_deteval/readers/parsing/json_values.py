@@ -61,9 +61,9 @@ def to_series(values: Sequence[Any], depth: int = 0) -> pl.Series:
     if kinds == {bool}:
         return pl.Series(values, dtype=pl.Boolean)
     if kinds <= {int, float}:
-        integers = [value for value in values if type(value) is int] if int in kinds else [0]
-        if max(max(integers), -min(integers)) < (2**63 if kinds == {int} else 2**53):
-            return pl.Series(values, dtype=pl.Int64 if kinds == {int} else pl.Float64)
+        dtype, limit = (pl.Int64, 2**63) if kinds == {int} else (pl.Float64, 2**53)
+        if int not in kinds or _integers_are_under(limit, values):
+            return pl.Series(values, dtype=dtype)
     if kinds == {list} and depth < _MAX_DEPTH:
         return _lists(values, depth)
     if kinds == {dict} and depth < _MAX_DEPTH:
@@ -81,6 +81,12 @@ def to_series(values: Sequence[Any], depth: int = 0) -> pl.Series:
         return pl.Series(texts, dtype=pl.String)
     except UnicodeEncodeError:  # JSON can spell half of a surrogate pair, which UTF-8 can't.
         return pl.Series([text and text.encode(errors="backslashreplace").decode() for text in texts])
+
+
+def _integers_are_under(limit: int, numbers: Sequence[float | None]) -> bool:
+    if max(map(abs, filter(None, numbers)), default=0) < limit:  # which needs no loop in Python
+        return True
+    return all(abs(number) < limit for number in numbers if type(number) is int)
 
 
 def _plain(value: Any) -> Any:

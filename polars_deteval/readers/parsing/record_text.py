@@ -56,7 +56,7 @@ class RecordText(NamedTuple):
 
 
 def record_text(text: str, record: dict[str, Any], skipped: Collection[str]) -> RecordText | None:
-    """The layout of `text`, the JSON of `record`; None unless it holds only plain values, lists and an RLE."""
+    """The layout of `text`, the JSON of `record`; None if it has more than values, lists and an RLE."""
     kinds: list[tuple[str, Kind]] = []
     for key, value in record.items():
         if (own := _kinds_of(key, value, is_read=key not in skipped)) is None:

@@ -32,7 +32,7 @@ def derive(tables: Tables, protocol: Protocol) -> Derived:
     derived = Derived({"images": uncovered_images(counts, sample), "categories": on_classes})
     if sample.objects.is_empty() or sample.detections.is_empty():
         return derived | truth_alone(tables, protocol)
-    return derived | _agreement(sample, tables)
+    return derived | _agreement(sample)
 
 
 def _note(rule: str, table: str, detail: str | None = None) -> Derived:
@@ -44,16 +44,16 @@ def _is_at_chance(sample: Sample) -> bool:
     return not beats_chance(sample.objects, sample.given, chance)
 
 
-def _agreement(sample: Sample, tables: Tables) -> Derived:
+def _agreement(sample: Sample) -> Derived:
     """A misreading explains whatever else is odd, so it is looked for first, and reported alone."""
     by_class = not sample.protocol.class_agnostic
     failing, share = disagreeing_images(sample, by_class=by_class)
-    misread = None if sample.agrees_plainly and not failing else positions.misreading(sample, tables)
-    derived = Derived() if misread and misread.is_truth else truth_alone(tables, sample.protocol)
+    misread = None if sample.agrees_plainly and not failing else positions.misreading(sample)
+    derived = Derived() if misread and misread.is_truth else truth_alone(sample.tables, sample.protocol)
     if misread:
         derived |= misread.finding(sample)
         if by_class:
-            derived |= diagnose_classes(sample, misread.pairs, tables)
+            derived |= diagnose_classes(sample, misread.pairs)
         return derived
     if sample.is_bounded and in_other_units(sample.best_scored, sample.objects):
         return derived | Derived({"detections": {"_fractions": pl.lit(True)}})
@@ -63,17 +63,17 @@ def _agreement(sample: Sample, tables: Tables) -> Derived:
             derived |= _note(rule, "detections", detail)
     if not sample.geometry.columns:
         return derived
-    if not sample.agrees_plainly and _is_at_chance(sample):
-        if detail := wrong_bounds(sample, tables):
+    if not sample.bounds_agree_plainly and _is_at_chance(sample):
+        if detail := wrong_bounds(sample):
             return derived | _note("shape_and_box", "detections", detail)
         # Hits by chance say nothing of classes.
         can_tell = min(sample.objects["weight"].sum(), sample.best_scored.height) >= _FEWEST_TO_TELL
         return derived | Derived({"detections": {"_no_overlap": pl.lit(True)}}) if can_tell else derived
-    if detail := wrong_shapes(sample, tables):
+    if detail := wrong_shapes(sample):
         derived |= _note("shape_and_box", "detections", detail)
-    if by_class and (renumbered := diagnose_classes(sample, sample.given_pairs, tables)).columns:
+    if by_class and (renumbered := diagnose_classes(sample, sample.given_pairs)).columns:
         return derived | renumbered
-    if detail := misread_classes(sample, tables):
+    if detail := misread_classes(sample):
         return derived | _note("box_format", "detections", detail)
     if failing:
         derived |= Derived(

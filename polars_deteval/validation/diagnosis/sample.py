@@ -11,6 +11,7 @@ from functools import cached_property
 import polars as pl
 
 from polars_deteval.geometry import GEOMETRIES, Geometry, geometry_of
+from polars_deteval.geometry.bounded import Bounded
 from polars_deteval.geometry.tiles import overlap
 from polars_deteval.matching.marks import is_region
 from polars_deteval.protocols import Protocol, rules_of
@@ -101,6 +102,7 @@ def needed_rows(detections: pl.DataFrame, image_ids: pl.Series) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Sample:
+    tables: Tables
     protocol: Protocol
     geometry: Geometry
     """Any shape that has bounds is compared by those."""
@@ -138,7 +140,8 @@ class Sample:
         found = found.with_row_index("row").with_columns(
             pl.col("given_id").cast(pl.Int64, strict=False), count=pl.len().over("image")
         )
-        return cls(protocol, geometry, images, objects.drop("image_id"), found.drop("image_id"), on_empty)
+        objects, found = objects.drop("image_id"), found.drop("image_id")
+        return cls(tables, protocol, geometry, images, objects, found, on_empty)
 
     @property
     def is_bounded(self) -> bool:
@@ -235,15 +238,48 @@ class Sample:
         )
 
     @cached_property
+    def _most_confident(self) -> pl.DataFrame:
+        return self.expected_hits.head(max(self.expected_hits.height // 3, 20))
+
+    @cached_property
+    def bounds_agree_plainly(self) -> bool:
+        return _are_plain_hits(self._most_confident["iou"])
+
+    @cached_property
     def agrees_plainly(self) -> bool:
-        """Whether the most confident detections hit so well as to leave no room for a correction."""
-        iou = self.expected_hits["iou"].head(max(self.expected_hits.height // 3, 20))
-        return (iou >= HIT).sum() >= 0.85 * len(iou) and (iou >= 0.7).sum() >= 0.6 * len(iou)
+        """Whether the most confident detections hit so well as to leave no room for a correction.
+
+        Their shapes may show it where their bounds don't: keypoints span only half of a person's box.
+        """
+        if self.bounds_agree_plainly or self.finer is None:
+            return self.bounds_agree_plainly
+        rows = self._most_confident.select("row")
+        pairs = self.given_pairs.join(rows, on="row", how="semi")
+        best = pairs.select("row", iou=self.overlap_of_shapes(pairs)).group_by("row").max()
+        return _are_plain_hits(rows.join(best, on="row", how="left")["iou"].fill_null(0.0))
+
+    @property
+    def finer(self) -> Bounded | None:
+        """The run's geometry, if it is finer than the bounds by which the sample compares it."""
+        geometry = geometry_of(self.protocol)
+        return geometry if isinstance(geometry, Bounded) else None
+
+    def overlap_of_shapes(self, pairs: pl.DataFrame) -> pl.Series:
+        """That of the `finer` shapes of each `row` and `object`; null where one is broken."""
+        assert self.finer is not None
+        column = self.finer.column
+        objects = self.tables.annotations.select(column, "area", *BOX)
+        found = self.tables.detections[column][self.detections["position"][pairs["row"]]]
+        return self.finer.overlap(found, objects[self.objects["position"][pairs["object"]]], self.protocol)
 
     @cached_property
     def confident_score(self) -> float | None:
         """The score that three in four of those hits reach; None with no hit."""
         return self.expected_hits.filter(pl.col("iou") >= HIT)["score"].quantile(0.25, "lower")
+
+
+def _are_plain_hits(iou: pl.Series) -> bool:
+    return (iou >= HIT).sum() >= 0.85 * len(iou) and (iou >= 0.7).sum() >= 0.6 * len(iou)
 
 
 def _is_finite(shape: pl.Schema) -> pl.Expr:

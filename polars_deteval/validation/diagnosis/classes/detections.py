@@ -56,15 +56,16 @@ def _votes(sample: Sample, pairs: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def diagnose_classes(sample: Sample, pairs: pl.DataFrame, tables: Tables) -> Derived:
+def diagnose_classes(sample: Sample, pairs: pl.DataFrame) -> Derived:
     """On evidence, a derived column on the detections that a renumbering would change."""
     votes = _votes(sample, pairs)
     if not needs_a_look(votes):
         return Derived()
     # A bare number is among the classes only because a detection has it.
-    declared = tables.categories["label"].filter(~tables.categories["label"].str.contains(r"^-?\d+$"))
-    votes = votes.with_columns(worth=worth(tables.annotations["label"].unique(), declared))
-    found = best_renumbering(votes, _renumberings(votes, tables), _described)
+    labels = sample.tables.categories["label"]
+    declared = labels.filter(~labels.str.contains(r"^-?\d+$"))
+    votes = votes.with_columns(worth=worth(sample.tables.annotations["label"].unique(), declared))
+    found = best_renumbering(votes, _renumberings(votes, sample.tables), _described)
     if found is None:
         return (
             Derived({"detections": {"_random_labels": pl.lit(True)}})

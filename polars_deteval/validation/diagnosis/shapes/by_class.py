@@ -5,7 +5,6 @@ from functools import partial
 import polars as pl
 
 from polars_deteval.readers.base import BOX_FORMATS
-from polars_deteval.tables import Tables
 from polars_deteval.validation.diagnosis.sample import Sample
 from polars_deteval.validation.diagnosis.shapes.search import UNFITTED, Correction, Side, other_forms
 from polars_deteval.validation.diagnosis.shapes.units import is_plain_box, sides_of
@@ -54,14 +53,14 @@ def _better_form(sample: Sample, side: Side, label: str, given: pl.Series) -> st
     return None
 
 
-def misread_classes(sample: Sample, tables: Tables) -> str | None:
+def misread_classes(sample: Sample) -> str | None:
     """Each such class, with its side and the format that fits it."""
     if not is_plain_box(sample.protocol) or sample.protocol.class_agnostic:
         return None
     given = sample.agreement(sample.of_one_class(sample.given_pairs))
     said = []
     for label in _failing_classes(sample, given):
-        for side in sides_of(tables, sample.protocol):
+        for side in sides_of(sample.tables, sample.protocol):
             if form := _better_form(sample, side, label, given):
                 said.append(f"the {'objects' if side.is_truth else 'detections'} of {label} as {form}")
                 break

@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_deteval.geometry import geometry_of
 from polars_deteval.readers.base import BOX_FORMATS
-from polars_deteval.tables import BOX, Tables
+from polars_deteval.tables import BOX
 from polars_deteval.validation.check import Derived
 from polars_deteval.validation.diagnosis.sample import Sample
 from polars_deteval.validation.diagnosis.shapes.search import Correction, Side, shortlist
@@ -54,15 +54,14 @@ class Misreading(NamedTuple):
         return Derived({table: {f"_{self.rule}": rows}}, parameters=parameters)
 
 
-def misreading(sample: Sample, tables: Tables) -> Misreading | None:
+def misreading(sample: Sample) -> Misreading | None:
     if not sample.is_bounded:
         return next(_misread_axes(sample), None) if set(_AXES) <= set(sample.geometry.columns) else None
-    found = _misread_boxes(sample, sides_of(tables, sample.protocol))
-    bias = _bias(sample)
+    found = _misread_boxes(sample, sides_of(sample.tables, sample.protocol))
     if found is None:
-        # The bounds of other shapes may differ by right: keypoints span less than a person's box.
-        return bias if is_plain_box(sample.protocol) else None
-    if bias is None:
+        # The bounds of other shapes may differ by right: a box that came with them may be padded.
+        return _bias(sample) if is_plain_box(sample.protocol) else None
+    if (bias := _bias(sample)) is None:
         return found
     # Loose boxes gain a little from many a correction, but more from taking out their bias.
     favoured = sample.objects["image"].is_in(found.evidence.images)
