@@ -60,6 +60,10 @@ class Matcher(ABC):
         """`tables.ASSIGNMENTS`: for all sizes, at the full cap."""
         return self._table("assignments", self._assignments)
 
+    def assignments_at(self, threshold: float) -> pl.DataFrame:
+        """Those at one of the protocol's thresholds."""
+        return self.assignments().filter(iou_threshold=threshold)
+
     def pairs(self) -> pl.DataFrame:
         """`tables.PAIRS`. It is kept, and serves any later matching."""
         pairs = self._table("pairs", lambda: all_pairs(self.tables, self.protocol))

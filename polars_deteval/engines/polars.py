@@ -28,6 +28,11 @@ class PolarsMatcher(Matcher):
     def _assignments(self) -> pl.DataFrame:
         return self._candidates.assignments(self._matched)
 
+    def assignments_at(self, threshold: float) -> pl.DataFrame:
+        if "assignments" in self._known:
+            return super().assignments_at(threshold)
+        return self._candidates.assignments(self._matched, pl.col("iou_threshold") == threshold)
+
     def _sliced(self, objects: pl.Series, detections: pl.Series | None) -> Self:
         sliced = type(self)(self.tables, self.protocol)
         sliced._candidates = self._candidates.within(objects, detections)

@@ -69,15 +69,15 @@ class Candidates:
         ids = self.tables.detections["detection_id"]
         return self.detections.select(ids, pl.col("rank").cast(pl.Int64), counted="in_all")
 
-    def assignments(self, matched: Matched) -> pl.DataFrame:
-        """`tables.ASSIGNMENTS`: the matches of the size range `all`."""
+    def assignments(self, matched: Matched, wanted: pl.Expr | bool = True) -> pl.DataFrame:
+        """`tables.ASSIGNMENTS`: the matches of the size range `all`, at each `iou_threshold` that is `wanted`."""
         detection_ids = self.tables.detections["detection_id"].gather(self.detections["by_rank"])
         annotation_ids = self.tables.annotations["annotation_id"]
         parts = [
             rows.with_columns(detection_ids.gather(rows["rank"] - 1), annotation_ids.gather(rows["object"]))
             .lazy()
             .sort("detection_id", "object")  # the sort below is far quicker for rows that are nearly in order
-            .join(lanes.table("all").lazy(), how="cross", maintain_order="left_right")
+            .join(lanes.table("all").lazy().filter(wanted), how="cross", maintain_order="left_right")
             .filter(has_bit("hit") | has_bit("absorbed"))
             for lanes, rows in matched
         ]

@@ -21,6 +21,7 @@ from polars_deteval.support.threads import in_threads
 from polars_deteval.tables import BOX
 
 _POINTS_AT_ONCE = 1 << 17
+_POINTS_IN_CACHE = 1 << 14
 _FARTHEST = 1e100
 
 
@@ -34,7 +35,10 @@ def planes_of(points: Floats, count: int = 3) -> Floats:
 
     NumPy is several times as quick along the long axis.
     """
-    return np.ascontiguousarray(points[..., :count].T)
+    planes = np.empty((count, points.shape[1], len(points)))
+    for block in blocks(np.full(len(points), points.shape[1]), _POINTS_IN_CACHE):
+        planes[..., block] = points[block, :, :count].T
+    return planes
 
 
 class TruePoses(NamedTuple):
@@ -80,6 +84,14 @@ class TruePoses(NamedTuple):
         oks[bare] = _terms(dx, dy, self.variance.take(j, axis=1)).mean(axis=0)
         return oks
 
+    def absorbs(self, extent: Bounds, poses: Ints, objects: Ints) -> Flags:
+        """Whether each pose lies within the `region` of an object with no labelled point, and so has OKS 1."""
+        inside: Flags = ~self.labelled.any(axis=0)[objects]
+        i, j, region = poses[inside], objects[inside], self.region
+        across = (region.left[j] <= extent.left[i]) & (extent.right[i] <= region.right[j])
+        inside[inside] = across & (region.top[j] <= extent.top[i]) & (extent.bottom[i] <= region.bottom[j])
+        return inside
+
     def reach(self, min_oks: float) -> Bounds:
         """Where a detection must have a point: a mean reaches `min_oks` only if one of its terms does."""
         radius = np.sqrt(self.variance.max(axis=0) * (1e-6 - np.log(min_oks)))
@@ -113,7 +125,11 @@ def find_pairs(
     def find(mine: Block, theirs: Block) -> Iterator[Found]:
         x, y = planes_of(found.take(mine.rows, axis=0), 2)
         truth = TruePoses.of(given[theirs.rows], area[theirs.rows], box[theirs.rows], sigmas)
-        for near_a, near_b in touching(mine.cell, Bounds.around(x, y), theirs.cell, truth.reach(min_iou)):
+        extent = Bounds.around(x, y)
+        for near_a, near_b in touching(mine.cell, extent, theirs.cell, truth.reach(min_iou)):
+            inside = truth.absorbs(extent, near_a, near_b)
+            yield near_a[inside], near_b[inside], np.ones(inside.sum())
+            near_a, near_b = near_a[~inside], near_b[~inside]
             for part in blocks(np.full(len(near_a), len(sigmas)), _POINTS_AT_ONCE):
                 i, j = near_a[part], near_b[part]
                 oks = truth.similarity(x, y, i, j)

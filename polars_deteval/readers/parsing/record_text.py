@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -46,13 +45,16 @@ class Field(NamedTuple):
     after: str
     """Like `before`, the rest of the text in its column."""
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether its column holds a number and nothing else."""
+        return self.kind.dtype.is_numeric() and self.before in ("", " ") and not self.after
+
 
 class RecordText(NamedTuple):
     fields: list[Field]
-    lines: list[int]
-    """How many columns each line has."""
-    pattern: str
-    """Matches the record and its like, but with `keypoints` of any length."""
+    lines: list[list[str]]
+    """For each column of each line, a pattern that matches its text with any value of the same kind."""
 
 
 def record_text(text: str, record: dict[str, Any], skipped: Collection[str]) -> RecordText | None:
@@ -65,14 +67,16 @@ def record_text(text: str, record: dict[str, Any], skipped: Collection[str]) -> 
     keys = sum(token.lastgroup == "key" for token in _TOKEN.finditer(text))
     if keys != len(record) + sum(len(value) for value in record.values() if isinstance(value, dict)):
         return None  # A key is repeated, or is no plain word.
-    template = _TOKEN.sub(_without_value, text)
-    lines = [line.split(",") for line in template.split("}")[:-1]]
+    lines = [line.split(",") for line in _TOKEN.sub(_without_value, text).split("}")[:-1]]
     pieces = [(line, column, piece) for line, own in enumerate(lines) for column, piece in enumerate(own)]
     if any(piece.endswith("\r") for _, _, piece in pieces):  # A CSV reader would drop that.
         return None
-    places = [(line, column, *piece.split(_GAP)) for line, column, piece in pieces if _GAP in piece]
-    fields = [Field(*kind, *place) for kind, place in zip(kinds, places, strict=True)]  # type: ignore[call-arg]
-    return RecordText(fields, list(map(len, lines)), _pattern(template, fields))
+    fields, patterns = [], [list(map(pl.escape_regex, line)) for line in lines]
+    for (name, kind), (line, column, piece) in zip(kinds, (p for p in pieces if _GAP in p[2]), strict=True):
+        before, after = piece.split(_GAP)
+        fields.append(Field(name, kind, line, column, before, after))
+        patterns[line][column] = pl.escape_regex(before) + kind.pattern + pl.escape_regex(after)
+    return RecordText(fields, patterns)
 
 
 def _without_value(token: re.Match[str]) -> str:
@@ -106,15 +110,3 @@ def _kinds_of_rle(rle: dict[str, Any]) -> list[tuple[str, Kind]] | None:
         return None
     kinds = {"size": [_WHOLE, _WHOLE], "counts": [_RLE_TEXT]}
     return [(f"segmentation.{key}", kind) for key in rle for kind in kinds[key]]
-
-
-def _pattern(template: str, fields: list[Field]) -> str:
-    first, *following = map(pl.escape_regex, template.split(_GAP))
-    parts = [first]
-    for (name, kind, after), alike in groupby(
-        (field.name, field.kind, after) for field, after in zip(fields, following, strict=True)
-    ):
-        # A pattern that counts so many numbers takes twice as long.
-        repeats = "+" if name == "keypoints" and "]" not in after else f"{{{len(list(alike))}}}"
-        parts.append(f"(?:{kind.pattern}{after}){repeats}")
-    return "".join(parts)

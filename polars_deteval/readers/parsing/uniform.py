@@ -5,6 +5,9 @@ the same key and brackets in every record. That is right because a regular expre
 byte is JSON of exactly the first record's shape. Anything else gives None, and `records.parse_records`, the
 only caller, then takes its general path. All the work on the text is done by Polars, so other threads run
 meanwhile.
+
+The numbers inside a list of keypoints are most of its file, so they are left to the CSV reader to check. It
+also takes `.5`, `1.`, `+1` and `01`, for the numbers that they plainly are.
 """
 
 import json
@@ -23,10 +26,8 @@ CHUNK_BYTES = 3 << 20
 _MAX_RECORD_BYTES = 1 << 18
 _MANY_COLUMNS = 100
 
-_AFTER_RECORD = re.compile(rb"[ \t\r\n]*(?:,[ \t\r\n]*\{|\])")
+_BETWEEN_RECORDS = re.compile(rb"\}[ \t\r\n]*,[ \t\r\n]*\{")
 _SEPARATOR = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
-_FITS = "all there"
-"""No key that is read has a space."""
 
 
 class First(NamedTuple):
@@ -75,24 +76,28 @@ class _Parser:
     """Turns a run of records, each after its separator, into a column for each key that is read."""
 
     def __init__(self, layout: RecordText, record: dict[str, Any], skipped: Collection[str]) -> None:
-        self._layout, self._pattern = layout, rf"\A(?:{layout.pattern})+\z"
-        # The last column is a spare one, which only a record with too many keypoints reaches.
-        self._schema = {str(column): pl.String() for column in range(max(layout.lines) + 1)} | _bare(layout)
+        self._lines = layout.lines
+        self._pattern = r"\A(?:" + "".join(",".join(line) + r"\}" for line in layout.lines) + r")+\z"
+        bare = [field for field in layout.fields if field.is_bare and self._is_alone(field.column)]
+        points = [field for field in bare if field.name == "keypoints"] if len(layout.lines) == 1 else []
+        self._has_points = bool(points)
+        # The CSV reader parses bare numbers itself. Beside keypoints, the others' text is needed for checking.
+        self._schema = {str(column): pl.String() for column in range(max(map(len, layout.lines)))} | {
+            str(field.column): field.kind.dtype for field in points or bare
+        }
         values: defaultdict[str, list[pl.Expr]] = defaultdict(list)
         for field in layout.fields:
             values[field.name].append(self._value(field))
         self._columns = {key: _member(key, record[key], values) for key in record if key not in skipped}
-        # The pattern leaves the number of keypoints open, so the length of their line is checked.
-        line = next((field.line for field in layout.fields if field.name == "keypoints"), 0)
-        last, spare = (self._cell(line, layout.lines[line] + step) for step in (-1, 0))
-        self._columns[_FITS] = last.is_not_null() & spare.is_null()
 
-    def _cell(self, line: int, column: int) -> pl.Expr:
-        lines = len(self._layout.lines)
-        return pl.col(str(column)) if lines == 1 else pl.col(str(column)).gather_every(lines, line)
+    def _is_alone(self, column: int) -> bool:
+        """Whether only one line of a record reaches this column."""
+        return sum(len(line) > column for line in self._lines) == 1
 
     def _value(self, field: Field) -> pl.Expr:
-        value = self._cell(field.line, field.column)
+        value = pl.col(str(field.column))
+        if len(self._lines) > 1:  # A filter is quicker than `gather_every`.
+            value = value.filter(pl.col("line") == field.line)
         if self._schema[str(field.column)] != pl.String:
             return value
         if field.before:
@@ -101,36 +106,46 @@ class _Parser:
             value = value.str.strip_suffix(field.after)
         return value == "true" if field.kind.dtype == pl.Boolean else value.cast(field.kind.dtype)
 
-    def parse(self, chunk: bytes) -> pl.DataFrame | None:
-        if not chunk.isascii() or not pl.Series([chunk]).cast(pl.String).str.contains(self._pattern).item():
-            return None
-        if len(self._schema) > _MANY_COLUMNS and chunk.count(b"}") * len(self._schema) > 2 * len(chunk):
-            return None  # The lines are too short, and would be filled up with nulls.
-        table = pl.scan_csv(
+    def _table(self, chunk: bytes) -> pl.DataFrame:
+        table = pl.read_csv(
             chunk,
             has_header=False,
             schema=self._schema,
             eol_char="}",
             quote_char=None,
-            missing_columns="insert",
+            missing_columns="insert" if len(self._lines) > 1 else "raise",
         )
-        try:
-            rows = table.select(**self._columns).collect()
-        except pl.exceptions.PolarsError:  # Another number of keypoints has moved the columns.
+        if len(self._lines) == 1:
+            return table
+        return table.with_columns(line=pl.int_range(pl.len(), dtype=pl.UInt32) % len(self._lines))
+
+    def _matches_whole(self, chunk: bytes) -> bool:
+        return bool(pl.Series([chunk]).cast(pl.String).str.contains(self._pattern).item())
+
+    def _matches_around_points(self, table: pl.DataFrame) -> bool:
+        """Whether each line has all its points, and every other cell matches its pattern."""
+        matches = []
+        for column, pattern in zip(table, self._lines[0], strict=True):
+            if column.dtype == pl.String:
+                matches.append(pl.col(column.name).fill_null("").str.contains(rf"\A{pattern}\z").all())
+            elif column.has_nulls():
+                return False
+        return all(table.select(matches).row(0))
+
+    def parse(self, chunk: bytes) -> pl.DataFrame | None:
+        if not chunk.endswith(b"}") or not chunk.isascii():
             return None
-        return rows.drop(_FITS) if rows[_FITS].all() else None
-
-
-def _bare(layout: RecordText) -> dict[str, pl.DataType]:
-    """The columns that hold a number and nothing else, which the CSV reader can parse itself."""
-    return {
-        str(field.column): field.kind.dtype
-        for field in layout.fields
-        if field.kind.dtype.is_numeric()
-        and field.before in ("", " ")
-        and not field.after
-        and sum(columns > field.column for columns in layout.lines) == 1
-    }
+        if len(self._schema) > _MANY_COLUMNS and chunk.count(b"}") * len(self._schema) > 2 * len(chunk):
+            return None  # The lines are too short, and would be filled up with nulls.
+        try:
+            if not self._has_points and not self._matches_whole(chunk):
+                return None
+            table = self._table(chunk)
+            if self._has_points and not self._matches_around_points(table):
+                return None
+            return table.select(**self._columns)
+        except pl.exceptions.PolarsError:  # such as where another number of keypoints has moved the columns
+            return None
 
 
 def _member(key: str, example: Any, values: dict[str, list[pl.Expr]]) -> pl.Expr:
@@ -142,35 +157,28 @@ def _member(key: str, example: Any, values: dict[str, list[pl.Expr]]) -> pl.Expr
     return pl.concat_arr(values[key]).arr.to_list() if isinstance(example, list) else values[key][0]
 
 
-def _end_of_records(block: bytes) -> int:
-    """Where the last whole record ends. A brace that is followed by a key or another brace closes an RLE."""
-    end = len(block)
-    while (end := block.rfind(b"}", 0, end)) >= 0 and not _AFTER_RECORD.match(block, end + 1):
-        pass
-    return end + 1
-
-
-def _chunks(file: BinaryIO, rest: bytes) -> Iterator[bytes]:
-    """Runs of whole records, from `rest` on. Whatever follows them, unless it is `]`, comes last."""
-    while block := file.read(CHUNK_BYTES):
-        if end := _end_of_records(block):
-            yield rest + memoryview(block)[:end]
-            rest = b""
-        rest += block[end:]
-        if len(rest) > _MAX_RECORD_BYTES:
-            yield b""  # which is no run of records
-            return
-    if end := _end_of_records(rest):
-        yield rest[:end]
-    if rest[end:].strip(b" \t\r\n") != b"]":
-        yield rest[end:]
+def _chunks(file: BinaryIO, separator: bytes) -> Iterator[bytes]:
+    """Runs of whole records, each after its `separator`. What follows them, unless it is `]`, comes last."""
+    while True:
+        start = file.tell()
+        file.seek(start + CHUNK_BYTES)
+        ahead = file.read(_MAX_RECORD_BYTES)
+        file.seek(start)
+        if (between := _BETWEEN_RECORDS.search(ahead)) is None:
+            break
+        yield separator + file.read(CHUNK_BYTES + between.start() + 1)
+        separator = b""
+    records, brace, rest = file.read(CHUNK_BYTES + len(ahead)).rpartition(b"}")
+    yield separator + records + brace
+    if rest.strip(b" \t\r\n") != b"]" or file.read(1):
+        yield b""  # which is no run of records
 
 
 def _parsed(
     chunks: Iterator[bytes], parse: Callable[[bytes], pl.DataFrame | None], size: int
 ) -> Iterator[pl.DataFrame | None]:
     """The chunks' frames in order, from a few threads. Only the chunks in hand are in memory."""
-    threads = min(pl.thread_pool_size(), 4)
+    threads = min(pl.thread_pool_size() + 1, 4)  # One is often waiting for Python's lock.
     waiting: deque[Future[pl.DataFrame | None]] = deque()
     with ThreadPoolExecutor(threads) as pool, progress("Reading JSON", size) as advance:
         for chunk in chunks:

@@ -115,6 +115,9 @@ class Evaluation(Result[Protocol]):
             return self._usual_records
         return self._scorer.records_at(iou_threshold)
 
+    def _assignments_at(self, threshold: float) -> pl.LazyFrame:
+        return self._matcher.assignments_at(threshold).lazy()
+
     def _require_overlaps(self, analysis: str) -> None:
         if not self.protocol.iou_thresholds:
             raise InputError(
@@ -214,8 +217,8 @@ class Evaluation(Result[Protocol]):
         from polars_deteval.analysis.keypoints import keypoint_errors
 
         threshold = default_threshold(self.protocol) if iou_threshold is None else iou_threshold
-        if threshold in self.protocol.iou_thresholds:  # which needs no detections in memory
-            assignments = self._table("assignments").filter(iou_threshold=threshold)
+        if threshold in self.protocol.iou_thresholds:
+            assignments = self._assignments_at(threshold)
         else:
             assignments = self._records_at(threshold).assignments.lazy()
         tables = self.annotations, self.detections, self.categories

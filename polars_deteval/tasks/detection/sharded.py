@@ -59,6 +59,9 @@ class ShardedEvaluation(Evaluation):
     def _records_at(self, iou_threshold: float | None = None) -> NoReturn:
         needs_memory()
 
+    def _assignments_at(self, threshold: float) -> pl.LazyFrame:
+        return self._table("assignments").filter(iou_threshold=threshold)
+
     def errors(
         self, *, min_score: MinScore | None = None, iou_threshold: float | None = None
     ) -> pl.DataFrame:
