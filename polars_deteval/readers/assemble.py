@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from itertools import starmap
 from numbers import Integral
 from typing import Unpack
@@ -10,7 +11,8 @@ from typing import Unpack
 import polars as pl
 
 from polars_deteval.errors import InputError, require_choice
-from polars_deteval.geometry import Geometry
+from polars_deteval.geometry import Geometry, geometry_of
+from polars_deteval.geometry.bounded import Bounded
 from polars_deteval.protocols import PROTOCOLS, Protocol, resolve, rules_of
 from polars_deteval.protocols.protocol import is_open
 from polars_deteval.readers.base import (
@@ -63,7 +65,11 @@ def read(
     (7, 'cat', 5.0, 5.0, 15.0, 20.0, 300.0)
     """
     chosen = protocol if geometry is None else resolve(protocol, geometry=geometry)
-    return Assembly(chosen, options).tables(truth, detections)
+    assembly = Assembly(chosen, options)
+    if not isinstance(geometry_of(assembly.protocol), Bounded):
+        return assembly.tables(truth, detections)
+    # Finer shapes need NumPy. It loads, with the part that Polars asks for, while the files are parsed.
+    return both(lambda: assembly.tables(truth, detections), lambda: import_module("numpy.ma"))[0]
 
 
 class Assembly:
@@ -148,10 +154,8 @@ class Assembly:
         sides = ((truth, annotations), (found, detections))
         if rules_of(self.protocol).takes_fractions and all(starmap(open_images.are_fractions, sides)):
             sizes = open_images.with_unit_sizes(images)
-        annotations, detections = both(
-            partial(in_pixels, annotations, truth, sizes, truth_reading),
-            partial(in_pixels, detections, found, sizes, found_reading),
-        )
+        annotations = in_pixels(annotations, truth, sizes, truth_reading)
+        detections = in_pixels(detections, found, sizes, found_reading)
         annotations, detections = with_areas(annotations, detections, truth_reading)
 
         has_detections = given is not None or truth.detections is not None

@@ -74,9 +74,9 @@ class Encoded:
 def _clear_corrupt(groups: Bytes, ends: Ints) -> Flags:
     """Whether each mask has a foreign character, an overlong number or an unfinished one. Those become 0."""
     more = groups >= 32
-    overlong = more[: max(len(more) - _MOST_GROUPS + 1, 0)].copy()
-    for ahead in range(1, _MOST_GROUPS):
-        overlong &= more[ahead : ahead + len(overlong)]
+    overlong = more
+    for step in (1, 2, _MOST_GROUPS - 4):  # Whether 2 groups in a row have another after them, then 4, then all.
+        overlong = overlong[:-step] & overlong[step:]
     corrupt = more[ends - 2]
     if corrupt.any() or overlong.any() or groups.max() >= 64:
         for wrong in (groups >= 64, overlong):
@@ -98,7 +98,8 @@ def _run_lengths(groups: Bytes, ends: Ints) -> tuple[Ints, Ints, Ints]:
     last_groups = pl.Series(groups).filter(pl.Series(is_last)).to_numpy()  # five times as quick as NumPy
     highest = ((last_groups ^ 16) - np.uint8(16)).view(np.int8)
     # Off and on get a row each, as NumPy's running totals are four times as quick without gaps.
-    numbers = highest.reshape(-1, 2).T.astype(np.int64, order="C")
+    pairs, numbers = highest.view("<i2"), np.empty((2, len(highest) // 2), np.int64)
+    numbers[0], numbers[1] = pairs.astype(np.int8), pairs >> 8
     number_of = inner - np.arange(len(inner)) - np.repeat(offsets_of(unneeded)[:-1], inner_counts)
     tops = np.flatnonzero(groups[inner + 1] < 32)
     long = number_of[tops]

@@ -1,7 +1,6 @@
 """Takes the shapes that are finer than a box, or says that they were passed over."""
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import NamedTuple, cast
 
 import polars as pl
@@ -59,8 +58,6 @@ def take_finer(columns: Columns, side: Side) -> Taken:
 
 
 def _take(columns: Columns, side: Side, geometry: Geometry) -> Taken:
-    # NumPy, with the part that Polars asks for, loads now while another thread parses the other file.
-    import_module("numpy.ma")
     reading = columns.reading
     if "corners" in geometry.columns:
         corners.gather_eight_columns(columns)

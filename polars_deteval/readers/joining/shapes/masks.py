@@ -91,7 +91,8 @@ def _parsed(texts: pl.Series, columns: Columns, name: str) -> pl.Series:
 
 def _as_mask(size: pl.Series, counts: pl.Series) -> pl.Series:
     given = size.is_not_null() | counts.is_not_null()
-    size = as_nested_numbers(size) if depth_of(size.dtype) == 1 else nulls(NUMBERS, len(size))
+    if size.dtype != pl.List(pl.Int64):
+        size = as_nested_numbers(size) if depth_of(size.dtype) == 1 else nulls(NUMBERS, len(size))
     if depth_of(counts.dtype) == 1:
         counts = _compressed(counts)
     elif counts.dtype.is_nested():
