@@ -15,12 +15,14 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import accumulate
 from typing import Any, BinaryIO, NamedTuple
 
 import polars as pl
 
 from polars_deteval.readers.parsing.record_text import Field, RecordText, record_text
 from polars_deteval.support.progress import progress
+from polars_deteval.support.threads import in_threads
 
 CHUNK_BYTES = 3 << 20
 _MAX_RECORD_BYTES = 1 << 18
@@ -68,8 +70,23 @@ def read_uniform(file: BinaryIO, size: int, first: First, skipped: Collection[st
         for piece in part:
             pieces[piece.name].append(piece)
     # A column's pieces are freed as it is joined.
-    columns = [pl.concat(pieces.pop(key), rechunk=True) for key in list(pieces)]
-    return pl.DataFrame(columns)
+    return pl.DataFrame([_joined(pieces.pop(key)) for key in list(pieces)])
+
+
+def _joined(pieces: list[pl.Series]) -> pl.Series:
+    """One column. Keypoints come as structs, since NumPy makes rows of those in half the time of Polars."""
+    if pieces[0].name != "keypoints" or pieces[0].dtype != pl.Struct:
+        return pl.concat(pieces, rechunk=True)
+    import numpy as np
+
+    starts = [0, *accumulate(map(len, pieces))]
+    rows = np.empty((starts[-1], len(pieces[0].struct.fields)))
+
+    def place(number: int) -> None:
+        rows[starts[number] : starts[number + 1]] = pieces[number].struct.unnest().to_numpy()
+
+    in_threads(place, range(len(pieces)))
+    return pl.Series("keypoints", rows).arr.to_list()
 
 
 class _Parser:
@@ -152,8 +169,8 @@ def _member(key: str, example: Any, values: dict[str, list[pl.Expr]]) -> pl.Expr
     if isinstance(example, dict):
         counts = values[f"{key}.counts"][0].str.replace_all("\\\\", "\\", literal=True)
         return pl.struct(size=pl.concat_arr(values[f"{key}.size"]).arr.to_list(), counts=counts)
-    if key == "bbox":
-        return pl.struct(side.alias(str(place)) for place, side in enumerate(values[key]))
+    if key in ("bbox", "keypoints") and isinstance(example, list):
+        return pl.struct(number.alias(str(place)) for place, number in enumerate(values[key]))
     return pl.concat_arr(values[key]).arr.to_list() if isinstance(example, list) else values[key][0]
 
 
