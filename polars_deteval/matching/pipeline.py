@@ -70,7 +70,7 @@ class Candidates:
         return self.detections.select(ids, pl.col("rank").cast(pl.Int64), counted="in_all")
 
     def assignments(self, matched: Matched, wanted: pl.Expr | bool = True) -> pl.DataFrame:
-        """`tables.ASSIGNMENTS`: the matches of the size range `all`, at each `iou_threshold` that is `wanted`."""
+        """`tables.ASSIGNMENTS`: the matches of the size range `all`, at each `wanted` `iou_threshold`."""
         detection_ids = self.tables.detections["detection_id"].gather(self.detections["by_rank"])
         annotation_ids = self.tables.annotations["annotation_id"]
         parts = [

@@ -142,3 +142,23 @@ def test_each_named_point_has_its_error(scene):
         ("cat", "tail", 0, 0, None, None, None, None),
     ]
     assert errors["similarity"][:3].to_list() == pytest.approx([np.exp(-25 / 200), 0, 1])
+
+
+def test_an_unlabelled_object_takes_a_pose_wholly_only_inside_its_tripled_box(scene):
+    places = [(200, -100), (-100, 200), (210, 0), (0, -110)]
+    results = [{"keypoints": [x, y, 1] * 17} for x, y in places]
+    truth, results = scene([{"keypoints": [0] * 51, "area": 10_000, "bbox": BOX}], results, 500, 500)
+    pairs = de.evaluate(truth, results).pairs.sort("detection_id").collect()
+    assert pairs["iou"].to_list() == pytest.approx([1, 1, 0.6469947651308043, 0.6469947651308043], abs=1e-12)
+
+
+@pytest.mark.parametrize("engine", ["polars", "duckdb"])
+def test_the_errors_are_those_of_the_matches_at_the_threshold(scene, engine, tmp_path):
+    objects = [{"keypoints": [x, 0, 2], "area": 10_000, "bbox": [x, 0, 100, 100]} for x in (0, 200)]
+    # Their OKS are exp(-4 / 200) and exp(-100 / 200).
+    truth, results = scene(objects, [{"keypoints": [2, 0, 1]}, {"keypoints": [210, 0, 1]}], 500, 500)
+    ev = de.evaluate(truth, results, sigmas=[0.05], engine=engine)
+    ev.save(tmp_path / "run.duckdb")
+    for run in (ev, de.load(tmp_path / "run.duckdb")):
+        rows = [run.keypoint_errors(iou_threshold=t).select("matched", "mean_distance") for t in (0.5, 0.75)]
+        assert [own.rows() for own in rows] == [[(2, 6)], [(1, 2)]]

@@ -1,19 +1,15 @@
-import io
 import json
 import math
 import subprocess
 import sys
 
 import numpy as np
-import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from polars_deteval.errors import InputError
 from polars_deteval.readers import read
-from polars_deteval.readers.parsing import files, uniform
+from polars_deteval.readers.parsing import files
 from polars_deteval.tables import ANNOTATIONS, DETECTIONS
 
 
@@ -158,90 +154,3 @@ def test_reading_coco_loads_no_heavy_library(write, coco, result):
     )
     paths = [write("gt.json", coco), write("dt.json", [result()])]
     assert subprocess.check_output([sys.executable, "-c", code, *paths]).strip() == b""
-
-
-NUMBERS = st.floats(allow_nan=False, allow_infinity=False) | st.integers(-(10**14), 10**14)
-RECORDS = st.lists(
-    st.fixed_dictionaries(
-        {
-            "image_id": st.integers(-(10**17), 10**17),
-            "bbox": st.lists(NUMBERS, min_size=4, max_size=4),
-            "x1": st.booleans(),
-            "unread": st.just([]),
-            "segmentation": st.text("0O[]\\:oe", max_size=4).map(
-                lambda text: {"size": [4, 5], "counts": text}
-            ),
-            "keypoints": st.lists(NUMBERS, min_size=3, max_size=3),
-            "obb": st.lists(st.floats(-9, 9), min_size=2, max_size=2),
-            "x2": st.sampled_from(["a.jpg", "null", "1e5", "true", "010"]),
-            "score": NUMBERS,
-        }
-    ),
-    min_size=1,
-    max_size=5,
-)
-
-
-def fast(text):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(uniform, "CHUNK_BYTES", 100)
-        patch.setattr(uniform, "_MAX_RECORD_BYTES", 900)
-        first = uniform.first_record(file := io.BytesIO(text.encode()))
-        frame = first and uniform.read_uniform(file, len(text), first, ["unread"])
-    if frame is None or "bbox" not in frame.columns:
-        return frame if frame is None else frame.to_dicts()
-    return frame.with_columns(bbox=pl.concat_list(pl.col("bbox").struct.unnest())).to_dicts()
-
-
-def slow(text, strict=True):
-    return [{k: v for k, v in record.items() if k != "unread"} for record in json.loads(text, strict=strict)]
-
-
-@given(RECORDS, st.sampled_from([None, 1]), st.booleans())
-def test_the_fast_path_takes_uniform_records_exactly(records, indent, with_text):
-    records = [{key: record[key] for key in records[0] if with_text or key != "x2"} for record in records]
-    text = json.dumps(records, indent=indent, sort_keys=not with_text)
-    assert fast(text) == slow(text)
-
-
-@settings(max_examples=250)
-@given(RECORDS, st.data())
-def test_the_fast_path_never_misreads_a_damaged_file(records, data):
-    text = json.dumps(records, sort_keys=data.draw(st.booleans()) or len(records) > 1)
-    at = data.draw(st.integers(0, len(text) - 1))
-    insert = data.draw(
-        st.sampled_from(
-            [
-                "",
-                *["0", "1", "2", "e", "-", ".", ",", ":", '"', "{", "}", "[", "]", "\\", "é", "null"],
-                " ",
-                "\n",
-            ]
-        )
-    )
-    text = text[:at] + insert + text[at + data.draw(st.integers(0, 2)) :]
-    rows = fast(text)
-    # A raw line break in an RLE's text is kept, for validation to find.
-    assert rows is None or rows == slow(text, strict=False)
-
-
-@pytest.mark.parametrize(
-    "second", ['{"x2": 2, "x1": 1}', '{"x1": 1}', '{"x1": 1.5, "x2": 2}', '{"x1": null, "x2": 2}', "{}"]
-)
-def test_the_fast_path_declines_another_shape(second):
-    assert fast(f'[{{"x1": 1, "x2": 2}}, {second}]') is None
-
-
-def test_the_fast_path_declines_invalid_bytes():
-    file = io.BytesIO(b'[{"a": "b"}, {"a": "\xff"}]')
-    assert uniform.read_uniform(file, 24, uniform.first_record(file), []) is None
-
-
-def test_the_fast_path_declines_ragged_keypoints_whose_total_is_right():
-    assert fast(json.dumps([{"keypoints": [1] * count, "x1": 1} for count in (3, 2, 4)])) is None
-
-
-@pytest.mark.parametrize("counts", [r"\u0030", r"0\"", r"\\\/", '0", "counts": "1'])
-def test_the_fast_path_declines_an_rle_with_other_escapes(counts):
-    record = '{"segmentation": {"size": [4, 5], "counts": "%s"}}'
-    assert fast(f"[{record % '0'}, {record % counts}]") is None

@@ -85,7 +85,7 @@ class TruePoses(NamedTuple):
         return oks
 
     def absorbs(self, extent: Bounds, poses: Ints, objects: Ints) -> Flags:
-        """Whether each pose lies within the `region` of an object with no labelled point, and so has OKS 1."""
+        """Whether each pose lies within the `region` of an unlabelled object, and so has an OKS of 1."""
         inside: Flags = ~self.labelled.any(axis=0)[objects]
         i, j, region = poses[inside], objects[inside], self.region
         across = (region.left[j] <= extent.left[i]) & (extent.right[i] <= region.right[j])

@@ -74,8 +74,9 @@ class Encoded:
 def _clear_corrupt(groups: Bytes, ends: Ints) -> Flags:
     """Whether each mask has a foreign character, an overlong number or an unfinished one. Those become 0."""
     more = groups >= 32
+    # Whether 2 groups in a row all call for more; then 4; then as many as a whole number may have.
     overlong = more
-    for step in (1, 2, _MOST_GROUPS - 4):  # Whether 2 groups in a row have another after them, then 4, then all.
+    for step in (1, 2, _MOST_GROUPS - 4):
         overlong = overlong[:-step] & overlong[step:]
     corrupt = more[ends - 2]
     if corrupt.any() or overlong.any() or groups.max() >= 64:
