@@ -86,7 +86,7 @@ class TruePoses(NamedTuple):
 
     def absorbs(self, extent: Bounds, poses: Ints, objects: Ints) -> Flags:
         """Whether each pose lies within the `region` of an unlabelled object, and so has an OKS of 1."""
-        inside: Flags = ~self.labelled.any(axis=0)[objects]
+        inside: Flags = np.take(~self.labelled.any(axis=0), objects)
         i, j, region = poses[inside], objects[inside], self.region
         across = (region.left[j] <= extent.left[i]) & (extent.right[i] <= region.right[j])
         inside[inside] = across & (region.top[j] <= extent.top[i]) & (extent.bottom[i] <= region.bottom[j])

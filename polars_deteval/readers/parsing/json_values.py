@@ -83,7 +83,7 @@ def to_series(values: Sequence[Any], depth: int = 0) -> pl.Series:
         return pl.Series([text and text.encode(errors="backslashreplace").decode() for text in texts])
 
 
-def _integers_are_under(limit: int, numbers: Sequence[float | None]) -> bool:
+def _integers_are_under(limit: int, numbers: Sequence[Any]) -> bool:
     if max(map(abs, filter(None, numbers)), default=0) < limit:  # which needs no loop in Python
         return True
     return all(abs(number) < limit for number in numbers if type(number) is int)
