@@ -4,7 +4,7 @@ A line ends at each `}`, and each value has a column, which it shares with the s
 record. That is right only for JSON of exactly the first record's shape, which regular expressions prove.
 
 The numbers inside a list of keypoints are most of its file, so they are left to the CSV reader to check. It
-also takes `.5`, `1.`, `+1` and `01`, for the numbers that they plainly are.
+also takes `.5`, `1.`, `+1`, `01`, `nan` and `inf`, for the numbers that they plainly are.
 """
 
 from collections import defaultdict
@@ -32,7 +32,7 @@ class ChunkParser:
         values: defaultdict[str, list[pl.Expr]] = defaultdict(list)
         for field in layout.fields:
             values[field.name].append(self._value(field))
-        self._columns = {key: _member(key, record[key], values) for key in record if key not in skipped}
+        self._columns = [_member(key, record[key], values).alias(key) for key in record if key not in skipped]
 
     def _is_alone(self, column: int) -> bool:
         """Whether only one line of a record reaches this column."""
@@ -58,7 +58,7 @@ class ChunkParser:
             table = self._checked_by_cell(chunk) if self._has_points else self._checked_whole(chunk)
         except pl.exceptions.PolarsError:  # such as where another number of keypoints has moved the columns
             return None
-        return None if table is None else table.select(**self._columns)
+        return None if table is None else table.select(self._columns)
 
     def _table(self, chunk: bytes, **options: Any) -> pl.DataFrame:
         return pl.read_csv(

@@ -64,8 +64,9 @@ def record_text(text: str, record: dict[str, Any], skipped: Collection[str]) -> 
         if (own := _kinds_of(key, value, is_read=key not in skipped)) is None:
             return None
         kinds += own
-    keys = sum(token.lastgroup == "key" for token in _TOKEN.finditer(text))
-    if keys != len(record) + sum(len(value) for value in record.values() if isinstance(value, dict)):
+    written = [token[0].split('"')[1] for token in _TOKEN.finditer(text) if token.lastgroup == "key"]
+    inner = [key for value in record.values() if isinstance(value, dict) for key in value]
+    if sorted(written) != sorted([*record, *inner]):
         return None  # A key is repeated, or is no plain word.
     lines = [line.split(",") for line in _TOKEN.sub(_without_value, text).split("}")[:-1]]
     pieces = [(line, column, piece) for line, own in enumerate(lines) for column, piece in enumerate(own)]

@@ -103,6 +103,12 @@ def test_the_fast_path_declines_an_rle_with_other_escapes(counts):
     assert fast(f"[{record % '0'}, {record % counts}]") is None
 
 
+def test_any_plain_word_is_a_key_and_a_repeated_one_is_declined():
+    assert fast('[{"self": 1, "exprs": 2}]') == [{"self": 1, "exprs": 2}]
+    assert fast('[{"a": 1, "a": 2}]') is None
+    assert fast('[{"a": 1, "a": 2, "b-c": 3}]') is None
+
+
 def poses(*points):
     return "[" + ", ".join(f'{{"a": 1, "keypoints": [1, {point}, 2], "b": "c"}}' for point in points) + "]"
 
