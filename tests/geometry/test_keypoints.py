@@ -162,3 +162,15 @@ def test_the_errors_are_those_of_the_matches_at_the_threshold(scene, engine, tmp
     for run in (ev, de.load(tmp_path / "run.duckdb")):
         rows = [run.keypoint_errors(iou_threshold=t).select("matched", "mean_distance") for t in (0.5, 0.75)]
         assert [own.rows() for own in rows] == [[(2, 6)], [(1, 2)]]
+
+
+def test_compare_names_a_difference_in_the_truth_that_its_examples_cut_off(scene):
+    runs = [
+        de.evaluate(
+            *scene([{"keypoints": [9, 9, 2] * 16 + [x, 9, 2], "area": 99, "bbox": BOX}], [], 99, 99),
+            geometry="keypoints",
+        )
+        for x in (9, 14)
+    ]
+    with pytest.raises(de.InputError, match="differ further on in keypoints;"):
+        de.compare(*runs)

@@ -10,6 +10,8 @@ from polars_deteval.geometry import geometry_of
 from polars_deteval.protocols import rules_of
 from polars_deteval.support.cutoffs import MinScore
 
+_LONGEST_VALUE = 40
+
 
 def _identities(scorer: Scorer) -> pl.DataFrame | None:
     """The columns that make an object what it is. Its id counts only where the geometry has no shape."""
@@ -49,14 +51,27 @@ def _require_same_rows(what: str, frames: dict[str, pl.DataFrame]) -> None:
     if a.equals(b):
         return
     a, b = (rows.with_columns(copy=pl.int_range(pl.len()).over(rows.columns)) for rows in (a, b))
-    differences = []
+    differences, examples = [], []
     for name, own, other in zip(frames, (a, b), (b, a), strict=True):
         alone = own.join(other, on=own.columns, how="anti", nulls_equal=True).sort(own.columns).drop("copy")
         if alone.height:
-            example = ", ".join(f"{key}={value!r:.40}" for key, value in alone.row(0, named=True).items())
-            differences.append(f"{alone.height:,} only in {name} (such as {example})")
+            examples.append(row := alone.row(0, named=True))
+            shown = ", ".join(f"{key}={_short(value)}" for key, value in row.items())
+            differences.append(f"{alone.height:,} only in {name} (such as {shown})")
     if differences:
-        raise InputError(f"the runs' truth differs in its {what}: {' and '.join(differences)}; {remedy}")
+        said = " and ".join(differences) + (_hidden_difference(*examples) if len(examples) == 2 else "")
+        raise InputError(f"the runs' truth differs in its {what}: {said}; {remedy}")
+
+
+def _short(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
+
+
+def _hidden_difference(a: dict[str, object], b: dict[str, object]) -> str:
+    """Names the columns in which two rows differ only past what is shown of them."""
+    hidden = [key for key in a if a[key] != b[key] and _short(a[key]) == _short(b[key])]
+    return f", which differ further on in {' and '.join(hidden)}" if hidden else ""
 
 
 def require_same_truth(two: dict[str, Scorer]) -> None:
