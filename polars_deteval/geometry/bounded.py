@@ -26,6 +26,8 @@ class Bounded(Geometry):
 
     column: str
     """The one that holds the shape."""
+    spans_its_box = True
+    """Whether a shape reaches the sides of its object's box, so that its extent can stand for that."""
 
     @abstractmethod
     def overlap(self, found: pl.Series, objects: pl.DataFrame, protocol: Protocol) -> pl.Series:

@@ -109,6 +109,7 @@ class Keypoints(Bounded):
     """The bounds are the box that came with the points, or else their extent."""
 
     name = column = "keypoints"
+    spans_its_box = False
     noun = "pose"
     plural = "keypoints"
     measure = "OKS"

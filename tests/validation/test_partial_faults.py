@@ -72,6 +72,46 @@ def test_right_shapes_in_wrong_boxes_are_not_said_to_miss():
     assert "keypoints meet the objects" in said["shape_and_box"]["message"]
 
 
+WRONG_BOXES = {
+    "halved": lambda x, y, w, h: [x / 2, y / 2, w / 2, h / 2],
+    "y before x": lambda x, y, w, h: [y, x, h, w],
+    "corners": lambda x, y, w, h: [x, y, x + w, y + h],
+    "centre": lambda x, y, w, h: [x + w / 2, y + h / 2, w, h],
+}
+
+
+@pytest.mark.parametrize("geometry", ["mask", "keypoints"])
+@pytest.mark.parametrize("change", WRONG_BOXES.values(), ids=WRONG_BOXES)
+def test_right_shapes_are_not_blamed_for_their_boxes(geometry, change):
+    truth, detections = shaped(geometry)
+    said = findings(truth, [row | {"bbox": change(*row["bbox"])} for row in detections], geometry=geometry)
+    assert "box_format" not in said
+    assert "the boxes that came with them" in said["shape_and_box"]["message"]
+
+
+@pytest.mark.parametrize("geometry", SHAPES)
+def test_shapes_that_are_misread_with_their_boxes_are_refused(geometry):
+    truth, detections = shaped(geometry)
+    halved = [row | {"bbox": WRONG_BOXES["halved"](*row["bbox"])} for row in detections]
+    said = findings(truth, [row | SHAPES[geometry](*row["bbox"]) for row in halved], geometry=geometry)
+    assert said["box_format"]["severity"] == "critical"
+
+
+@pytest.mark.parametrize("images", [5, 30])
+def test_poses_with_no_box_draw_nothing_for_their_extents(images):
+    truth, detections = scene(images=images, per_image=3, noise=0.02, clutter=0.3)
+
+    def without_nose(row):
+        own = pose(*row["bbox"])
+        return row | own | {"keypoints": [0, 0, 0, *own["keypoints"][3:]]}
+
+    truth["annotations"] = list(map(without_nose, truth["annotations"]))
+    results = [
+        {key: value for key, value in without_nose(row).items() if key != "bbox"} for row in detections
+    ]
+    assert not {"shape_and_box", "no_overlap", "box_format"} & set(findings(truth, results))
+
+
 @pytest.mark.parametrize(
     ("geometry", "broken", "rule"),
     [

@@ -11,7 +11,7 @@ from polars_deteval.validation.diagnosis.sample import Sample, count_by_image
 from polars_deteval.validation.diagnosis.scores import SIGNS
 from polars_deteval.validation.diagnosis.shapes import positions
 from polars_deteval.validation.diagnosis.shapes.by_class import misread_classes
-from polars_deteval.validation.diagnosis.shapes.finer import wrong_bounds, wrong_shapes
+from polars_deteval.validation.diagnosis.shapes.finer import shapes_meet, wrong_bounds, wrong_shapes
 from polars_deteval.validation.diagnosis.shapes.units import in_other_units, truth_alone
 from polars_deteval.validation.diagnosis.significance import beats_chance
 from polars_deteval.validation.diagnosis.uncovered import uncovered_classes, uncovered_images
@@ -44,11 +44,28 @@ def _is_at_chance(sample: Sample) -> bool:
     return not beats_chance(sample.objects, sample.given, chance)
 
 
+def _poor_bounds(sample: Sample) -> Derived | None:
+    """What to say if the bounds agree so poorly that they tell nothing of classes or of groups of images."""
+    at_chance = _is_at_chance(sample)
+    # Only shapes that span their boxes must hit with their bounds whenever they hit themselves.
+    should_agree = at_chance or (sample.finer is not None and sample.finer.spans_its_box)
+    if should_agree and (detail := wrong_bounds(sample)):
+        return _note("shape_and_box", "detections", detail)
+    if not at_chance:
+        return None
+    can_tell = min(sample.objects["weight"].sum(), sample.best_scored.height) >= _FEWEST_TO_TELL
+    if not can_tell or shapes_meet(sample):
+        return Derived()
+    return Derived({"detections": {"_no_overlap": pl.lit(True)}})
+
+
 def _agreement(sample: Sample) -> Derived:
     """A misreading explains whatever else is odd, so it is looked for first, and reported alone."""
     by_class = not sample.protocol.class_agnostic
     failing, share = disagreeing_images(sample, by_class=by_class)
     misread = None if sample.agrees_plainly and not failing else positions.misreading(sample)
+    if misread and (detail := wrong_bounds(sample, misread.pairs)):
+        return truth_alone(sample.tables, sample.protocol) | _note("shape_and_box", "detections", detail)
     derived = Derived() if misread and misread.is_truth else truth_alone(sample.tables, sample.protocol)
     if misread:
         derived |= misread.finding(sample)
@@ -63,12 +80,8 @@ def _agreement(sample: Sample) -> Derived:
             derived |= _note(rule, "detections", detail)
     if not sample.geometry.columns:
         return derived
-    if not sample.bounds_agree_plainly and _is_at_chance(sample):
-        if detail := wrong_bounds(sample):
-            return derived | _note("shape_and_box", "detections", detail)
-        # Hits by chance say nothing of classes.
-        can_tell = min(sample.objects["weight"].sum(), sample.best_scored.height) >= _FEWEST_TO_TELL
-        return derived | Derived({"detections": {"_no_overlap": pl.lit(True)}}) if can_tell else derived
+    if not sample.bounds_agree_plainly and (poor := _poor_bounds(sample)) is not None:
+        return derived | poor
     if detail := wrong_shapes(sample):
         derived |= _note("shape_and_box", "detections", detail)
     if by_class and (renumbered := diagnose_classes(sample, sample.given_pairs)).columns:

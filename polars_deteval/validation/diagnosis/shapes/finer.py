@@ -5,11 +5,15 @@ Results often give a box beside each shape, and either may be wrong while the ot
 
 import polars as pl
 
+from polars_deteval.geometry.bounded import Bounded
+from polars_deteval.tables import BOX
 from polars_deteval.validation.diagnosis.sample import Sample, spread
 from polars_deteval.validation.diagnosis.significance import HIT, Evidence, compare
 
 _OBJECTS = 120
 _PAIRS = 2_000
+_TELLING_SHARE = 0.25
+"""So many shapes don't hit by chance, nor where they were misread along with their boxes."""
 
 
 def _shape_hits(sample: Sample, pairs: pl.DataFrame) -> pl.DataFrame:
@@ -42,19 +46,48 @@ def wrong_shapes(sample: Sample) -> str | None:
     )
 
 
-def wrong_bounds(sample: Sample) -> str | None:
-    """A message if the shapes hit, for a sample whose bounds agree no better than chance."""
-    if sample.finer is None:
-        return None
-    pairs = sample.expected_hits.select("row", "image").join(
+def _expected_hits(sample: Sample) -> pl.DataFrame:
+    """Some `expected_hits`, with the `iou` of their bounds, and whether their shapes `hit` any object."""
+    pairs = sample.expected_hits.select("row", "image", "iou").join(
         sample.objects.select("object", "image"), on="image", maintain_order="left_right"
     )
-    if (pairs := sample.of_one_class(pairs).head(_PAIRS)).is_empty():
+    pairs = sample.of_one_class(pairs).head(_PAIRS)
+    pairs = _shape_hits(sample, pairs) if pairs.height else pairs.with_columns(hit=False)
+    return pairs.group_by("row", "image", "iou").agg(pl.col("hit").any(), weight=1.0)
+
+
+def shapes_meet(sample: Sample) -> bool:
+    """Whether the shapes hit too often for chance, whatever their bounds do."""
+    if sample.finer is None:
+        return False
+    hits = _expected_hits(sample)["hit"]
+    return bool(hits.any() and hits.sum() >= _TELLING_SHARE * len(hits))
+
+
+def _came_with_boxes(sample: Sample, geometry: Bounded) -> bool:
+    """Whether the detections' bounds are other than the extents of their shapes."""
+    rows = sample.tables.detections[sample.expected_hits["position"]]
+    without_boxes = rows.with_columns(pl.lit(None, pl.Float64).alias(side) for side in BOX)
+    return not geometry.completed(without_boxes, "detections").select(BOX).equals(rows.select(BOX))
+
+
+def wrong_bounds(sample: Sample, corrected: pl.DataFrame | None = None) -> str | None:
+    """A message if the shapes hit where their bounds miss.
+
+    Given the pairs of `corrected` bounds, it says whether that correction is for the boxes alone.
+    """
+    if (geometry := sample.finer) is None:
         return None
-    rows = _shape_hits(sample, pairs).group_by("row", "image").agg(pl.col("hit").any(), weight=1.0)
-    if _mostly(rows, rows["hit"]) is None:
+    if not geometry.spans_its_box and not _came_with_boxes(sample, geometry):
+        return None
+    rows, misses = _expected_hits(sample), pl.col("iou") < HIT
+    if corrected is not None:
+        rows = rows.filter(misses).join(corrected.filter(~misses), on="row", how="semi")
+    evidence = compare(rows, rows["hit"] * HIT, (rows["iou"] >= HIT) * HIT)
+    if rows.filter("hit", misses).height < _TELLING_SHARE * rows.height or not evidence.is_significant():
         return None
     return (
-        f"the {sample.finer.plural} meet the objects, but the boxes that came with them "
-        "don't, which affects what goes by size or position; check --box-format and --truth-box-format"
+        f"the {geometry.plural} meet the objects, but the boxes that came with them don't, which affects "
+        "what goes by size or position; check --box-format and --truth-box-format, and that the boxes are "
+        "in the original image's pixels"
     )
