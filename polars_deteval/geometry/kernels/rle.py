@@ -51,7 +51,7 @@ class Encoded:
         """The runs of some rows. A mask that is missing or corrupt is not `valid`, and is empty."""
         height, width, lengths = self._height[rows], self._width[rows], self.lengths[rows]
         if not len(lengths):
-            return Runs(lengths, lengths, offsets_of(lengths), height, width, self._sized[rows])
+            return Runs(lengths, lengths, offsets_of(lengths), height, width, self._sized[rows], np.zeros(0))
         # A spare 0 follows each mask. It stands for the last on run of those that end with an off run.
         text = self._text[rows].str.join("0").cast(pl.Binary).item()
         groups, ends = np.zeros(len(text) + 1, np.uint8), np.cumsum(lengths)
@@ -64,11 +64,12 @@ class Encoded:
         for runs in (off.view(np.uint64), on.view(np.uint64)):
             if runs.max() > MAX_PIXELS:
                 valid &= np.maximum.reduceat(runs, first) <= MAX_PIXELS
-        valid &= np.add.reduceat(off, first) + np.add.reduceat(on, first) == height * width
+        area = np.add.reduceat(on, first)
+        valid &= np.add.reduceat(off, first) + area == height * width
         if not valid.all():
             unusable = ranges(first[~valid], np.diff(offsets)[~valid])
             off[unusable] = on[unusable] = 0
-        return Runs(off, on, offsets, height, width, valid)
+        return Runs(off, on, offsets, height, width, valid, np.where(valid, area, 0.0))
 
 
 def _clear_corrupt(groups: Bytes, ends: Ints) -> Flags:

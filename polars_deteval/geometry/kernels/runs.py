@@ -26,10 +26,7 @@ class Runs:
     height: Ints
     width: Ints
     valid: Flags
-
-    @cached_property
-    def area(self) -> Floats:
-        return np.add.reduceat(self.on, self.offsets[:-1]).astype(np.float64)
+    area: Floats
 
     @cached_property
     def _ends(self) -> Ints:

@@ -25,19 +25,27 @@ def unparsed_segmentations(texts: Sequence[msgspec.Raw | None]) -> pl.Series:
     If every list is a list of lists of numbers, Polars reads those. That makes no Python object of each
     number, which saves half the time, and other threads run meanwhile.
     """
-    column = pl.Series([bytes(text or b"null") for text in texts], dtype=pl.Binary)
-    is_list = column.bin.starts_with(b"[")
+    parts, rest = [], [b"null"]
+    for start in range(0, len(texts), _ROWS_AT_ONCE):
+        own = [bytes(text or b"null") for text in texts[start : start + _ROWS_AT_ONCE]]
+        if (part := _polygons([text if text.startswith(b"[") else None for text in own])) is None:
+            return segmentations([msgspec.json.decode(text or b"null") for text in texts])
+        parts.append(part)
+        rest += [text for text in own if not text.startswith(b"[")]
+    polygons, others = pl.concat(parts, rechunk=True), segmentations(list(map(msgspec.json.decode, rest)))
+    places = (
+        polygons.is_null().cum_sum() * polygons.is_null()
+    )  # The rows of lists take the null that is first.
+    return others.gather(places).struct.unnest().with_columns(polygons=polygons).to_struct("")
+
+
+def _polygons(texts: list[bytes | None]) -> pl.Series | None:
+    """None unless each is a list of lists of numbers."""
     with suppress(pl.exceptions.ComputeError):  # such as for a number too large for a float
-        lists = column.set(~is_list, None).cast(pl.String)
+        lists = pl.Series(texts, dtype=pl.Binary).cast(pl.String)
         if lists.str.contains(_POLYGONS).all():
-            parts = (lists.slice(start, _ROWS_AT_ONCE) for start in range(0, len(lists), _ROWS_AT_ONCE))
-            polygons = pl.concat(
-                [part.str.json_decode(pl.List(pl.List(pl.Float64))) for part in parts], rechunk=True
-            )
-            others = segmentations([None, *map(msgspec.json.decode, column.filter(~is_list))])
-            places = (~is_list).cum_sum() * ~is_list  # The rows of lists take the null that is first.
-            return others.gather(places).struct.unnest().with_columns(polygons=polygons).to_struct("")
-    return segmentations(list(map(msgspec.json.decode, column)))
+            return lists.str.json_decode(pl.List(pl.List(pl.Float64)))
+    return None
 
 
 def segmentations(values: Sequence[Any]) -> pl.Series:

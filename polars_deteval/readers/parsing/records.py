@@ -4,6 +4,7 @@ import gc
 import io
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import chain
 from operator import attrgetter
 from types import GenericAlias
@@ -40,7 +41,7 @@ def parse_records(file: BinaryIO, reading: Reading, what: str) -> pl.DataFrame:
     file.seek(start)
     data = file.read()
     with _without_collection():
-        if (found := _as_structs(data, reading)) is None:
+        if (found := _as_structs(data, first and first.text, reading)) is None:
             return records_frame(parse_json(data, reading), reading, what)
         keys, structs, ready = found
         values = (
@@ -84,20 +85,23 @@ def _without_collection() -> Iterator[None]:
 
 
 def _as_structs(
-    data: bytes, reading: Reading
+    data: bytes, first_text: str | None, reading: Reading
 ) -> tuple[dict[str, str], list[Any], dict[str, pl.Series]] | None:
     """Each key's field, the records as structs (lighter than dicts) and any column of polygons; or None.
 
     Only if a record has keys that the first one lacks are all of them searched for keys.
     """
+    every_text = cache(lambda: msgspec.json.decode(data, type=list[msgspec.Raw]))
     try:
-        texts = msgspec.json.decode(data, type=list[msgspec.Raw])
-        first = msgspec.json.decode(texts[0], type=dict) if texts else {}
+        head = [first_text] if first_text else every_text()[:1]
+        first = msgspec.json.decode(head[0], type=dict) if head else {}
         skipped = _skipped(first, reading)
         polygons = ["segmentation"] if _starts_with_polygons(first, reading) else []
         unparsed = {*skipped, *polygons}
-        for sample in (texts[:1], texts):
-            keys = dict.fromkeys(chain.from_iterable(map(_MEMBERS.decode, sample)))
+        for is_retry in (False, True):
+            keys = dict.fromkeys(
+                chain.from_iterable(map(_MEMBERS.decode, every_text() if is_retry else head))
+            )
             if len(keys) > MAX_COLUMNS:
                 break
             fields = {key: f"field{number}" for number, key in enumerate(keys)}
@@ -134,7 +138,7 @@ def _starts_with_polygons(first: Mapping[str, Any], reading: Reading) -> bool:
 def records_frame(records: Any, reading: Reading, what: str) -> pl.DataFrame:
     """A column for each key. The keys of an `attributes` object become columns too."""
     if isinstance(records, msgspec.Raw):
-        return parse_records(io.BytesIO(records), reading, what)
+        return parse_records(io.BytesIO(bytes(records)), reading, what)
     if not isinstance(records, list | tuple) or not all(
         issubclass(kind, Mapping) for kind in set(map(type, records))
     ):
