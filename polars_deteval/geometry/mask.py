@@ -79,9 +79,12 @@ class Masks(Bounded):
         if needs_bounds or rows["mask_area"].has_nulls():
             from polars_deteval.geometry.kernels.masks import measure
 
-            measures = measure(rows["mask"], with_bounds=needs_bounds)
+            masks = pl.col("mask")
+            if not needs_bounds and rows["mask_area"].count():  # Filling polygons has counted their pixels.
+                masks = pl.when(pl.col("mask_area").is_null()).then(masks)
+            measures = measure(rows.select(masks).to_series(), with_bounds=needs_bounds)
             rows = with_bounds(rows, measures) if needs_bounds else rows
-            rows = rows.with_columns(mask_area=measures["area"].cast(pl.Int64))
+            rows = rows.with_columns(mask_area=measures["area"].cast(pl.Int64).fill_null(rows["mask_area"]))
         return rows.with_columns(pl.col("area").fill_null(pl.col("mask_area").fill_null(0)))
 
     def derived_columns(self, rows: pl.DataFrame, images: pl.DataFrame) -> dict[str, pl.Expr | pl.Series]:

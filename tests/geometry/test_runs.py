@@ -32,7 +32,9 @@ def encode_masks(pictures):
 
 def filled(objects, sizes):
     height, width = np.array(sizes).T
-    return polygons.fill(pl.Series(objects, dtype=pl.List(pl.List(pl.Float64))), height, width).to_list()
+    filled = polygons.fill(pl.Series(objects, dtype=pl.List(pl.List(pl.Float64))), height, width)
+    assert filled["mask_area"].to_list() == masks.measure(filled["mask"], with_bounds=False)["area"].to_list()
+    return filled["mask"].to_list()
 
 
 def test_worked_values():

@@ -29,17 +29,17 @@ MAX_CROSSINGS = 1 << 23
 """For one object."""
 
 
-def fill(objects: pl.Series, height: Ints, width: Ints) -> pl.Series:
-    """The mask of each list of polygons, which have three or more finite points each.
+def fill(objects: pl.Series, height: Ints, width: Ints) -> pl.DataFrame:
+    """The `mask` and `mask_area` of each list of polygons, which have three or more finite points each.
 
-    It is null for an object that crosses columns more than `MAX_CROSSINGS` times.
+    They are null for an object that crosses columns more than `MAX_CROSSINGS` times.
     """
     numbers = offsets_of(lengths_of(items_of(objects)))[offsets_of(lengths_of(objects))]
     parts = blocks(np.diff(numbers), _NUMBERS_AT_ONCE)
     return pl.concat(in_threads(lambda part: _filled(objects[part], height[part], width[part]), parts))
 
 
-def _filled(objects: pl.Series, height: Ints, width: Ints) -> pl.Series:
+def _filled(objects: pl.Series, height: Ints, width: Ints) -> pl.DataFrame:
     polygons = items_of(objects)
     object_of = np.repeat(np.arange(len(objects)), lengths_of(objects))
     points = offsets_of(lengths_of(polygons) // 2)
@@ -56,7 +56,7 @@ def _filled(objects: pl.Series, height: Ints, width: Ints) -> pl.Series:
     too_long = totals > MAX_CROSSINGS
     counts[too_long[owner]] = 0
 
-    def masks(block: slice) -> pl.Series:
+    def masks(block: slice) -> pl.DataFrame:
         edges = slice(*np.searchsorted(owner, [block.start, block.stop]))
         ends, crossings = following[edges], counts[edges]
         # Gathering by this is quicker than `repeat`, which also keeps other threads waiting.
@@ -66,10 +66,14 @@ def _filled(objects: pl.Series, height: Ints, width: Ints) -> pl.Series:
         tall = height[owner[edges]][edge]
         flips = (polygon_of[edges] << _PLACE_BITS)[edge] + columns * tall + rows.clip(0, tall)
         flips.sort(kind="stable")  # which gains from each edge's flips being in order
-        return encode(*_united(flips, object_of - block.start), height[block] * width[block])
+        mask_of, starts, stops = _united(flips, object_of - block.start)
+        pixels = height[block] * width[block]
+        area = np.bincount(mask_of, stops - starts, len(pixels)).astype(np.int64)
+        return pl.DataFrame({"counts": encode(mask_of, starts, stops, pixels), "area": area})
 
-    filled = as_masks(pl.concat(map(masks, blocks(totals + 1, _CROSSINGS_AT_ONCE))), height, width)
-    return pl.select(pl.when(pl.Series(~too_long)).then(filled)).to_series()
+    counts_text, area = pl.concat(map(masks, blocks(totals + 1, _CROSSINGS_AT_ONCE)))
+    if_drawn = pl.when(pl.Series(~too_long)).then
+    return pl.select(mask=if_drawn(as_masks(counts_text, height, width)), mask_area=if_drawn(area))
 
 
 def _rows_crossed(x0: Floats, y0: Floats, x1: Floats, y1: Floats, edge: Ints, columns: Ints) -> Ints:

@@ -51,17 +51,19 @@ class Runs:
     def bounds(self) -> Bounds:
         """The tight box around each mask, in whole pixels. An empty mask's is all 0."""
         first, lengths = self.offsets[:-1], np.diff(self.offsets)
-        height = np.repeat(self.height, lengths)
-        # The arrays are changed in place, which keeps them in the processor's cache.
-        top = self._ends - self.on
-        top -= np.repeat(self._origins, lengths)
-        column = (top / height).astype(np.int64)  # This is exact under 2^53, and quicker than `//`.
+        # A place within a mask fits in 32 bits, so the higher ones cancel. Narrow arrays, changed in place,
+        # stay in the processor's cache.
+        on, top = self.on.astype(np.uint32), self._ends.astype(np.uint32)
+        top -= on
+        top -= np.repeat(self._origins.astype(np.uint32), lengths)
+        height = np.repeat(self.height.astype(np.uint32), lengths)
+        column = top // height
         top -= column * height
-        bottom = top + self.on
-        wraps, empty = np.flatnonzero(bottom > height), np.flatnonzero(self.on == 0)
+        bottom = top + on
+        wraps, empty = np.flatnonzero(bottom > height), np.flatnonzero(on == 0)
         further = (bottom[wraps] - 1) // height[wraps]
         top[wraps], bottom[wraps] = 0, height[wraps]
-        column[empty] = top[empty] = np.iinfo(np.int64).max
+        column[empty] = top[empty] = np.iinfo(np.uint32).max
         left = np.minimum.reduceat(column, first)
         column[wraps] += further
         column[empty] = bottom[empty] = 0

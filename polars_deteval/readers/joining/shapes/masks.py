@@ -208,7 +208,8 @@ def filled(objects: pl.DataFrame, sizes: pl.DataFrame, reading: Reading, *, rela
         .clear(objects.height)
         .scatter(drawn["row"], pl.int_range(drawn.height, eager=True))
     )
-    return objects.drop(POLYGONS).with_columns(mask=_first_given([objects["mask"], masks.gather(place)]))
+    mask, area = (column.gather(place) for column in masks)
+    return objects.drop(POLYGONS).with_columns(mask=_first_given([objects["mask"], mask]), mask_area=area)
 
 
 def pixel_counts(masks: pl.Series) -> pl.Series:
