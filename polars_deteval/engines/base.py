@@ -57,8 +57,10 @@ class Matcher(ABC):
         return self._table("ranking", self._ranking)
 
     def assignments(self) -> pl.DataFrame:
-        """`tables.ASSIGNMENTS`: for all sizes, at the full cap."""
-        return self._table("assignments", self._assignments)
+        """`tables.ASSIGNMENTS`: for all sizes, at the full cap. It is kept."""
+        assignments = self._table("assignments", self._assignments)
+        self._known["assignments"] = assignments.lazy()
+        return assignments
 
     def assignments_at(self, threshold: float) -> pl.DataFrame:
         """Those at one of the protocol's thresholds."""
