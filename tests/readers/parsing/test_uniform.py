@@ -55,7 +55,8 @@ LEFT_OUT = st.sets(st.sampled_from(["x2", "segmentation", "keypoints", "bbox"]))
 @given(RECORDS, LAYOUTS, LEFT_OUT, st.data())
 def test_the_fast_path_takes_uniform_records_exactly(records, layout, left_out, data):
     keys = data.draw(st.permutations([key for key in records[0] if key not in left_out]))
-    text = json.dumps([{key: record[key] for key in keys} for record in records], **layout)
+    records = [{key: record[key] for key in keys} for record in records]
+    text = json.dumps(records, sort_keys=data.draw(st.booleans()), **layout)  # which sorts an RLE's too
     text = text.replace("\n", data.draw(st.sampled_from(["\n", "\r\n"])))
     assert fast(text) == slow(text)
 
