@@ -72,8 +72,8 @@ def _filled(objects: pl.Series, height: Ints, width: Ints) -> pl.DataFrame:
         return pl.DataFrame({"counts": encode(mask_of, starts, stops, pixels), "area": area})
 
     counts_text, area = pl.concat(map(masks, blocks(totals + 1, _CROSSINGS_AT_ONCE)))
-    if_drawn = pl.when(pl.Series(~too_long)).then
-    return pl.select(mask=if_drawn(as_masks(counts_text, height, width)), mask_area=if_drawn(area))
+    filled = pl.DataFrame({"mask": as_masks(counts_text, height, width), "mask_area": area})
+    return filled.select(pl.when(pl.Series(~too_long)).then(pl.all()))
 
 
 def _rows_crossed(x0: Floats, y0: Floats, x1: Floats, y1: Floats, edge: Ints, columns: Ints) -> Ints:

@@ -33,9 +33,8 @@ def unparsed_segmentations(texts: Sequence[msgspec.Raw | None]) -> pl.Series:
         parts.append(part)
         rest += [text for text in own if not text.startswith(b"[")]
     polygons, others = pl.concat(parts, rechunk=True), segmentations(list(map(msgspec.json.decode, rest)))
-    places = (
-        polygons.is_null().cum_sum() * polygons.is_null()
-    )  # The rows of lists take the null that is first.
+    is_other = polygons.is_null()
+    places = is_other.cum_sum() * is_other  # The rows of lists take the null that is first.
     return others.gather(places).struct.unnest().with_columns(polygons=polygons).to_struct("")
 
 

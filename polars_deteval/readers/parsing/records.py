@@ -4,7 +4,6 @@ import gc
 import io
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
 from itertools import chain
 from operator import attrgetter
 from types import GenericAlias
@@ -84,24 +83,24 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
+def _samples(data: bytes, first_text: str | None) -> Iterator[list[Any]]:
+    """The texts in which to look for keys: the first record's and then, if those keys won't do, all."""
+    if first_text:
+        yield [first_text]
+    yield msgspec.json.decode(data, type=list[msgspec.Raw])
+
+
 def _as_structs(
     data: bytes, first_text: str | None, reading: Reading
 ) -> tuple[dict[str, str], list[Any], dict[str, pl.Series]] | None:
-    """Each key's field, the records as structs (lighter than dicts) and any column of polygons; or None.
-
-    Only if a record has keys that the first one lacks are all of them searched for keys.
-    """
-    every_text = cache(lambda: msgspec.json.decode(data, type=list[msgspec.Raw]))
+    """Each key's field, the records as structs (lighter than dicts) and any column of polygons; or None."""
     try:
-        head = [first_text] if first_text else every_text()[:1]
-        first = msgspec.json.decode(head[0], type=dict) if head else {}
-        skipped = _skipped(first, reading)
-        polygons = ["segmentation"] if _starts_with_polygons(first, reading) else []
-        unparsed = {*skipped, *polygons}
-        for is_retry in (False, True):
-            keys = dict.fromkeys(
-                chain.from_iterable(map(_MEMBERS.decode, every_text() if is_retry else head))
-            )
+        for sample in _samples(data, first_text):
+            first = msgspec.json.decode(sample[0], type=dict) if sample else {}
+            skipped = _skipped(first, reading)
+            polygons = ["segmentation"] if _starts_with_polygons(first, reading) else []
+            unparsed = {*skipped, *polygons}
+            keys = dict.fromkeys(chain.from_iterable(map(_MEMBERS.decode, sample)))
             if len(keys) > MAX_COLUMNS:
                 break
             fields = {key: f"field{number}" for number, key in enumerate(keys)}
