@@ -14,7 +14,7 @@ import polars as pl
 
 from polars_deteval.formats.parsing import files, tabular
 from polars_deteval.formats.parsing.lines import label_files, split_lines
-from polars_deteval.formats.parsing.records import first_records
+from polars_deteval.formats.parsing.records import first_records, large_records
 from polars_deteval.formats.parsing.tabular import JSON_LINES, JSON_START, PARQUET
 from polars_deteval.formats.reading import Reading, Side, as_path
 from polars_deteval.support.progress import track
@@ -151,9 +151,10 @@ class Probe:
     @cached_property
     def table(self) -> pl.DataFrame:
         """The source as a plain table, under its own column names."""
-        if self.is_json:
-            return tabular.json_table(self.data, self.path, self.reading)
-        return tabular.read_table(self.source, self.reading)
+        if not self.is_json:
+            return tabular.read_table(self.source, self.reading)
+        large = large_records(self.path, self.reading)
+        return tabular.json_table(self.data, self.path, self.reading) if large is None else large
 
     @cached_property
     def text_files(self) -> list[Path]:

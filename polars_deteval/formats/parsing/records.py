@@ -17,7 +17,7 @@ import polars as pl
 from polars_deteval.columns import meaning, set_aside
 from polars_deteval.columns.json_values import segmentations, to_series, unparsed_segmentations
 from polars_deteval.columns.reader import MAX_COLUMNS
-from polars_deteval.formats.parsing.files import parse_json
+from polars_deteval.formats.parsing import files
 from polars_deteval.formats.parsing.large_json import LARGE_BYTES, read_large
 from polars_deteval.formats.reading import Reading
 from polars_deteval.protocols.protocol import geometry_is_default
@@ -31,22 +31,44 @@ _ARRAY = re.compile(rb"\s*\[")
 _BETWEEN_RECORDS = re.compile(r"\s*[\[,]?\s*")
 
 
-def parse_records(array: bytes, reading: Reading, what: str, path: Path | None = None) -> pl.DataFrame:
-    """The frame of a JSON array of objects, which may be all of the file at `path`."""
-    first = next(iter(first_records(array[:_HEAD_BYTES].decode(errors="replace"), 1)), None)
-    if _ARRAY.match(array) and isinstance(first, dict) and 0 < len(first) <= MAX_COLUMNS:
-        skipped, columns = _skipped(first, reading), None
-        if path is not None and path.is_file() and len(array) >= LARGE_BYTES:
+def parse_records(array: bytes, reading: Reading, what: str) -> pl.DataFrame:
+    """The frame of a JSON array of objects."""
+    if _ARRAY.match(array) and (first := _first_record(array[:_HEAD_BYTES])):
+        skipped = _skipped(first, reading)
+        if columns := _as_structs(array, first, skipped):
+            return _without_skipped(columns, skipped, reading)
+    return records_frame(files.parse_json(array, reading), reading, what)
+
+
+def large_records(path: Path, reading: Reading) -> pl.DataFrame | None:
+    """The frame of a large file whose records are all alike; None for any other file."""
+    if not (path.is_file() and LARGE_BYTES <= files.record(path, reading) <= files.MAX_TEXT_BYTES):
+        return None
+    with suppress(OSError):  # The general reader names the cause.
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+        is_array = bool(_ARRAY.match(head))
+        if (is_array or path.suffix.lower() != ".json") and (first := _first_record(head)):
+            skipped = _skipped(first, reading)
             # The truth can be read meanwhile, once it is known which of its shapes will be scored.
             is_decided = first.get("bbox") or not geometry_is_default(reading.protocol)
-            columns = read_large(path, array, first, skipped, reading.truth_hints if is_decided else dict)
-        if columns := columns or _as_structs(array, first, skipped):
-            height = len(next(iter(columns.values())))
-            for key in skipped:
-                if key in columns and columns.pop(key).any():
-                    reading.record_unused_geometry(_BULKY[key])
-            return _frame(columns, height, reading)
-    return records_frame(parse_json(array, reading), reading, what)
+            meanwhile = reading.truth_hints if is_decided else dict
+            if columns := read_large(path, first, skipped, meanwhile, is_array=is_array):
+                return _without_skipped(columns, skipped, reading)
+    return None
+
+
+def _first_record(head: bytes) -> dict[str, Any] | None:
+    first = next(iter(first_records(head.decode(errors="replace"), 1)), None)
+    return first if isinstance(first, dict) and len(first) <= MAX_COLUMNS else None
+
+
+def _without_skipped(columns: dict[str, Any], skipped: list[str], reading: Reading) -> pl.DataFrame:
+    height = len(next(iter(columns.values())))
+    for key in skipped:
+        if key in columns and columns.pop(key).any():
+            reading.record_unused_geometry(_BULKY[key])
+    return _frame(columns, height, reading)
 
 
 def first_records(text: str, most: int) -> list[Any]:

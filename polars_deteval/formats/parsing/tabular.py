@@ -15,7 +15,7 @@ from polars_deteval.formats.parsing.database import in_database, read_database
 from polars_deteval.formats.parsing.delimited import read_delimited
 from polars_deteval.formats.parsing.files import decode, files_under, parse_json, read_bytes, record
 from polars_deteval.formats.parsing.parquet import scan_parquet
-from polars_deteval.formats.parsing.records import parse_records, records_frame
+from polars_deteval.formats.parsing.records import large_records, parse_records, records_frame
 from polars_deteval.formats.reading import Reading, as_path
 
 PARQUET = (".parquet", ".pq")
@@ -44,6 +44,8 @@ def read_table(source: object, reading: Reading) -> pl.DataFrame:
     if suffix in (".xlsx", ".xls", ".ods", ".sqlite", ".zip", ".gz"):
         remedy = "unpack it" if suffix in (".zip", ".gz") else "save it as CSV"
         raise reading.error(f"{suffix} files are not read", f"{remedy} first")
+    if (records := large_records(path, reading)) is not None:
+        return records
     data = read_bytes(path, reading)
     if suffix in (".json", *JSON_LINES) or JSON_START.match(data[:100].decode(errors="replace")):
         return json_table(data, path, reading)
@@ -53,7 +55,7 @@ def read_table(source: object, reading: Reading) -> pl.DataFrame:
 def json_table(data: bytes, path: Path, reading: Reading) -> pl.DataFrame:
     """A JSON array of records, or else one record a line."""
     is_array = path.suffix.lower() == ".json" or data[:100].lstrip().startswith(b"[")
-    return parse_records(data if is_array else as_array(data), reading, "the file", path)
+    return parse_records(data if is_array else as_array(data), reading, "the file")
 
 
 def as_array(json_lines: bytes) -> bytes:

@@ -66,7 +66,11 @@ def test_damage_at_any_place_in_a_record_is_never_misread(check, geometry):
         {"score": 0.4},
         {"score": True},
         {"score": float("nan")},
+        {"score": "0.4"},
         {"image_id": 1.7},
+        {"image_id": 2.0},
+        {"image_id": "007"},
+        {"category_id": "1e0"},
         {"image_id": "2019_01"},
         {"image_id": 2**53 + 1},
         {"image_id": 2**64 + 1},
@@ -82,8 +86,15 @@ def test_a_late_record_of_another_kind_is_read_as_it_is(check, late):
     assert check(json.dumps([SHAPES[geometry]] * 3000 + [SHAPES[geometry] | late]), geometry)
 
 
-def test_an_escaped_colon_hides_no_late_key(check):
-    assert check(json.dumps([BOX, BOX | {"new": 1}]).replace("a:b", r"a\u003ab", 1))
+def test_escaped_marks_hide_no_late_key_and_no_cut(check):
+    assert check(json.dumps([BOX, BOX | {"new": 1}]).replace("a:b", r"\u002c\u0022\u0022", 1))
+    assert not check(json.dumps([BOX, BOX]).replace("a:b", r"\u002c", 1).removesuffix("]") + ",")
+
+
+def test_a_flag_is_seen_wherever_it_lies_in_a_long_file(check):
+    start, _, end = json.dumps([BOX, BOX | {"score": True}]).partition("true")
+    for before_a_mebibyte in range(6):
+        assert check(start.ljust(2**20 - before_a_mebibyte) + "true" + end)
 
 
 @pytest.mark.parametrize("ending", ["", ",", ",]", "]]", "] x", "}]", ", 1]", ", null]"])
