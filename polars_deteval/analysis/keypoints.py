@@ -36,21 +36,21 @@ def keypoint_errors(
     classes = categories.collect()
     if min_score is not None:
         detections = detections.filter(reaches(cutoffs_of(min_score, classes["label"])))
-    columns = "image_id", "label", "keypoints", *BOX
-    outcomes = assignments.select("annotation_id", "detection_id", "outcome")
-    detections = detections.select("detection_id", *columns)
-    scored = detections.join(outcomes, on="detection_id", how="left").collect()
-    hits = scored.filter(outcome="tp").select("annotation_id", found="keypoints")
+    # The points are most of a row, so the joins carry each detection's `row` in their place.
+    poses = detections.select("detection_id", "image_id", "label", "keypoints", *BOX).collect(engine="in-memory")
+    outcomes = assignments.select("annotation_id", "detection_id", "outcome").collect()
+    scored = poses.drop("keypoints").with_row_index("row").join(outcomes, on="detection_id", how="left")
     objects = (
         annotations.filter(is_counted(protocol))
-        .select("annotation_id", "area", *columns)
-        .join(hits.lazy(), on="annotation_id", how="left")
+        .select("annotation_id", "area", "image_id", "label", "keypoints", *BOX)
+        .join(scored.lazy().filter(outcome="tp").select("annotation_id", found="row"), "annotation_id", "left")
         .sort("annotation_id")
         .collect(engine="in-memory")
     )
     # Enough swapped points make a pose miss its object, so those that missed are looked at too.
     near = _lying_on(objects.filter(pl.col("found").is_null()), scored.filter(pl.col("outcome").is_null()))
     objects = objects.join(near, on="annotation_id", how="left", maintain_order="left")
+    objects = objects.with_columns(detected=pl.lit(poses["keypoints"]).gather(pl.coalesce("found", "near")))
     groups = (_errors(group, classes, protocol) for group in by_point_count(objects))
     return pl.concat(groups).sort("label", "point").drop("point")
 
@@ -60,7 +60,7 @@ def _errors(objects: pl.DataFrame, classes: pl.DataFrame, protocol: Protocol) ->
     sigmas = sigmas_for(protocol, point_count(objects))
     given = points_of(objects["keypoints"], len(sigmas))
     truth = TruePoses.of(given, objects["area"].to_numpy(), objects.select(BOX).to_numpy(), sigmas)
-    x, y = planes_of(points_of(objects.select(pl.coalesce("found", "near")).to_series(), len(sigmas)), 2)
+    x, y = planes_of(points_of(objects["detected"], len(sigmas)), 2)
     squared = (x - truth.x) ** 2 + (y - truth.y) ** 2  # NaN where there is no detection
     swapped = _are_swapped(x, y, truth, np.exp(-squared / truth.variance))
     swapped_or_nan = np.where(np.isnan(squared), np.nan, swapped)
@@ -91,13 +91,13 @@ def _errors(objects: pl.DataFrame, classes: pl.DataFrame, protocol: Protocol) ->
 
 
 def _lying_on(missed: pl.DataFrame, unmatched: pl.DataFrame) -> pl.DataFrame:
-    """The keypoints `near` each missed object: those of the unmatched pose whose bounds fit it best."""
+    """The row `near` each missed object: that of the unmatched pose whose bounds fit it best."""
     pairs = missed.select("annotation_id", "image_id", "label", *BOX).join(
         unmatched.drop("annotation_id"), on=["image_id", "label"], suffix="_other"
     )
     pairs = pairs.filter(IOU >= _SAME_PLACE).sort(-IOU, "annotation_id", "detection_id")
     pairs = pairs.filter(pl.col("detection_id").is_first_distinct())
-    return pairs.unique("annotation_id", keep="first").select("annotation_id", near="keypoints")
+    return pairs.unique("annotation_id", keep="first").select("annotation_id", near="row")
 
 
 def _are_swapped(x: Floats, y: Floats, truth: TruePoses, similarity: Floats) -> Flags:
