@@ -4,8 +4,15 @@ import gc
 import io
 import sys
 import traceback
+from pathlib import Path
 
 from polars_deteval.support.files.scratch import exit_on_interrupt, take_signals
+
+
+def _files_read_whole(arguments: list[str]) -> list[Path]:
+    """A guess, made before the flags can be parsed. A wrong one costs only some work on another core."""
+    may_shard = any(argument.startswith(("--memory-limit", "--engine")) for argument in arguments)
+    return list(map(Path, arguments[1:])) if arguments[:1] == ["evaluate"] and not may_shard else []
 
 
 def _run_command() -> int:
@@ -13,10 +20,13 @@ def _run_command() -> int:
     gc.set_threshold(100_000)  # A command's objects are mostly modules, and no garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    from polars_deteval.cli import main
+    from polars_deteval.support.json_parse import parsing_ahead
 
     take_signals()
-    return main()
+    with parsing_ahead(_files_read_whole(sys.argv[1:])):
+        from polars_deteval.cli import main
+
+        return main()
 
 
 def run() -> None:

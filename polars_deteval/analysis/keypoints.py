@@ -37,13 +37,15 @@ def keypoint_errors(
     if min_score is not None:
         detections = detections.filter(reaches(cutoffs_of(min_score, classes["label"])))
     # The points are most of a row, so the joins carry each detection's `row` in their place.
-    poses = detections.select("detection_id", "image_id", "label", "keypoints", *BOX).collect(engine="in-memory")
+    columns = "image_id", "label", "keypoints", *BOX
+    poses = detections.select("detection_id", *columns).collect(engine="in-memory")
     outcomes = assignments.select("annotation_id", "detection_id", "outcome").collect()
     scored = poses.drop("keypoints").with_row_index("row").join(outcomes, on="detection_id", how="left")
+    hits = scored.filter(outcome="tp").select("annotation_id", found="row")
     objects = (
         annotations.filter(is_counted(protocol))
-        .select("annotation_id", "area", "image_id", "label", "keypoints", *BOX)
-        .join(scored.lazy().filter(outcome="tp").select("annotation_id", found="row"), "annotation_id", "left")
+        .select("annotation_id", "area", *columns)
+        .join(hits.lazy(), on="annotation_id", how="left")
         .sort("annotation_id")
         .collect(engine="in-memory")
     )

@@ -44,7 +44,8 @@ class PolarsMatcher(Matcher):
     def verdicts(self) -> pl.DataFrame:
         """All that scoring needs of each detection, in their order, whichever others it is ranked among.
 
-        That is `place`, the flags `in_<size>` and, for the n-th set of lanes, `hit_<n>` and `absorbed_<n>`.
+        That is `place`, the flags `kept` and `in_<size>` and, for the n-th set of lanes, `hit_<n>` and
+        `absorbed_<n>`.
         """
         rows = self.pair().detections.drop("image", "class", "by_rank")
         for n, (_, matched) in enumerate(self.match()):

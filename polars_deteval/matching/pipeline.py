@@ -18,7 +18,6 @@ from polars_deteval.matching.pairs import by_position, find_merits, shapes_of
 from polars_deteval.matching.ranking import may_pass_cap, needs_places, placed, ranked, under_cap
 from polars_deteval.matching.thresholds import cutoff_at, cutoffs, merit
 from polars_deteval.protocols import Protocol, class_thresholds, size_ranges
-from polars_deteval.support.threads import run_concurrently
 from polars_deteval.tables import ASSIGNMENTS, Tables
 
 Matched = list[tuple[Lanes, pl.DataFrame]]
@@ -42,8 +41,8 @@ class Candidates:
     objects: pl.DataFrame
     """The numbered annotations, each with its row's number as `object`."""
     detections: pl.DataFrame
-    """`image`, `class`, `by_rank`, `rank`, `place` and `in_<size>`, which says whether a detection that takes
-    nothing is a false positive in that range."""
+    """`image`, `class`, `by_rank`, `rank`, `place`, whether it is `kept` to take part, and `in_<size>`, which
+    says whether a detection that takes nothing is a false positive in that range."""
     pairs: pl.DataFrame
     """`rank`, `object` and `iou`, as a merit. A detection's pairs lie together, its first choice first."""
 
@@ -105,34 +104,27 @@ def find_candidates(tables: Tables, protocol: Protocol, pairs: pl.DataFrame | No
     marks = tables.detections.select("score", *detection_marks(protocol))
     detections = detections.with_columns(*marks, cell=cell).with_row_index("row")
 
-    def pair(kept: pl.Series) -> pl.DataFrame:
-        taking_part = detections if kept.all() else detections.filter(kept)
-        if pairs is None:
-            found = _pairs_by_geometry(taking_part, objects, protocol)
-        else:
-            found = _pairs_from_table(by_position(pairs, tables), taking_part, objects, protocol)
-        if class_thresholds(protocol):
-            needed = labels.to_frame("label").select(cutoff_at(protocol, None)).to_series()
-            found = found.filter(found["iou"] >= needed.gather(detections["class"].gather(found["row"])))
-        roles = objects.select("iscrowd", "left_out")[found["object"]]
-        return _run(in_order_of_choice(found.hstack(roles).remove("left_out"), protocol))
-
-    if may_pass_cap(detections, protocol):
-        in_order = _in_order(detections, protocol, under_cap(protocol))
-        choices = pair(in_order["kept"])
-    else:  # pairs can be found during the sort
-        in_order, choices = run_concurrently(
-            lambda: _in_order(detections, protocol, pl.lit(True)), lambda: pair(~detections["left_out"])
-        )
+    in_order = _in_order(detections, protocol)
+    taking_part = detections if in_order["kept"].all() else detections.filter(in_order["kept"])
+    if pairs is None:
+        found = _pairs_by_geometry(taking_part, objects, protocol)
+    else:
+        found = _pairs_from_table(by_position(pairs, tables), taking_part, objects, protocol)
+    if class_thresholds(protocol):
+        needed = labels.to_frame("label").select(cutoff_at(protocol, None)).to_series()
+        found = found.filter(found["iou"] >= needed.gather(detections["class"].gather(found["row"])))
+    roles = objects.select("iscrowd", "left_out")[found["object"]]
+    choices = _run(in_order_of_choice(found.hstack(roles).remove("left_out"), protocol))
     choices = choices.select(
         in_order["rank"].gather(choices["row"]), "object", pl.col("iou").clip(upper_bound=1)
     )
     objects = objects.with_columns(tables.annotations["iscrowd"], reusable="iscrowd")
-    return Candidates(tables, protocol, image_ids, labels, objects, in_order.drop("kept"), choices)
+    return Candidates(tables, protocol, image_ids, labels, objects, in_order, choices)
 
 
-def _in_order(detections: pl.DataFrame, protocol: Protocol, is_under_cap: pl.Expr) -> pl.DataFrame:
-    """`Candidates.detections`, and whether each is `kept` under the cap."""
+def _in_order(detections: pl.DataFrame, protocol: Protocol) -> pl.DataFrame:
+    """`Candidates.detections`."""
+    is_under_cap = under_cap(protocol) if may_pass_cap(detections, protocol) else pl.lit(True)
     kept = is_under_cap & ~pl.col("left_out")
     counted = pl.col("kept") & ~pl.col("forgiven")
     flags = {f"in_{size}": counted & in_size(protocol, size) for size in size_ranges(protocol)}

@@ -56,8 +56,9 @@ class Curves:
         return curves.filter(pl.col("all") > 0).sort("curve").collect(engine="in-memory")
 
     def cumulative_counts(self, detections: pl.DataFrame, protocol: Protocol) -> CumulativeCounts:
-        """Ranked detections, which have `place` and a flag `in_<size>`, along each curve."""
-        by_rank = detections.lazy().select(pl.col("image", "class").gather(pl.col("by_rank")), row="by_rank")
+        """The `kept` ranked detections, which have `place` and a flag `in_<size>`, along each curve."""
+        row = pl.col("by_rank").filter(pl.col("kept").gather(pl.col("by_rank")))
+        by_rank = detections.lazy().select(pl.col("image", "class").gather(row), row=row)
         # Grouping keeps each curve's rows in order, and is quicker than sorting by curve.
         curves = self._assign(by_rank).group_by("curve").agg("row").sort("curve").collect(engine="in-memory")
         rows, length = curves["row"].explode(), pl.col("row").list.len()

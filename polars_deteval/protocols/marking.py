@@ -62,9 +62,9 @@ def with_subsets(tables: Tables, subsets: pl.DataFrame) -> Tables:
     """Give annotations and detections the `subset` of their class or image, from a table keyed by either."""
     key, names = subsets.columns[0], pl.Enum(subsets["subset"].drop_nulls().unique().sort())
     lookup = subsets.unique(key, keep="first").cast({"subset": names})
+    subset = pl.col(key).replace_strict(lookup[key], lookup["subset"], default=None)
     annotations, detections = (
-        rows.with_columns(rows.select(key).join(lookup, on=key, how="left", maintain_order="left")["subset"])
-        for rows in (tables.annotations, tables.detections)
+        rows.with_columns(subset=subset) for rows in (tables.annotations, tables.detections)
     )
     return replace(tables, annotations=annotations, detections=detections)
 

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_deteval.engines.connection import registered
 from polars_deteval.engines.macros import run_script
 from polars_deteval.errors import InputError
 from polars_deteval.run import Run
@@ -24,6 +23,7 @@ from polars_deteval.store.comments import write_comments
 from polars_deteval.store.dtypes import convert, distinct_names, stored_schema
 from polars_deteval.store.inputs import inputs_to_json
 from polars_deteval.store.linking import linked_macros_sql
+from polars_deteval.support.connection import registered
 from polars_deteval.support.files.paths import failures_to_store, messages_to_store
 from polars_deteval.support.progress import progress
 from polars_deteval.support.resources import shipped

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
-from polars_deteval.engines.connection import connect, plain_errors, to_frame
 from polars_deteval.errors import InputError
 from polars_deteval.store.dtypes import convert
 from polars_deteval.store.inputs import has_relative_paths, inputs_from_json
@@ -31,6 +30,7 @@ from polars_deteval.store.opening import (
     stored_tables,
 )
 from polars_deteval.support.cache import Cache
+from polars_deteval.support.connection import connect, plain_errors, to_frame
 from polars_deteval.support.files import scratch
 from polars_deteval.support.files.paths import relative_path, sources_as_stored
 from polars_deteval.support.sql_text import quoted

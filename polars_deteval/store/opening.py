@@ -16,7 +16,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from polars_deteval.engines.connection import confine, connect, plain_errors
 from polars_deteval.errors import InputError
 from polars_deteval.store.layout import (
     FORMAT_VERSION,
@@ -26,6 +25,7 @@ from polars_deteval.store.layout import (
     view_names,
     write_macros,
 )
+from polars_deteval.support.connection import confine, connect, plain_errors
 from polars_deteval.support.files.scratch import scratch
 from polars_deteval.support.sql_text import literal
 

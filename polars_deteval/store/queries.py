@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from polars_deteval.engines.connection import connect, interruptible, plain_errors, to_frame
 from polars_deteval.errors import InputError
 from polars_deteval.store.dtypes import distinct_names
 from polars_deteval.store.layout import Saveable, runs_of, write_run
 from polars_deteval.store.loading import SavedFile
 from polars_deteval.store.opening import attach, confined, existing, foreign_code, open_saved
 from polars_deteval.support.cache import Cache
+from polars_deteval.support.connection import connect, interruptible, plain_errors, to_frame
 from polars_deteval.support.sql_text import quoted
 
 if TYPE_CHECKING:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from polars_deteval.engines.connection import connect, plain_errors
 from polars_deteval.errors import InputError
 from polars_deteval.run import Run
 from polars_deteval.store.comments import write_comments
@@ -15,6 +14,7 @@ from polars_deteval.store.inputs import original_paths
 from polars_deteval.store.layout import Saveable, add_runs, batch_rows, runs_of, view_names, write_run
 from polars_deteval.store.loading import SavedFile
 from polars_deteval.store.opening import attach, create, listed_runs, log_of, open_saved
+from polars_deteval.support.connection import connect, plain_errors
 from polars_deteval.support.files.outputs import atomic_write
 from polars_deteval.support.files.scratch import remove, scratch
 from polars_deteval.support.files.targets import Kind, check_target

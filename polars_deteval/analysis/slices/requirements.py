@@ -8,8 +8,8 @@ import duckdb
 import polars as pl
 
 from polars_deteval.analysis.summary import key_names
-from polars_deteval.engines.connection import confine, connect, plain_errors, registered, to_frame
 from polars_deteval.errors import InputError
+from polars_deteval.support.connection import confine, connect, plain_errors, registered, to_frame
 
 _EXAMPLE = "AP50 >= 0.6"
 _ROW = "__row__"

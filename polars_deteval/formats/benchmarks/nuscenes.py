@@ -12,11 +12,11 @@ import polars as pl
 
 from polars_deteval.formats.base import Probe
 from polars_deteval.formats.coco import NUSCENES_RESULTS
-from polars_deteval.formats.parsing.database import connect
 from polars_deteval.formats.parsing.files import parse_json, record
 from polars_deteval.formats.reading import Reading, Side
 from polars_deteval.geometry.parsing.lists import NUMBERS
 from polars_deteval.protocols.benchmarks.nuscenes import RANGES
+from polars_deteval.support.connection import connect
 from polars_deteval.support.threads import in_threads
 
 if TYPE_CHECKING:

@@ -11,13 +11,14 @@ import polars as pl
 
 from polars_deteval.formats.parsing.files import record
 from polars_deteval.formats.reading import Reading, as_path, some
+from polars_deteval.support.connection import connect
 from polars_deteval.support.sql_text import literal, quoted
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 _SUFFIXES = (".duckdb", ".ddb", ".db")
-_STREAMING_MEMORY = "100MB"
+_STREAMING_MEMORY = 100_000_000
 _TABLES = "select table_schema, table_name from information_schema.tables where table_catalog = ?"
 
 
@@ -28,14 +29,6 @@ def in_database(source: object) -> bool:
         return False
     file = path if path.exists() else Path(str(path).partition("::")[0])
     return file.suffix.lower() in _SUFFIXES or (file != path and file.is_file())
-
-
-def connect(**settings: str) -> DuckDBPyConnection:
-    """A database in memory, which installs nothing and spills nowhere."""
-    import duckdb
-
-    config = {"autoinstall_known_extensions": "false", "temp_directory": "", **settings}
-    return duckdb.connect(config={**config}).execute("set enable_progress_bar = false")
 
 
 def _find(connection: DuckDBPyConnection, source: object, reading: Reading) -> DuckDBPyRelation:
@@ -59,11 +52,11 @@ def _find(connection: DuckDBPyConnection, source: object, reading: Reading) -> D
 
 
 @contextmanager
-def _connected(reading: Reading, **settings: str) -> Iterator[DuckDBPyConnection]:
+def _connected(reading: Reading, memory_limit: int | None = None) -> Iterator[DuckDBPyConnection]:
     """A connection, which an error closes."""
     import duckdb
 
-    connection = connect(**settings)
+    connection = connect(memory_limit=memory_limit)
     try:
         yield connection
     except Exception as error:

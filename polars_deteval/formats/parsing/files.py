@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from polars_deteval.formats.reading import Reading
+from polars_deteval.support.json_parse import MAX_TEXT_BYTES
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
-MAX_TEXT_BYTES = 4 << 30
 MAX_XML_BYTES = 1 << 30
 MAX_YAML_BYTES = 4 << 20
 _TOO_DEEP = ("nests too deeply for annotations", "check that it is the right file")

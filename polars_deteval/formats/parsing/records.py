@@ -1,10 +1,9 @@
 """Turns JSON records into a frame, whatever mix of keys and types they hold, without changing a value."""
 
 import gc
-import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -18,22 +17,21 @@ from polars_deteval.columns import meaning, set_aside
 from polars_deteval.columns.json_values import segmentations, to_series, unparsed_segmentations
 from polars_deteval.columns.reader import MAX_COLUMNS
 from polars_deteval.formats.parsing import files
-from polars_deteval.formats.parsing.large_json import LARGE_BYTES, read_large
+from polars_deteval.formats.parsing.large_json import exact_columns
 from polars_deteval.formats.reading import Reading
 from polars_deteval.protocols.protocol import geometry_is_default
+from polars_deteval.support.json_parse import Parse, first_record
 from polars_deteval.support.progress import track
 
 _BULKY = {"segmentation": "mask", "keypoints": "keypoints"}
 """The keys that are parsed only when needed, each with the geometry that it holds."""
 _BOX_KEYS = {"bbox", "x", "xmin", "cx"}
-_HEAD_BYTES = 1 << 18
 _ARRAY = re.compile(rb"\s*\[")
-_BETWEEN_RECORDS = re.compile(r"\s*[\[,]?\s*")
 
 
 def parse_records(array: bytes, reading: Reading, what: str) -> pl.DataFrame:
     """The frame of a JSON array of objects."""
-    if _ARRAY.match(array) and (first := _first_record(array[:_HEAD_BYTES])):
+    if _ARRAY.match(array) and (first := first_record(array)):
         skipped = _skipped(first, reading)
         if columns := _as_structs(array, first, skipped):
             return _without_skipped(columns, skipped, reading)
@@ -42,25 +40,18 @@ def parse_records(array: bytes, reading: Reading, what: str) -> pl.DataFrame:
 
 def large_records(path: Path, reading: Reading) -> pl.DataFrame | None:
     """The frame of a large file whose records are all alike; None for any other file."""
-    if not (path.is_file() and LARGE_BYTES <= files.record(path, reading) <= files.MAX_TEXT_BYTES):
+    if (parse := Parse.of(path)) is None:
         return None
-    with suppress(OSError):  # The general reader names the cause.
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-        is_array = bool(_ARRAY.match(head))
-        if (is_array or path.suffix.lower() != ".json") and (first := _first_record(head)):
-            skipped = _skipped(first, reading)
-            # The truth can be read meanwhile, once it is known which of its shapes will be scored.
-            is_decided = first.get("bbox") or not geometry_is_default(reading.protocol)
-            meanwhile = reading.truth_hints if is_decided else dict
-            if columns := read_large(path, first, skipped, meanwhile, is_array=is_array):
-                return _without_skipped(columns, skipped, reading)
-    return None
-
-
-def _first_record(head: bytes) -> dict[str, Any] | None:
-    first = next(iter(first_records(head.decode(errors="replace"), 1)), None)
-    return first if isinstance(first, dict) and len(first) <= MAX_COLUMNS else None
+    try:
+        files.record(path, reading)
+        skipped = _skipped(parse.first, reading)
+        # The truth can be read meanwhile, once it is known which of its shapes will be scored.
+        if parse.first.get("bbox") or not geometry_is_default(reading.protocol):
+            reading.truth_hints()
+        columns = exact_columns(parse, skipped)
+    finally:
+        parse.stop()
+    return None if columns is None else _without_skipped(columns, skipped, reading)
 
 
 def _without_skipped(columns: dict[str, Any], skipped: list[str], reading: Reading) -> pl.DataFrame:
@@ -69,17 +60,6 @@ def _without_skipped(columns: dict[str, Any], skipped: list[str], reading: Readi
         if key in columns and columns.pop(key).any():
             reading.record_unused_geometry(_BULKY[key])
     return _frame(columns, height, reading)
-
-
-def first_records(text: str, most: int) -> list[Any]:
-    """The records that are whole in the start of a JSON array, or of JSON Lines."""
-    records: list[Any] = []
-    end = 0
-    with suppress(ValueError, RecursionError):
-        while len(records) < most and (gap := _BETWEEN_RECORDS.match(text, end)):
-            record, end = json.JSONDecoder().raw_decode(text, gap.end())
-            records.append(record)
-    return records
 
 
 def _skipped(first: Mapping[Any, Any], reading: Reading) -> list[str]:

@@ -132,7 +132,8 @@ def _split_bbox(columns: Columns) -> tuple[str, list[pl.Series]]:
             )
         columns.reject(given, wrong, "bbox", "four numbers")
         boxes = only_where(~wrong, boxes)
-    items = (boxes.list.get(item, null_on_oob=True) for item in range(4))
+    flat = boxes.fill_null([None] * 4).explode(empty_as_null=False)
+    items = (flat.gather_every(4, item) for item in range(4))
     numbers = [item.replace("null", None) if item.dtype == pl.String else item for item in items]
     return "xywh", [columns.convert(number, as_number, "bbox") for number in numbers]
 

@@ -7,7 +7,11 @@ import duckdb
 import polars as pl
 
 from polars_deteval.analysis.slices.dimensions import mask_of
-from polars_deteval.engines.connection import (
+from polars_deteval.errors import InputError
+from polars_deteval.run import Run
+from polars_deteval.store.dtypes import convert, stored_schema
+from polars_deteval.store.layout import write_run
+from polars_deteval.support.connection import (
     confine,
     connect,
     interruptible,
@@ -15,10 +19,6 @@ from polars_deteval.engines.connection import (
     registered,
     to_frame,
 )
-from polars_deteval.errors import InputError
-from polars_deteval.run import Run
-from polars_deteval.store.dtypes import convert, stored_schema
-from polars_deteval.store.layout import write_run
 from polars_deteval.tables import KEYS
 from polars_deteval.views.explorer.parts import is_about_object
 from polars_deteval.views.view import View

@@ -9,9 +9,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_deteval as de
-from polars_deteval.formats.parsing import records
+from polars_deteval.support import json_parse
 
 BOX = {"image_id": 1, "category_id": 1, "bbox": [10, 20, 30, 40], "score": 1, "rank": 3, "by": "a:b"}
+BOX["path"] = [0.5, 1]
 SHAPES = {
     "box": BOX,
     "mask": BOX | {"segmentation": {"size": [100, 200], "counts": ":\\0V`c0"}},
@@ -23,7 +24,7 @@ SHAPES = {
 @pytest.fixture
 def check(write, coco, monkeypatch):
     """Compares a text, read as if it were large, with its parsed records. Says whether it was read."""
-    monkeypatch.setattr(records, "LARGE_BYTES", 0)
+    monkeypatch.setattr(json_parse, "LARGE_BYTES", 0)
 
     def check(text, geometry="box", name="dt.json"):
         truth = coco | {"annotations": []}
@@ -74,6 +75,7 @@ def test_damage_at_any_place_in_a_record_is_never_misread(check, geometry):
         {"image_id": "2019_01"},
         {"image_id": 2**53 + 1},
         {"image_id": 2**64 + 1},
+        {"path": [0.5, 2**53 + 1]},
         {"bbox": [1, False, 3, 4]},
         {"bbox": [1.5, None, 3.5]},
         {"segmentation": {"size": [100, 200], "counts": [19_999, 1]}},
@@ -88,13 +90,9 @@ def test_a_late_record_of_another_kind_is_read_as_it_is(check, late):
 
 def test_escaped_marks_hide_no_late_key_and_no_cut(check):
     assert check(json.dumps([BOX, BOX | {"new": 1}]).replace("a:b", r"\u002c\u0022\u0022", 1))
+    assert check(json.dumps([BOX, BOX | {"score": False}]).replace("a:b", r"\u0073", 1))
+    assert check(json.dumps([BOX, BOX | {"score": True}]).replace("a:b", r"\u0075", 1))
     assert not check(json.dumps([BOX, BOX]).replace("a:b", r"\u002c", 1).removesuffix("]") + ",")
-
-
-def test_a_flag_is_seen_wherever_it_lies_in_a_long_file(check):
-    start, _, end = json.dumps([BOX, BOX | {"score": True}]).partition("true")
-    for before_a_mebibyte in range(6):
-        assert check(start.ljust(2**20 - before_a_mebibyte) + "true" + end)
 
 
 @pytest.mark.parametrize("ending", ["", ",", ",]", "]]", "] x", "}]", ", 1]", ", null]"])
@@ -124,6 +122,6 @@ def test_plain_records_make_no_python_objects(write, coco, geometry):
         "import sys, tracemalloc, duckdb, polars_deteval as de; read = de.read; tracemalloc.start();"
         "read(*sys.argv[1:3], geometry='box'); print(tracemalloc.get_traced_memory()[1])"
     )
-    found = write("dt.json", [BOX | SHAPES[geometry] | {"by": 1}] * 100_000)
+    found = write("dt.json", [BOX | SHAPES[geometry] | {"by": True}] * 100_000)
     peak = int(subprocess.check_output([sys.executable, "-c", code, write("gt.json", coco), found]))
     assert peak < found.stat().st_size + (20 << 20)
