@@ -7,12 +7,13 @@ import polars as pl
 from polars_deteval.columns import Columns
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.geometry.base import Geometry, Outline, Similarity
+from polars_deteval.geometry.boundary import BoundaryIoU
 from polars_deteval.geometry.bounded import Bounded
 from polars_deteval.geometry.box import Boxes, BoxIoU
 from polars_deteval.geometry.box3d import IN_SPACE, Boxes3D
 from polars_deteval.geometry.given import Given, GivenPairs
 from polars_deteval.geometry.keypoints import OKS, Keypoints
-from polars_deteval.geometry.mask import BoundaryIoU, MaskIoU, Masks
+from polars_deteval.geometry.mask import MaskIoU, Masks
 from polars_deteval.geometry.point import Hit, Points
 from polars_deteval.geometry.rotated import ProbIoU, RotatedBoxes, RotatedIoU
 from polars_deteval.protocols import Protocol, resolve, rules_of

@@ -208,26 +208,3 @@ class MaskIoU(Similarity):
             objects.select("object", "cell", "iscrowd", "mask"),
             min_iou,
         )
-
-
-class BoundaryIoU(MaskIoU):
-    """The lesser of two masks' IoU and their boundaries' IoU. A crowd is compared as a mask alone."""
-
-    name = "boundary"
-    measure = "boundary IoU"
-
-    def find_pairs(
-        self, detections: pl.DataFrame, objects: pl.DataFrame, min_iou: float, protocol: Protocol
-    ) -> pl.DataFrame:
-        pairs = super().find_pairs(detections, objects, min_iou, protocol)
-        is_crowd = pl.col("object").is_in(objects.filter("iscrowd")["object"].implode())
-        ordinary = (
-            pairs.remove(is_crowd)
-            .join(detections.select("row", found="mask"), on="row", maintain_order="left")
-            .join(objects.select("object", truth="mask"), on="object", maintain_order="left")
-        )
-        if ordinary.is_empty():
-            return pairs
-        lesser = pl.min_horizontal("iou", pl.Series(kernels.boundary.iou(ordinary)))
-        reached = ordinary.select("row", "object", iou=lesser).filter(pl.col("iou") >= min_iou)
-        return pl.concat([reached, pairs.filter(is_crowd)])

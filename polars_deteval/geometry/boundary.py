@@ -3,16 +3,23 @@
 A mask's boundary is the mask less its erosion by a square. Erosion is done on the runs, with no picture.
 """
 
-from dataclasses import replace
+from __future__ import annotations
 
-import numpy as np
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
 import polars as pl
 
 from polars_deteval.errors import InputError
-from polars_deteval.geometry.kernels.arrays import Floats, Ints, blocks, ranges
-from polars_deteval.geometry.kernels.rle import Encoded
-from polars_deteval.geometry.kernels.runs import Runs
+from polars_deteval.geometry import kernels
+from polars_deteval.geometry.mask import MaskIoU
+from polars_deteval.protocols import Protocol
 from polars_deteval.support.threads import in_threads
+
+if TYPE_CHECKING:
+    from polars_deteval.geometry.kernels.arrays import Floats, Ints
+    from polars_deteval.geometry.kernels.rle import Encoded
+    from polars_deteval.geometry.kernels.runs import Runs
 
 _SHARE_OF_DIAGONAL = 0.02
 """The width of the band, relative to the image's diagonal."""
@@ -23,9 +30,34 @@ _MOST_COLUMNS = 1 << 24
 """That the runs of one block may cross. A few bytes can stand for a mask that fills a huge image."""
 
 
-def iou(pairs: pl.DataFrame) -> Floats:
+class BoundaryIoU(MaskIoU):
+    """The lesser of two masks' IoU and their boundaries' IoU. A crowd is compared as a mask alone."""
+
+    name = "boundary"
+    measure = "boundary IoU"
+
+    def find_pairs(
+        self, detections: pl.DataFrame, objects: pl.DataFrame, min_iou: float, protocol: Protocol
+    ) -> pl.DataFrame:
+        pairs = super().find_pairs(detections, objects, min_iou, protocol)
+        is_crowd = pl.col("object").is_in(objects.filter("iscrowd")["object"].implode())
+        ordinary = (
+            pairs.remove(is_crowd)
+            .join(detections.select("row", found="mask"), on="row", maintain_order="left")
+            .join(objects.select("object", truth="mask"), on="object", maintain_order="left")
+        )
+        if ordinary.is_empty():
+            return pairs
+        lesser = pl.min_horizontal("iou", pl.Series(_boundary_iou(ordinary)))
+        reached = ordinary.select("row", "object", iou=lesser).filter(pl.col("iou") >= min_iou)
+        return pl.concat([reached, pairs.filter(is_crowd)])
+
+
+def _boundary_iou(pairs: pl.DataFrame) -> Floats:
     """That of the masks `found` and `truth`, which are numbered by `row` and `object`."""
-    found, truth = Encoded(pairs["found"]), Encoded(pairs["truth"])
+    import numpy as np
+
+    found, truth = kernels.rle.Encoded(pairs["found"]), kernels.rle.Encoded(pairs["truth"])
     rows, objects = pairs["row"].to_numpy(), pairs["object"].to_numpy()
 
     def boundaries(masks: Encoded, numbers: Ints, block: slice) -> tuple[Runs, Ints]:
@@ -38,11 +70,14 @@ def iou(pairs: pl.DataFrame) -> Floats:
         shared = a.intersect(b, i, j)
         return shared / (a.area[i] + b.area[j] - shared)
 
-    return np.concatenate(in_threads(of_block, blocks(found.lengths + truth.lengths, _BYTES_AT_ONCE)))
+    blocks = kernels.arrays.blocks(found.lengths + truth.lengths, _BYTES_AT_ONCE)
+    return np.concatenate(in_threads(of_block, blocks))
 
 
 def _boundaries(masks: Runs) -> Runs:
     """Each mask less its erosion."""
+    import numpy as np
+
     number = np.repeat(np.arange(len(masks.area)), np.diff(masks.offsets))
     ends = masks.ends - masks.origins[number] + (number << _PLACE_BITS)
     starts = ends - masks.on
@@ -61,6 +96,8 @@ def _boundaries(masks: Runs) -> Runs:
 
 def _eroded(starts: Ints, ends: Ints, height: Ints, reach: Ints) -> tuple[Ints, Ints]:
     """The runs of the pixels around which a square is on, to each mask's `reach` on every side."""
+    import numpy as np
+
     # Down the image, each column's runs lose `reach` at both ends.
     starts, ends = _by_column(starts, ends, height)
     margin = reach[starts >> _PLACE_BITS]
@@ -81,6 +118,8 @@ def _eroded(starts: Ints, ends: Ints, height: Ints, reach: Ints) -> tuple[Ints, 
 
 def _by_column(starts: Ints, ends: Ints, height: Ints) -> tuple[Ints, Ints]:
     """The same pixels, as runs that are joined where they touch and cut at the foot of each column."""
+    import numpy as np
+
     touching = np.flatnonzero(starts[1:] == ends[:-1])
     starts, ends = np.delete(starts, touching + 1), np.delete(ends, touching)
     tall = height[starts >> _PLACE_BITS]
@@ -95,5 +134,5 @@ def _by_column(starts: Ints, ends: Ints, height: Ints) -> tuple[Ints, Ints]:
             "check the masks' sizes",
         )
     run = np.repeat(np.arange(len(counts)), counts)
-    tops = column_top[run] + ranges(np.zeros_like(counts), counts) * tall[run]
+    tops = column_top[run] + kernels.arrays.ranges(np.zeros_like(counts), counts) * tall[run]
     return np.maximum(starts[run], tops), np.minimum(ends[run], tops + tall[run])
