@@ -1,7 +1,7 @@
 """A module per format, each ending in the tables of `polars_deteval.tables`.
 
-A format's module turns a source into a `Side`, keeping the source's own column names. `objects` then gives it
-the contract's names and types, and `assemble` joins the two sides' images and classes.
+A format's module turns a source into a `Side`, keeping the source's own column names. `sources` reads the two
+sides and gives them the contract's names and types, and `assemble` joins their images and classes.
 """
 
 from polars_deteval.formats.assemble import read

@@ -7,8 +7,8 @@ import polars as pl
 
 from polars_deteval.errors import InputError
 from polars_deteval.formats import Source
-from polars_deteval.formats.assemble import Assembly
 from polars_deteval.formats.reading import Side
+from polars_deteval.formats.sources import Sources
 from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.marks import as_given
 from polars_deteval.messages import Message
@@ -58,7 +58,7 @@ def rescored(runs: Mapping[str, Run], truth: Source) -> tuple[dict[str, Run], Me
         raise InputError(
             f"the new truth needs its {needed[0]} too", "evaluate again, or give what de.read makes of both"
         )
-    side, _ = Assembly(protocol, {}).side("truth", truth)
+    side, _ = Sources(protocol, {}).side("truth", truth)
     images = first.frame("images")
     for run in others:
         theirs = run.frame("images")["image_id"].cast(pl.String)
