@@ -10,7 +10,7 @@ from polars_deteval.geometry.base import Plan
 from polars_deteval.support.threads import in_threads
 from polars_deteval.views.blocks import Card, Row
 from polars_deteval.views.pictures.shapes import Drawing, Shape, draw, is_drawn
-from polars_deteval.views.text import counted, shown
+from polars_deteval.views.text import counted, shown, truncated
 from polars_deteval.views.view import CaseList, View
 
 
@@ -67,9 +67,9 @@ class ShapeView(View):
         if role == "truth":
             return Shape(role, outline, label, row["outcome"], faint)
         outcome = "ignored" if row["outcome"] is None else row["outcome"]
-        detail = f"{self.measure} {row['iou']:.2f}" if row["iou"] else ""
+        detail = f"{self.measure} {truncated(row['iou'])}" if row["iou"] else ""
         faint = faint or row["outcome"] is None
-        return Shape(role, outline, f"{label} {row['score']:.2f}", outcome, faint, detail)
+        return Shape(role, outline, f"{label} {truncated(row['score'])}", outcome, faint, detail)
 
     def draw(self, cases: pl.DataFrame, *, whole: bool = False, href: str | None = None) -> list[Card]:
         if not is_drawn(self.geometry):

@@ -36,6 +36,11 @@ def shown(value: Any) -> str:
     return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…"
 
 
+def truncated(value: float) -> str:
+    """An overlap or a score to two decimals. Rounding up could show 0.697 as reaching a threshold of 0.7."""
+    return f"{round(value * 100, 4) // 1 / 100:.2f}"
+
+
 def slice_value(value: Any) -> str:
     """What names a slice on a page. It isn't rounded, which could make two look alike."""
     return "(none)" if value is None else shown(value if isinstance(value, bool) else str(value))

@@ -89,3 +89,30 @@ def test_sizes_come_from_the_pictures_and_a_missing_one_is_named(tmp_path, visit
     cell = chart(page, "Where the false positives are").locator("rect")
     assert cell.get_attribute("data-tip") == "1 at 89 % across, 20 % down"
     assert "leave out 1 image of unknown size" in page.inner_text("#errors")
+
+
+def test_no_overlap_or_score_is_rounded_up_to_a_limit_that_it_misses(tmp_path, visit):
+    detections = boxes(["cat"] * 2, w=pl.Series([20 * 0.497, 20.0]), score=pl.Series([0.999, 0.29]))
+    de.evaluate(boxes(["cat"] * 2), detections).report(tmp_path / "report.html", min_score=0.1, ci=None)
+    page = visit(tmp_path / "report.html").locator("#worst-errors")
+    assert "IoU 0.49" in page.inner_text()
+    assert "cat 0.99" in page.inner_html()
+
+
+def test_a_timeline_has_each_id_and_each_gap_of_its_track(tmp_path, visit):
+    truth = boxes(["walker"] * 10, sequence=pl.lit("s"), track_id=1).rename({"image_id": "frame"})
+    truth = truth.with_columns(pl.col("frame") + 1)
+    tracks = truth.remove(pl.col("frame").is_between(5, 6)).with_columns(
+        track_id=pl.when(pl.col("frame") < 5).then(7).otherwise(8)
+    )
+    de.evaluate_tracking(truth, tracks).report(tmp_path / "report.html", ci=None)
+    line = chart(visit(tmp_path / "report.html"), "The tracks with most switches").locator(".row")
+    parts = line.locator(".fill").evaluate_all(
+        "all => all.map(i => [i.dataset.tip, i.style.left, i.style.width])"
+    )
+    assert parts == [
+        ["Id 7\nFrames 1 to 4", "0%", "40%"],
+        ["Missed\nFrames 5 to 6", "40%", "20%"],
+        ["Id 8\nFrames 7 to 10", "60%", "40%"],
+    ]
+    assert line.inner_text().endswith("1 switch")

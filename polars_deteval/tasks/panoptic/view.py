@@ -17,7 +17,7 @@ from polars_deteval.tasks.panoptic.matching import VOID
 from polars_deteval.views.blocks import Row, Section
 from polars_deteval.views.pictures.maps import LabelMaps
 from polars_deteval.views.report import Report
-from polars_deteval.views.text import counted, shown
+from polars_deteval.views.text import counted, shown, truncated
 from polars_deteval.views.view import OUTCOMES, errors_first
 
 _QUALITIES = {"PQ": "panoptic quality", "SQ": "mean IoU of the matches", "RQ": "F1 of the segments"}
@@ -82,7 +82,7 @@ class PanopticView(LabelMapView):
         return self.run.cache.get("cases", self._cases)
 
     def describe(self, case: Row) -> list[str]:
-        overlap = "" if case["iou"] is None else f", IoU {case['iou']:.2f}"
+        overlap = "" if case["iou"] is None else f", IoU {truncated(case['iou'])}"
         title = f"{OUTCOMES[case['outcome']]}: {shown(case['label'])}"
         return [title, f"{counted(int(case['area']), 'pixel')}{overlap}"]
 

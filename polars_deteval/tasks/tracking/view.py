@@ -16,7 +16,7 @@ from polars_deteval.views.charts.kinds import Chart, Timelines
 from polars_deteval.views.pictures.shapes import Drawing, Shape
 from polars_deteval.views.report import Report, gallery_blocks
 from polars_deteval.views.shapes import ShapeView
-from polars_deteval.views.text import counted, shown
+from polars_deteval.views.text import counted, shown, truncated
 from polars_deteval.views.view import CaseList
 
 _OUTCOMES = {"switch": "switch", "fragment": "fragment", "miss": "fn", "false_positive": "fp", "match": "tp"}
@@ -79,7 +79,7 @@ class TrackingView(ShapeView):
         title = f"{case['event']}: {label}, track {shown(str(track))}"
         if case["event"] == "miss":
             return [title]
-        now = f"id {shown(str(tracker))}, {self.measure} {case['iou']:.2f}"
+        now = f"id {shown(str(tracker))}, {self.measure} {truncated(case['iou'])}"
         if case["event"] == "match":
             return [title, now]
         gap = counted(case["frame"] - case["previous_frame"], "frame")
@@ -118,7 +118,7 @@ class TrackingView(ShapeView):
 
     def _shape(self, role: str, row: Row, faint: bool) -> Shape:
         name = f"{'track' if role == 'truth' else 'id'} {shown(str(row['track_id']))}"
-        detail = f"{self.measure} {row['iou']:.2f}" if row["iou"] else ""
+        detail = f"{self.measure} {truncated(row['iou'])}" if row["iou"] else ""
         return Shape(role, self.geometry.outline(row), name, row["outcome"], faint, detail)
 
     def _before(self, breaks: pl.DataFrame) -> pl.DataFrame:

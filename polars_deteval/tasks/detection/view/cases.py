@@ -27,7 +27,7 @@ from polars_deteval.views.charts import confusion, heatmap
 from polars_deteval.views.charts.kinds import Chart, Heatmap, Matrix
 from polars_deteval.views.pictures.shapes import is_drawn
 from polars_deteval.views.shapes import ShapeView
-from polars_deteval.views.text import counted, short_cut_off, shown
+from polars_deteval.views.text import counted, short_cut_off, shown, truncated
 from polars_deteval.views.view import OUTCOMES, CaseList, errors_first
 
 
@@ -193,7 +193,7 @@ class DetectionCases(ShapeView):
         elif case["outcome"] == "fn" and case.get("error", "missed") is None:
             lines.append("detected too loosely, or as another class")
         if case["iou"] is not None:
-            lines.append(f"truth: {shown(case['true_label'])}, {self.measure} {case['iou']:.2f}")
+            lines.append(f"truth: {shown(case['true_label'])}, {self.measure} {truncated(case['iou'])}")
         return lines
 
     def whole_image(self, image: Any) -> Card:
