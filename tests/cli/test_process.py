@@ -58,3 +58,29 @@ def test_a_closed_pipe_is_no_failed_check(boxes):
         finished = started("-m", "polars_deteval", "evaluate", boxes, boxes, stdout=pipe)
     assert finished.returncode == 2
     assert b"Traceback" not in finished.stderr
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """A truth, and detections so many that the process starts on them before it reads its flags."""
+    folder = tmp_path_factory.mktemp("large")
+    objects = [{"image_id": n, "category_id": 1, "bbox": [n % 90, n % 70, 40.5, 30]} for n in range(30_000)]
+    found = [
+        one | {"score": n % 997 / 1000, "bbox": [n % 90, n % 70, 40.5 - n % 9, 30]}
+        for n, one in enumerate(objects)
+    ]
+    (folder / "gt.json").write_text(json.dumps(objects))
+    (folder / "dt.json").write_text(json.dumps(found, indent=8))
+    assert (folder / "dt.json").stat().st_size > 4 << 20
+    return folder / "gt.json", folder / "dt.json"
+
+
+def test_large_detections_score_as_in_python(large):
+    finished = started("-m", "polars_deteval", "evaluate", *large, "--json")
+    parsed = (json.loads(path.read_text()) for path in large)
+    assert json.loads(finished.stdout)["metrics"] == de.evaluate(*parsed).metrics
+
+
+def test_wrong_usage_beside_large_detections_is_one_line(large):
+    finished = started("-m", "polars_deteval", "evaluate", *large, "--no-such-flag")
+    assert (finished.returncode, finished.stderr.count(b"\n")) == (2, 1)
