@@ -20,7 +20,7 @@ def _run_command() -> int:
     gc.set_threshold(100_000)  # A command's objects are mostly modules, and no garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    from polars_deteval.support.json_parse import parsing_ahead
+    from polars_deteval.support.database.json_parse import parsing_ahead
 
     take_signals()
     with parsing_ahead(_files_read_whole(sys.argv[1:])):

@@ -14,10 +14,10 @@ from polars_deteval.engines.macros import macros_sql, run_script
 from polars_deteval.geometry import geometry_of, similarity_of
 from polars_deteval.geometry.piles import most_pairs, require_few_pairs
 from polars_deteval.matching.marks import detection_marks, is_region, object_marks
-from polars_deteval.matching.numbering import number_classes
+from polars_deteval.matching.ranking import number_classes
 from polars_deteval.protocols import metrics_of, size_ranges
-from polars_deteval.support.connection import connect, plain_errors, registered, to_frame
-from polars_deteval.support.sql_text import literal, quoted
+from polars_deteval.support.database.connection import connect, plain_errors, registered, to_frame
+from polars_deteval.support.database.sql_text import literal, quoted
 from polars_deteval.tables import ASSIGNMENTS, BOX, RANKING, has_bounds
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from polars_deteval.engines.base import sql_gap
 from polars_deteval.geometry import GEOMETRIES, SIMILARITIES
-from polars_deteval.geometry.depth import ANGLE, PAIRED, THIRD_AXIS
+from polars_deteval.geometry.parsing.depth import ANGLE, PAIRED, THIRD_AXIS
 from polars_deteval.protocols import PROTOCOLS, Protocol, rules_of, size_ranges
-from polars_deteval.support.connection import connect
+from polars_deteval.support.database.connection import connect
+from polars_deteval.support.database.sql_text import literal
 from polars_deteval.support.resources import shipped
-from polars_deteval.support.sql_text import literal
 from polars_deteval.validation.guard import GUARD_MACROS, guard_sql
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from polars_deteval.formats.parsing.lines import label_files, split_lines
 from polars_deteval.formats.parsing.records import large_records
 from polars_deteval.formats.parsing.tabular import JSON_LINES, JSON_START, PARQUET
 from polars_deteval.formats.reading import Reading, Side, as_path
-from polars_deteval.support.json_parse import first_records
+from polars_deteval.support.database.json_parse import first_records
 from polars_deteval.support.progress import track
 
 _HEAD_BYTES = 1 << 16

@@ -9,7 +9,7 @@ from polars_deteval.formats.parsing.rows import CORNERS, Rows
 _ELLIPSE_VERTICES = 180
 
 
-class Shape(NamedTuple):
+class Annotation(NamedTuple):
     """In pixels."""
 
     bounds: Sequence[Any]
@@ -26,39 +26,39 @@ class Shape(NamedTuple):
         return self.outline is None and self.bitmap is None
 
 
-def polygon(points: Iterable[Sequence[Any]]) -> Shape:
+def polygon(points: Iterable[Sequence[Any]]) -> Annotation:
     outline = [_number(value) for x, y in points for value in (x, y)]
-    return Shape(_bounds(outline), outline)
+    return Annotation(_bounds(outline), outline)
 
 
-def filled(box: Shape) -> Shape:
+def filled(box: Annotation) -> Annotation:
     """A plain box as a polygon."""
     left, top, right, bottom = box.bounds
     return polygon([(left, top), (right, top), (right, bottom), (left, bottom)])
 
 
-def rectangle(bounds: Sequence[Any], degrees: float = 0, pivot: Sequence[float] | None = None) -> Shape:
+def rectangle(bounds: Sequence[Any], degrees: float = 0, pivot: Sequence[float] | None = None) -> Annotation:
     """A box that is turned clockwise on the screen, about `pivot` or else about its centre."""
     if degrees % (180 if pivot is None else 360) == 0:
-        return Shape(bounds)
+        return Annotation(bounds)
     left, top, right, bottom = map(_number, bounds)
     points = [(left, top), (right, top), (right, bottom), (left, bottom)]
     corners = _turned(points, degrees, pivot or ((left + right) / 2, (top + bottom) / 2))
-    return Shape(_bounds(corners), corners, corners)
+    return Annotation(_bounds(corners), corners, corners)
 
 
-def ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float = 0) -> Shape:
+def ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float = 0) -> Annotation:
     """One that is turned about its centre."""
     angles = (math.tau * step / _ELLIPSE_VERTICES for step in range(_ELLIPSE_VERTICES))
     outline = _turned([(cx + rx * math.cos(a), cy + ry * math.sin(a)) for a in angles], degrees, (cx, cy))
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     across, down = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
     corners = rectangle((cx - rx, cy - ry, cx + rx, cy + ry), degrees).corners
-    return Shape((cx - across, cy - down, cx + across, cy + down), outline, corners)
+    return Annotation((cx - across, cy - down, cx + across, cy + down), outline, corners)
 
 
 def shape_fields(
-    parts: Sequence[Shape], size: Sequence[Any], rows: Rows, where: str, file: object = None
+    parts: Sequence[Annotation], size: Sequence[Any], rows: Rows, where: str, file: object = None
 ) -> dict[str, Any]:
     """The columns of one object, which may be drawn in several parts. `size` is its image's width and height.
 
@@ -86,7 +86,7 @@ def shape_fields(
     return fields
 
 
-def _mask(parts: Sequence[Shape], size: Sequence[Any], rows: Rows, where: str) -> dict[str, Any]:
+def _mask(parts: Sequence[Annotation], size: Sequence[Any], rows: Rows, where: str) -> dict[str, Any]:
     polygons = [list(part.outline) for part in parts if part.outline is not None]
     if len(polygons) == len(parts):
         return {"polygons": polygons}

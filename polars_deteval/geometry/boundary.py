@@ -19,7 +19,7 @@ from polars_deteval.support.threads import in_threads
 if TYPE_CHECKING:
     from polars_deteval.geometry.kernels.arrays import Floats, Ints
     from polars_deteval.geometry.kernels.rle import Encoded
-    from polars_deteval.geometry.kernels.runs import Runs
+    from polars_deteval.geometry.kernels.runs import MaskRuns
 
 _SHARE_OF_DIAGONAL = 0.02
 """The width of the band, relative to the image's diagonal."""
@@ -60,7 +60,7 @@ def _boundary_iou(pairs: pl.DataFrame) -> Floats:
     found, truth = kernels.rle.Encoded(pairs["found"]), kernels.rle.Encoded(pairs["truth"])
     rows, objects = pairs["row"].to_numpy(), pairs["object"].to_numpy()
 
-    def boundaries(masks: Encoded, numbers: Ints, block: slice) -> tuple[Runs, Ints]:
+    def boundaries(masks: Encoded, numbers: Ints, block: slice) -> tuple[MaskRuns, Ints]:
         """Those of a block's distinct masks, and each pair's place among them."""
         _, first, places = np.unique(numbers[block], return_index=True, return_inverse=True)
         return _boundaries(masks.decode(first + block.start)), places
@@ -74,7 +74,7 @@ def _boundary_iou(pairs: pl.DataFrame) -> Floats:
     return np.concatenate(in_threads(of_block, blocks))
 
 
-def _boundaries(masks: Runs) -> Runs:
+def _boundaries(masks: MaskRuns) -> MaskRuns:
     """Each mask less its erosion."""
     import numpy as np
 

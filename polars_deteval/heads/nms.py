@@ -7,7 +7,7 @@ from numbers import Real
 import polars as pl
 
 from polars_deteval.errors import InputError
-from polars_deteval.geometry.depth import require_flat
+from polars_deteval.geometry.parsing.depth import require_flat
 from polars_deteval.geometry.tiles import overlapping
 from polars_deteval.matching.frames import box_of, run_faults, run_name
 from polars_deteval.support.expressions import refuse, require_columns

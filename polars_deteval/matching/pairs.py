@@ -4,7 +4,7 @@ import polars as pl
 
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of, similarity_of
-from polars_deteval.matching.numbering import number_images
+from polars_deteval.matching.ranking import number_images
 from polars_deteval.matching.thresholds import lowest_merit, merit
 from polars_deteval.protocols import Protocol, rules_of
 from polars_deteval.support.expressions import require_columns

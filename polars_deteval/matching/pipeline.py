@@ -13,9 +13,16 @@ import polars as pl
 from polars_deteval.matching.greedy import in_order_of_choice, keep_best_group_match, match_pairs
 from polars_deteval.matching.lanes import IS_MATCHED, Lanes, lanes_of, outcomes
 from polars_deteval.matching.marks import detection_marks, in_size, is_region, object_marks
-from polars_deteval.matching.numbering import number_classes, number_images
 from polars_deteval.matching.pairs import by_position, find_merits, shapes_of
-from polars_deteval.matching.ranking import may_pass_cap, needs_places, placed, ranked, under_cap
+from polars_deteval.matching.ranking import (
+    may_pass_cap,
+    needs_places,
+    number_classes,
+    number_images,
+    placed,
+    ranked,
+    under_cap,
+)
 from polars_deteval.matching.thresholds import cutoff_at, cutoffs, merit
 from polars_deteval.protocols import Protocol, class_thresholds, size_ranges
 from polars_deteval.tables import ASSIGNMENTS, Tables

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from polars_deteval.metrics.areas import Areas
+from polars_deteval.metrics.benchmarks.ultralytics import extensions, rates_at_best_f1
 from polars_deteval.metrics.froc import mean_sensitivity, scored_rows
-from polars_deteval.metrics.ultralytics import extensions, rates_at_best_f1
 from polars_deteval.metrics.weighted import Values, Weights, in_batches, ratio, weighted_sums
 from polars_deteval.protocols import Interpolation, MetricSpec, Protocol
 

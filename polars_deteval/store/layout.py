@@ -23,11 +23,11 @@ from polars_deteval.store.comments import write_comments
 from polars_deteval.store.dtypes import convert, distinct_names, stored_schema
 from polars_deteval.store.inputs import inputs_to_json
 from polars_deteval.store.linking import linked_macros_sql
-from polars_deteval.support.connection import registered
+from polars_deteval.support.database.connection import registered
+from polars_deteval.support.database.sql_text import literal, quoted
 from polars_deteval.support.files.paths import failures_to_store, messages_to_store
 from polars_deteval.support.progress import progress
 from polars_deteval.support.resources import shipped
-from polars_deteval.support.sql_text import literal, quoted
 from polars_deteval.version import __version__
 
 if TYPE_CHECKING:

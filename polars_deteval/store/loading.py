@@ -30,10 +30,10 @@ from polars_deteval.store.opening import (
     stored_tables,
 )
 from polars_deteval.support.cache import Cache
-from polars_deteval.support.connection import connect, plain_errors, to_frame
+from polars_deteval.support.database.connection import connect, plain_errors, to_frame
+from polars_deteval.support.database.sql_text import quoted
 from polars_deteval.support.files import scratch
 from polars_deteval.support.files.paths import relative_path, sources_as_stored
-from polars_deteval.support.sql_text import quoted
 from polars_deteval.tables import Input
 
 if TYPE_CHECKING:

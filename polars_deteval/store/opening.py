@@ -25,9 +25,9 @@ from polars_deteval.store.layout import (
     view_names,
     write_macros,
 )
-from polars_deteval.support.connection import confine, connect, plain_errors
+from polars_deteval.support.database.connection import confine, connect, plain_errors
+from polars_deteval.support.database.sql_text import literal
 from polars_deteval.support.files.scratch import scratch
-from polars_deteval.support.sql_text import literal
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -18,8 +18,8 @@ from polars_deteval.store.layout import Saveable, runs_of, write_run
 from polars_deteval.store.loading import SavedFile
 from polars_deteval.store.opening import attach, confined, existing, foreign_code, open_saved
 from polars_deteval.support.cache import Cache
-from polars_deteval.support.connection import connect, interruptible, plain_errors, to_frame
-from polars_deteval.support.sql_text import quoted
+from polars_deteval.support.database.connection import connect, interruptible, plain_errors, to_frame
+from polars_deteval.support.database.sql_text import quoted
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation

@@ -14,7 +14,7 @@ from polars_deteval.store.inputs import original_paths
 from polars_deteval.store.layout import Saveable, add_runs, batch_rows, runs_of, view_names, write_run
 from polars_deteval.store.loading import SavedFile
 from polars_deteval.store.opening import attach, create, listed_runs, log_of, open_saved
-from polars_deteval.support.connection import connect, plain_errors
+from polars_deteval.support.database.connection import connect, plain_errors
 from polars_deteval.support.files.outputs import atomic_write
 from polars_deteval.support.files.scratch import remove, scratch
 from polars_deteval.support.files.targets import Kind, check_target

@@ -18,7 +18,7 @@ from polars.testing import assert_frame_equal
 import polars_deteval as de
 from polars_deteval import store
 from polars_deteval.store import layout
-from polars_deteval.support.connection import connect
+from polars_deteval.support.database.connection import connect
 from polars_deteval.tables import Input
 from polars_deteval.tasks.detection.task import DETECTION
 from tests.oracles import close, coco_metrics, cocoeval, sorted_matches

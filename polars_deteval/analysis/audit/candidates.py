@@ -21,7 +21,7 @@ _WINDOWS = np.array(list(product(_SPANS, _SPANS + [span[::-1] for span in _SPANS
 _HYPERPLANES = np.random.default_rng(0).standard_normal((2 * _GRID * (_GRID - 1), 256), np.float32)
 
 
-class Candidates(NamedTuple):
+class PossibleCopies(NamedTuple):
     """For each pair, the row of a picture, the row of one that may show a window of it, and that window."""
 
     whole: Rows
@@ -68,16 +68,16 @@ class _Index:
             distances[rows == row[:, None]] = 999
 
 
-def _gathered(index: _Index, batches: Iterator[Hashes], windows: Floats, count: int) -> Candidates:
+def _gathered(index: _Index, batches: Iterator[Hashes], windows: Floats, count: int) -> PossibleCopies:
     found = [
         (number * _BATCH + np.arange(len(probes)), rows, windows[fitting])
         for number, probes in enumerate(batches)
         for rows, fitting in index.nearest(probes, count)
     ]
-    return Candidates(*map(np.concatenate, zip(*found, strict=True)))
+    return PossibleCopies(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def by_hash(queries: Hashes, references: Hashes) -> Candidates:
+def by_hash(queries: Hashes, references: Hashes) -> PossibleCopies:
     """By a perceptual hash, which is fine enough to pick one frame of a fixed camera."""
     batches = (queries[start : start + _BATCH, None] for start in range(0, len(queries), _BATCH))
     return _gathered(_Index(references, orders=24, reach=3), batches, WHOLE[None], count=4)
@@ -91,7 +91,7 @@ def _layouts(thumbnails: Thumbnails, windows: Floats) -> Iterator[Hashes]:
         yield np.packbits(np.concatenate(steps, axis=-1) @ _HYPERPLANES > 0, axis=-1)
 
 
-def by_layout(wholes: Thumbnails, parts: Thumbnails) -> Candidates:
+def by_layout(wholes: Thumbnails, parts: Thumbnails) -> PossibleCopies:
     """The `parts` that may be one of the `wholes`, mirrored or cropped."""
     index = _Index(np.concatenate(list(_layouts(parts, WHOLE[None])))[:, 0], orders=24, reach=1)
     return _gathered(index, _layouts(wholes, _WINDOWS), _WINDOWS, count=3)

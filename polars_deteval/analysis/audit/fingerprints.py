@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from polars_deteval.analysis.audit import thumbnails
-from polars_deteval.analysis.audit.candidates import Candidates, by_hash, by_layout
+from polars_deteval.analysis.audit.candidates import PossibleCopies, by_hash, by_layout
 from polars_deteval.analysis.audit.pictures import Fingerprint
 from polars_deteval.formats.joining.pictures import opened, orientation, shown_size, upright
 from polars_deteval.support.threads import in_threads
@@ -77,7 +77,7 @@ def _kind(window: thumbnails.Floats) -> str:
 
 
 def _confirmed(
-    found: Candidates, wholes: thumbnails.Thumbnails, parts: thumbnails.Thumbnails, *, align: bool
+    found: PossibleCopies, wholes: thumbnails.Thumbnails, parts: thumbnails.Thumbnails, *, align: bool
 ) -> Iterator[tuple[int, int, str]]:
     """The candidates that are copies, each with its kind."""
     for start in range(0, len(found.whole), _BATCH):

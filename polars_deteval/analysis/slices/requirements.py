@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_deteval.analysis.summary import key_names
 from polars_deteval.errors import InputError
-from polars_deteval.support.connection import confine, connect, plain_errors, registered, to_frame
+from polars_deteval.support.database.connection import confine, connect, plain_errors, registered, to_frame
 
 _EXAMPLE = "AP50 >= 0.6"
 _ROW = "__row__"

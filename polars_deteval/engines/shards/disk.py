@@ -11,7 +11,7 @@ from polars_deteval.errors import InputError
 from polars_deteval.support.progress import track
 
 
-class _Dataset:
+class _DiskDataset:
     """Its file has no name, so nothing is left behind, however the process ends."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class DiskExchange(Exchange):
     """Works on one group at a time, with all of Polars' threads."""
 
     def put(self, partitions: Iterable[Partition]) -> Datasets:
-        datasets: dict[str, _Dataset] = defaultdict(_Dataset)
+        datasets: dict[str, _DiskDataset] = defaultdict(_DiskDataset)
         for name, key, frame in partitions:
             datasets[name].add(key, pack(frame))
         return dict(datasets)

@@ -99,7 +99,7 @@ def _release(partitions: DataFrame) -> None:
         partitions.unpersist()
 
 
-class _Dataset(NamedTuple):
+class _SparkDataset(NamedTuple):
     step: _Step
     keys: int
 
@@ -169,7 +169,7 @@ class SparkExchange(Exchange):
     def _keep(self, partitions: DataFrame) -> Datasets:
         step = _Step(partitions)
         counts = step.partitions.groupBy("name").agg(sql.count_distinct("key")).collect()
-        datasets = {name: _Dataset(step, keys) for name, keys in counts}
+        datasets = {name: _SparkDataset(step, keys) for name, keys in counts}
         for refusal in self.frames(datasets, _REFUSAL):
             raise InputError(*refusal.row(0))
         return datasets

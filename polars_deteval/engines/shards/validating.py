@@ -15,7 +15,7 @@ from polars_deteval.engines.shards.matcher import ShardedMatcher, band_edges, ra
 from polars_deteval.formats.reading import SOURCE
 from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.marks import apply_protocol, detections_under
-from polars_deteval.matching.numbering import number_classes
+from polars_deteval.matching.ranking import number_classes
 from polars_deteval.protocols import Protocol, marks_of
 from polars_deteval.tables import Tables
 from polars_deteval.validation import derived

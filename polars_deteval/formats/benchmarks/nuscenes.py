@@ -16,7 +16,7 @@ from polars_deteval.formats.parsing.files import parse_json, record
 from polars_deteval.formats.reading import Reading, Side
 from polars_deteval.geometry.parsing.lists import NUMBERS
 from polars_deteval.protocols.benchmarks.nuscenes import RANGES
-from polars_deteval.support.connection import connect
+from polars_deteval.support.database.connection import connect
 from polars_deteval.support.threads import in_threads
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def read(probe: Probe) -> Side:
     for file in sorted(versions[0].glob("[!.]*.json")):
         record(file, reading)
     with connect() as database:
-        tables = _Tables(versions[0], database, reading)
+        tables = _Version(versions[0], database, reading)
         samples = tables.samples()
         objects = tables.annotations(samples)
     racks = objects.filter(category="static_object.bicycle_rack").select(
@@ -111,7 +111,7 @@ def read(probe: Probe) -> Side:
     return Side(objects, images, pl.DataFrame({"label": list(RANGES)}))
 
 
-class _Tables:
+class _Version:
     """A version's tables. Some are gigabytes, so DuckDB streams them, and only what is needed is kept."""
 
     def __init__(self, folder: Path, database: "DuckDBPyConnection", reading: Reading) -> None:

@@ -58,7 +58,7 @@ def _unread_boxes(document: Element) -> int:
     return sum(element.tag.lower() == "bndbox" for element in document.iter()) - read
 
 
-def _shape(element: Element) -> drawn.Shape | None:
+def _shape(element: Element) -> drawn.Annotation | None:
     """CVAT writes a rotated box as it was before turning, and the angle; roLabelImg, a <robndbox>."""
     with suppress(TypeError, ValueError):
         if element.find("robndbox") is not None:
@@ -71,7 +71,7 @@ def _shape(element: Element) -> drawn.Shape | None:
         if _text(attribute, "name") == "rotation":
             with suppress(TypeError, ValueError):
                 return drawn.rectangle(bounds, float(_text(attribute, "value") or 0))
-    return drawn.Shape(bounds)
+    return drawn.Annotation(bounds)
 
 
 def _text(element: Element, path: str) -> str | None:

@@ -11,8 +11,8 @@ import polars as pl
 
 from polars_deteval.formats.parsing.files import record
 from polars_deteval.formats.reading import Reading, as_path, some
-from polars_deteval.support.connection import connect
-from polars_deteval.support.sql_text import literal, quoted
+from polars_deteval.support.database.connection import connect
+from polars_deteval.support.database.sql_text import literal, quoted
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation

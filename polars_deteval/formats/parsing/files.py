@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from polars_deteval.formats.reading import Reading
-from polars_deteval.support.json_parse import MAX_TEXT_BYTES
+from polars_deteval.support.database.json_parse import MAX_TEXT_BYTES
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element

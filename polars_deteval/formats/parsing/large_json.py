@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 
 from polars_deteval.columns.json_values import of_texts
-from polars_deteval.support.json_parse import IDS, MEASURES, Parse
+from polars_deteval.support.database.json_parse import IDS, MEASURES, Parse
 
 _MARKS = ',"us'
 """No number and no RLE has one. `true` and `false` do, and so does the escape that could spell a mark."""

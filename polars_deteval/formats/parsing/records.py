@@ -20,7 +20,7 @@ from polars_deteval.formats.parsing import files
 from polars_deteval.formats.parsing.large_json import exact_columns
 from polars_deteval.formats.reading import Reading
 from polars_deteval.protocols.protocol import geometry_is_default
-from polars_deteval.support.json_parse import Parse, first_record
+from polars_deteval.support.database.json_parse import Parse, first_record
 from polars_deteval.support.progress import track
 
 _BULKY = {"segmentation": "mask", "keypoints": "keypoints"}

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from polars_deteval.formats.drawn import Shape
+from polars_deteval.formats.drawn import Annotation
 from polars_deteval.geometry.mask import encode_patch
 
 MAX_MASK_PIXELS = 100_000_000
@@ -34,7 +34,7 @@ def of_png(png: str, width: int, height: int) -> NDArray[Any]:
         raise ValueError("a mask is not a PNG picture") from None
 
 
-def brush(rle: Sequence[int], width: int, height: int) -> Shape | None:
+def brush(rle: Sequence[int], width: int, height: int) -> Annotation | None:
     """The pixels of Label Studio's brush that are not transparent, if there are any.
 
     It is the whole picture's RGBA values, as a stream of bits. A header gives the number of values, the bits
@@ -72,10 +72,10 @@ def brush(rle: Sequence[int], width: int, height: int) -> Shape | None:
     if not len(rows):
         return None
     left, top, right, bottom = int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
-    return Shape((left, top, right, bottom), bitmap=lambda: picture[top:bottom, left:right])
+    return Annotation((left, top, right, bottom), bitmap=lambda: picture[top:bottom, left:right])
 
 
-def merged(parts: Sequence[Shape], bounds: Sequence[float], size: Sequence[Any]) -> dict[str, Any]:
+def merged(parts: Sequence[Annotation], bounds: Sequence[float], size: Sequence[Any]) -> dict[str, Any]:
     """One mask of these bitmaps, which lie within `bounds` in an image of that `size`."""
     (left, top, right, bottom), (width, height) = map(int, bounds), map(int, size)
     if not (0 <= left < right <= width and 0 <= top < bottom <= height) or width * height >= 2**31:

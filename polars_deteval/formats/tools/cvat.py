@@ -147,7 +147,7 @@ def _add_object(parts: list[_Drawn], points: dict[str | None, list[str | None]],
     objects.add({"image_id": image_id, "label": label, **fields}, attributes)
 
 
-def _shape(element: Element) -> drawn.Shape:
+def _shape(element: Element) -> drawn.Annotation:
     def numbers(*names: str) -> list[float]:
         return [float(element.attrib[name]) for name in names]
 
@@ -163,7 +163,7 @@ def _shape(element: Element) -> drawn.Shape:
 
     left, top, width, height = numbers("left", "top", "width", "height")
     bitmap = partial(of_runs, element.get("rle", ""), int(width), int(height))
-    return drawn.Shape((left, top, left + width, top + height), bitmap=bitmap)
+    return drawn.Annotation((left, top, left + width, top + height), bitmap=bitmap)
 
 
 def _points(element: Element) -> list[list[str]]:

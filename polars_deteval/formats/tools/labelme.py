@@ -81,10 +81,10 @@ def _objects(shapes: Any, image_id: Any, file: str, objects: Rows) -> tuple[list
     return list(groups.values()), points
 
 
-def _shape(shape: Mapping[str, Any]) -> drawn.Shape:
+def _shape(shape: Mapping[str, Any]) -> drawn.Annotation:
     kind, around = shape.get("shape_type"), drawn.polygon(shape["points"])
     if kind == "rectangle":  # It may have been dragged from any corner.
-        return drawn.Shape(around.bounds)
+        return drawn.Annotation(around.bounds)
     if kind == "circle":
         cx, cy, x, y = around.outline or ()
         radius = math.hypot(x - cx, y - cy)
@@ -94,6 +94,6 @@ def _shape(shape: Mapping[str, Any]) -> drawn.Shape:
 
         left, top, right, bottom = map(int, around.bounds)
         bitmap = partial(of_png, shape["mask"], right + 1 - left, bottom + 1 - top)
-        return drawn.Shape((left, top, right + 1, bottom + 1), bitmap=bitmap)
+        return drawn.Annotation((left, top, right + 1, bottom + 1), bitmap=bitmap)
     is_rotated = kind in ("oriented_rectangle", "rotation")
     return around._replace(corners=around.outline) if is_rotated else around

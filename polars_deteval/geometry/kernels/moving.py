@@ -12,7 +12,7 @@ import polars as pl
 from polars_deteval.errors import InputError
 from polars_deteval.geometry.kernels.arrays import Floats, Ints, blocks, ranges
 from polars_deteval.geometry.kernels.rle import Encoded, as_masks, encode
-from polars_deteval.geometry.kernels.runs import Runs
+from polars_deteval.geometry.kernels.runs import MaskRuns
 from polars_deteval.geometry.parsing.masks import MAX_PIXELS, MAX_SIDE
 
 _BYTES_AT_ONCE = 1 << 18
@@ -28,7 +28,7 @@ def _unpaired(*keys: Ints) -> list[Ints]:
     return [column.to_numpy() for column in odd]
 
 
-def corners_of(runs: Runs) -> list[Ints]:
+def corners_of(runs: MaskRuns) -> list[Ints]:
     """The mask, x and y of each corner, in that order."""
     mask = np.repeat(np.arange(len(runs.valid)), np.diff(runs.offsets))
     ends = runs.ends - runs.origins[mask]

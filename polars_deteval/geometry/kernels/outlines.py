@@ -12,7 +12,7 @@ from polars_deteval.geometry.base import Position
 from polars_deteval.geometry.kernels.arrays import as_matrix, blocks
 from polars_deteval.geometry.kernels.moving import corners_of
 from polars_deteval.geometry.kernels.rle import Encoded
-from polars_deteval.geometry.kernels.runs import Runs
+from polars_deteval.geometry.kernels.runs import MaskRuns
 from polars_deteval.geometry.parsing.lists import NUMBERS
 
 _BYTES_AT_ONCE = 1 << 16
@@ -20,7 +20,7 @@ _MOST_RUNS_DRAWN = 20_000
 """A mask with more is drawn as its bounds: its outline would take megabytes of a page."""
 
 
-def _rings(runs: Runs) -> list[list[list[Position]]]:
+def _rings(runs: MaskRuns) -> list[list[list[Position]]]:
     """For each mask, the edges of its pixels, as closed lines. Holes have rings of their own."""
     mask, x, y = corners_of(runs)
     corners = list(zip(x.tolist(), y.tolist(), strict=True))

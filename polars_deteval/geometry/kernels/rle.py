@@ -1,6 +1,6 @@
 """COCO's run-length encoding, read and written for many masks at once.
 
-Runs go down each column, left to right, off and on in turn, starting with off. In the text, each run from
+MaskRuns go down each column, left to right, off and on in turn, starting with off. In the text, each run from
 the fourth on is stored less the run two before it, in groups of 5 bits, lowest first. A group's character is
 48 plus its bits, plus 32 if another group follows.
 """
@@ -18,7 +18,7 @@ from polars_deteval.geometry.kernels.arrays import (
     offsets_of,
     ranges,
 )
-from polars_deteval.geometry.kernels.runs import Runs
+from polars_deteval.geometry.kernels.runs import MaskRuns
 from polars_deteval.geometry.parsing.masks import MASK, MAX_PIXELS, MAX_SIDE
 
 Bytes = NDArray[np.uint8]
@@ -47,11 +47,13 @@ class Encoded:
             np.where(self._sized, side, 1).astype(np.int64) for side in (height, width)
         )
 
-    def decode(self, rows: slice | Ints = slice(None)) -> Runs:
+    def decode(self, rows: slice | Ints = slice(None)) -> MaskRuns:
         """The runs of some rows. A mask that is missing or corrupt is not `valid`, and is empty."""
         height, width, lengths = self._height[rows], self._width[rows], self.lengths[rows]
         if not len(lengths):
-            return Runs(lengths, lengths, offsets_of(lengths), height, width, self._sized[rows], np.zeros(0))
+            return MaskRuns(
+                lengths, lengths, offsets_of(lengths), height, width, self._sized[rows], np.zeros(0)
+            )
         # A spare 0 follows each mask. It stands for the last on run of those that end with an off run.
         text = self._text[rows].str.join("0").cast(pl.Binary).item()
         groups, ends = np.zeros(len(text) + 1, np.uint8), np.cumsum(lengths)
@@ -69,7 +71,7 @@ class Encoded:
         if not valid.all():
             unusable = ranges(first[~valid], np.diff(offsets)[~valid])
             off[unusable] = on[unusable] = 0
-        return Runs(off, on, offsets, height, width, valid, np.where(valid, area, 0.0))
+        return MaskRuns(off, on, offsets, height, width, valid, np.where(valid, area, 0.0))
 
 
 def _clear_corrupt(groups: Bytes, ends: Ints) -> Flags:

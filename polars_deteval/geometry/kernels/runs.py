@@ -14,7 +14,7 @@ _RUNS_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)
-class Runs:
+class MaskRuns:
     """Several masks, laid end to end. Each has at least one off run, with an on run after each."""
 
     off: Ints
@@ -69,7 +69,7 @@ class Runs:
         sides = (left, np.minimum.reduceat(top, first), right, np.maximum.reduceat(bottom, first))
         return Bounds(*(np.where(self.area > 0, side, 0.0) for side in sides))
 
-    def intersect(self, other: Runs, mine: Ints, theirs: Ints) -> Floats:
+    def intersect(self, other: MaskRuns, mine: Ints, theirs: Ints) -> Floats:
         """The pixels that each two masks share, or NaN if they differ in size.
 
         Within one of my runs, that is how much the other mask's running area grows.

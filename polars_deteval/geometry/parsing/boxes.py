@@ -6,7 +6,7 @@ from polars_deteval.columns import Columns, meaning
 from polars_deteval.columns.cells import as_number
 from polars_deteval.columns.reader import Reader
 from polars_deteval.geometry.base import Layout, Named
-from polars_deteval.geometry.depth import FORMS, depth_columns, is_turn, not_flat, not_upright
+from polars_deteval.geometry.parsing.depth import FORMS, depth_columns, is_turn, not_flat, not_upright
 from polars_deteval.geometry.parsing.lists import as_items, only_where
 from polars_deteval.tables import BOX
 

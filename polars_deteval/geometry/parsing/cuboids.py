@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_deteval.columns import Columns
 from polars_deteval.columns.cells import as_number
-from polars_deteval.geometry.depth import FORMS
+from polars_deteval.geometry.parsing.depth import FORMS
 from polars_deteval.geometry.parsing.lists import NUMBERS, holds_lists, only_where, take_numbers
 
 _CORNERS = ("xmin", "ymin", "zmin", "xmax", "ymax", "zmax")

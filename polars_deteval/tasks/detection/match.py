@@ -7,7 +7,7 @@ import polars as pl
 
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of
-from polars_deteval.geometry.depth import require_flat
+from polars_deteval.geometry.parsing.depth import require_flat
 from polars_deteval.matching.frames import box_of, fault, run_faults, run_name
 from polars_deteval.matching.plan import match_plan
 from polars_deteval.protocols import Protocol, ProtocolOptions, resolve, rules_of

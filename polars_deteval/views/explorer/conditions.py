@@ -11,7 +11,7 @@ from polars_deteval.errors import InputError
 from polars_deteval.run import Run
 from polars_deteval.store.dtypes import convert, stored_schema
 from polars_deteval.store.layout import write_run
-from polars_deteval.support.connection import (
+from polars_deteval.support.database.connection import (
     confine,
     connect,
     interruptible,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from polars_deteval.support.sql_text import literal
+from polars_deteval.support.database.sql_text import literal
 from polars_deteval.tables import KEYS
 from polars_deteval.views.blocks import Charts, Row, Section, Table
 from polars_deteval.views.charts.kinds import Chart, Matrix, Timelines

@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_deteval as de
-from polars_deteval.support import json_parse
+from polars_deteval.support.database import json_parse
 
 BOX = {"image_id": 1, "category_id": 1, "bbox": [10, 20, 30, 40], "score": 1, "rank": 3, "by": "a:b"}
 BOX["path"] = [0.5, 1]

@@ -9,8 +9,8 @@ import polars as pl
 from polars_deteval.matching.marks import in_size, is_counted, is_region
 from polars_deteval.matching.pairs import by_position
 from polars_deteval.matching.thresholds import cutoff_at
-from polars_deteval.metrics import kitti
 from polars_deteval.metrics.base import Groups
+from polars_deteval.metrics.benchmarks import kitti
 from polars_deteval.metrics.weighted import Values, Weights, in_batches, weighted_sums
 from polars_deteval.protocols import MetricSpec, match_thresholds, rules_of
 from polars_deteval.tasks.detection.scorers.base import Scorer, each_curve
@@ -26,7 +26,7 @@ class KittiMetric(Scorer):
         ]
 
     def _changes(self, level: str, threshold: float | None) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The frames of `kitti.Curve`, for all classes, with each row's `image_id` and `label`."""
+        """The frames of `kitti.Cuts`, for all classes, with each row's `image_id` and `label`."""
         tables, protocol = self.matcher.tables, self._protocol
         detections = tables.detections.select(
             "score", detected="label", is_small=~in_size(protocol, level)
@@ -68,7 +68,7 @@ class KittiMetric(Scorer):
             )
             longest = max(longest, changes.height // max(curves.height, 1))
             for curve, own in enumerate(each_curve(curves.height, hits, changes)):
-                parts[curve, step] = kitti.Curve(*own)
+                parts[curve, step] = kitti.Cuts(*own)
 
         def weigh(weights: Weights) -> Values:
             objects, areas = count(weights), np.empty((len(weights), curves.height, len(thresholds)))

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from polars_deteval.geometry.corrections.cuboids import PARTS
-from polars_deteval.metrics import nuscenes
 from polars_deteval.metrics.base import Groups, Weighted
+from polars_deteval.metrics.benchmarks import nuscenes
 from polars_deteval.metrics.weighted import Values, Weights, in_batches, weighted_sums
 from polars_deteval.protocols import MetricSpec
 from polars_deteval.protocols.benchmarks.nuscenes import ERRORS, RANGES
@@ -116,5 +116,5 @@ class NuScenesMetric(Scorer):
 
     def _area(self, counts: pl.DataFrame) -> float:
         false = np.append(counts["fp"].to_numpy(), counts["all_fp"][0])[None]
-        lines = nuscenes.Lines(counts["tp"].to_numpy()[None], false, counts["objects"].head(1).to_numpy())
+        lines = nuscenes.Stretches(counts["tp"].to_numpy()[None], false, counts["objects"].head(1).to_numpy())
         return float(lines.area()[0])

@@ -10,7 +10,7 @@ from polars_deteval.tasks.detection.training.batches import (
     CLASS_NAMES,
     FRAME,
     RESHAPED,
-    Frame,
+    Letterbox,
     as_array,
     as_boxes,
     box_format_of,
@@ -48,7 +48,7 @@ def _from_ultralytics(results: Any, where: str) -> Record:
         size, picture = tuple(results.masks.data.shape[1:]), tuple(results.orig_shape)
         scale = min(size[0] / picture[0], size[1] / picture[1])
         record["masks"] = results.masks.data
-        record[FRAME] = Frame(size, picture, tuple(round(side * scale) for side in picture))
+        record[FRAME] = Letterbox(size, picture, tuple(round(side * scale) for side in picture))
     return record | {CLASS_NAMES: results.names}
 
 
@@ -86,7 +86,7 @@ def _from_detr(target: Mapping[str, Any], where: str) -> Record:
         record["area"] = as_array(target["area"]) * (height * width / as_array(target["size"]).prod())
     if "size" in target:
         rows, columns = size = tuple(as_array(target["size"]).tolist())
-        record[FRAME] = Frame(size, (height, width), size)
+        record[FRAME] = Letterbox(size, (height, width), size)
         if abs(rows * width - columns * height) > 2 * max(height, width):  # more than rounding explains
             record[RESHAPED] = size
     labels = target["labels" if "labels" in target else "class_labels"]

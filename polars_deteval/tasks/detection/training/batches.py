@@ -19,12 +19,12 @@ _COORDINATES = ("bbox", "x", "y", "z", "w", "h", "cx", "cy", "cz", "xmin", "ymin
 _CLASS_NAME_KEYS = ("class_name", "category_name", "label_name")
 _ALWAYS_PER_OBJECT = ("labels", "scores", "area", "iscrowd", "ignore")
 RESHAPED, FRAME, CLASS_NAMES = "__reshaped_to__", "__frame__", "__class_names__"
-"""The keys under which an adapter gives `Objects.reshaped_to`, a `Frame` and `Objects.names`."""
+"""The keys under which an adapter gives an image's `reshaped_to`, its `Letterbox` and its `names`."""
 _SHAPES = ("masks", "keypoints", "corners", "obb")
 _NOT_COLUMNS = (RESHAPED, FRAME, CLASS_NAMES, "boxes", *_SHAPES, "segmentation", "size", "orig_size")
 
 
-class Frame(NamedTuple):
+class Letterbox(NamedTuple):
     """Where a picture lies in a model's input. Each field is a height and a width."""
 
     size: tuple[int, ...]
@@ -44,7 +44,7 @@ class Frame(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Objects:
+class ImageObjects:
     """A copy of one side of one image."""
 
     count: int
@@ -58,12 +58,12 @@ class Objects:
     names: Mapping[int, str]
     """The names of class ids, if the record has any."""
 
-    def equals(self, other: "Objects") -> bool:
+    def equals(self, other: "ImageObjects") -> bool:
         """Whether two copies hold the same objects."""
         own, theirs = (side.columns | side.shapes for side in (self, other))
         return own.keys() == theirs.keys() and all(_same(own[key], theirs[key]) for key in own)
 
-    def is_close_to(self, other: "Objects") -> bool:
+    def is_close_to(self, other: "ImageObjects") -> bool:
         """Whether two predictions differ by no more than one model's do on two devices."""
         names = {*CORNERS, "score"} & self.columns.keys() & other.columns.keys()
         own, theirs = (np.array([side.columns[name] for name in names], float) for side in (self, other))
@@ -107,7 +107,7 @@ def as_boxes(value: Any, where: str, expected: str = "XYXY") -> NDArray[np.float
     return boxes.reshape(-1, 4)
 
 
-def _masks(value: Any, count: int, frame: Frame | None) -> list[tuple[tuple[int, ...], bytes]]:
+def _masks(value: Any, count: int, frame: Letterbox | None) -> list[tuple[tuple[int, ...], bytes]]:
     """Each mask's size and COCO's plain RLE: the lengths of its runs down each column, from an off run."""
     if len(value) != count:
         raise InputError(f"there are {len(value)} masks for {count} objects", "give one for each")
@@ -159,7 +159,7 @@ def _shapes(record: Mapping[str, Any], count: int, where: str) -> dict[str, Any]
     return shapes
 
 
-def read_objects(record: Mapping[str, Any], where: str, required: tuple[str, ...]) -> Objects:
+def read_objects(record: Mapping[str, Any], where: str, required: tuple[str, ...]) -> ImageObjects:
     """Any other shapes may stand in for its boxes."""
     columns: dict[str, NDArray[Any]] = {}
     for key in required:
@@ -197,7 +197,7 @@ def read_objects(record: Mapping[str, Any], where: str, required: tuple[str, ...
         raise InputError(
             f"{where} has rows of padding, which would count as missed objects", "leave them out"
         )
-    return Objects(count, columns, image, _shapes(record, count, where), record.get(RESHAPED), names)
+    return ImageObjects(count, columns, image, _shapes(record, count, where), record.get(RESHAPED), names)
 
 
 def _has_padding(columns: dict[str, NDArray[Any]]) -> bool:

@@ -20,7 +20,7 @@ from polars_deteval.support.options import takes
 from polars_deteval.tasks.detection.api import evaluate_fixed_format
 from polars_deteval.tasks.detection.evaluation import Evaluation
 from polars_deteval.tasks.detection.training.adapters import as_records
-from polars_deteval.tasks.detection.training.batches import FRAME, Objects, read_objects
+from polars_deteval.tasks.detection.training.batches import FRAME, ImageObjects, read_objects
 from polars_deteval.tasks.detection.training.epochs import stale_images
 from polars_deteval.tasks.detection.training.frames import table_of, with_class_names
 from polars_deteval.tasks.detection.training.padding import without_padding
@@ -28,8 +28,8 @@ from polars_deteval.validation.api import Options
 
 
 class _Image(NamedTuple):
-    targets: Objects
-    predictions: Objects
+    targets: ImageObjects
+    predictions: ImageObjects
 
 
 class Collector:
@@ -185,7 +185,7 @@ def _read(place: int, target: Mapping[str, Any], prediction: Mapping[str, Any]) 
     return _Image(true, found)
 
 
-def _differ(copies: list[Objects]) -> bool:
+def _differ(copies: list[ImageObjects]) -> bool:
     return not all(map(copies[0].equals, copies[1:]))
 
 
@@ -197,7 +197,7 @@ def _note_repeats(images: list[_Image], copies: dict[Any, list[_Image]], reading
         reading.note("repeated_image", [str(key) for key, own in copies.items() if len(own) > 1], "images")
 
 
-def _usual_geometry(protocol: Protocol, sides: Sequence[Sequence[Objects]]) -> str:
+def _usual_geometry(protocol: Protocol, sides: Sequence[Sequence[ImageObjects]]) -> str:
     """Boxes, unless they are only the bounds of rotated ones, or the predictions have another shape alone."""
     targets, predictions = ([objects for objects in side if objects.count] for side in sides)
     if not geometry_is_default(protocol) or not targets:
@@ -211,7 +211,7 @@ def _usual_geometry(protocol: Protocol, sides: Sequence[Sequence[Objects]]) -> s
     return next(shared, protocol.geometry)
 
 
-def _note_unused(side: Sequence[Objects], reading: Reading) -> None:
+def _note_unused(side: Sequence[ImageObjects], reading: Reading) -> None:
     for geometry in {name for objects in side if "x1" in objects.columns for name in objects.shapes}:
         reading.record_unused_geometry(geometry)
     note_unused(reading, len(side))

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import groupby
 
-from polars_deteval.tasks.detection.training.batches import Objects
+from polars_deteval.tasks.detection.training.batches import ImageObjects
 
 _FEWEST_IN_ORDER = 3
 _FEWEST_SHUFFLED = 8
@@ -40,7 +40,7 @@ def _repeated_targets(targets: Sequence[Hashable]) -> set[Hashable]:
     return _restart(stretches, _FEWEST_IN_ORDER)
 
 
-def stale_images(images: Sequence[tuple[Objects, Objects]]) -> list[int]:
+def stale_images(images: Sequence[tuple[ImageObjects, ImageObjects]]) -> list[int]:
     """Given each image's targets and predictions, the places of those that a later pass predicted anew.
 
     Without ids, images are known by their targets, and an empty target says nothing.

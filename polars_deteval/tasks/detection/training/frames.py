@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import GEOMETRIES
-from polars_deteval.tasks.detection.training.batches import CORNERS, Objects
+from polars_deteval.tasks.detection.training.batches import CORNERS, ImageObjects
 
 
 def _shape_column(geometry: str, parts: list[Any]) -> pl.Series:
@@ -24,13 +24,13 @@ def _shape_column(geometry: str, parts: list[Any]) -> pl.Series:
     return pl.DataFrame({"size": [list(size) for size, _ in masks], "counts": counts}).to_struct(name)
 
 
-def _layout(objects: Objects) -> tuple[dict[str, Any], ...]:
+def _layout(objects: ImageObjects) -> tuple[dict[str, Any], ...]:
     """Images of one layout can be joined in NumPy, which is far quicker than a frame for each."""
     kinds = {name: values.dtype.kind for name, values in objects.columns.items()}
     return kinds, {name: getattr(values, "shape", ())[1:] for name, values in objects.shapes.items()}
 
 
-def table_of(side: Sequence[Objects], image_ids: pl.Series, wanted: str) -> pl.DataFrame:
+def table_of(side: Sequence[ImageObjects], image_ids: pl.Series, wanted: str) -> pl.DataFrame:
     """The objects of these images, with their shapes of the `wanted` geometry or, lacking boxes, of any."""
     frames = []
     for (columns, shapes), alike in groupby((objects for objects in side if objects.count), _layout):
@@ -49,7 +49,7 @@ def table_of(side: Sequence[Objects], image_ids: pl.Series, wanted: str) -> pl.D
     return rows.rename({"category_id": "label"}) if rows.schema["category_id"] == pl.String else rows
 
 
-def _class_names(side: Sequence[Objects]) -> dict[int, str]:
+def _class_names(side: Sequence[ImageObjects]) -> dict[int, str]:
     """The names that one side's records give to their class ids."""
     names: dict[int, str] = {}
     for number, name in sorted({pair for objects in side for pair in objects.names.items()}):
@@ -62,7 +62,7 @@ def _class_names(side: Sequence[Objects]) -> dict[int, str]:
 
 
 def with_class_names(
-    tables: list[pl.DataFrame], sides: Sequence[Sequence[Objects]]
+    tables: list[pl.DataFrame], sides: Sequence[Sequence[ImageObjects]]
 ) -> tuple[list[pl.DataFrame], dict[int, str]]:
     """Both sides' tables, and a label map. Classes go by name if both sides have names, and else by id."""
     names = list(map(_class_names, sides))

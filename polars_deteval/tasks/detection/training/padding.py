@@ -11,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_deteval.tasks.detection.training.batches import CORNERS, Objects
+from polars_deteval.tasks.detection.training.batches import CORNERS, ImageObjects
 
 Floats = NDArray[np.float64]
-Image = tuple[Objects, Objects]
+Image = tuple[ImageObjects, ImageObjects]
 """Its targets and its predictions."""
 
 _EDGE = 0.02
@@ -26,15 +26,15 @@ _ZOOMS = 1.03 ** np.arange(48)
 _IMAGES, _BOXES = 200, 20
 
 
-def _corners(objects: Objects) -> Floats:
+def _corners(objects: ImageObjects) -> Floats:
     return np.column_stack([objects.columns[name] for name in CORNERS])
 
 
-def _picture(targets: Objects) -> Floats:
+def _picture(targets: ImageObjects) -> Floats:
     return np.array([targets.image["width"], targets.image["height"]] * 2, float)
 
 
-def _stretch(targets: Objects) -> Floats:
+def _stretch(targets: ImageObjects) -> Floats:
     """The factors that undo the padding of corners, if the picture is as large as its frame allows."""
     if targets.reshaped_to is None:
         return np.ones(4)
@@ -42,12 +42,12 @@ def _stretch(targets: Objects) -> Floats:
     return scales / float(scales.min())
 
 
-def _reach(targets: Objects) -> float:
+def _reach(targets: ImageObjects) -> float:
     """How far the boxes then go, where 1 is the picture's far edge."""
     return float((_corners(targets) * _stretch(targets) / _picture(targets)).max())
 
 
-def _fits(targets: Objects, predictions: Objects) -> Floats:
+def _fits(targets: ImageObjects, predictions: ImageObjects) -> Floats:
     """The mean IoU of the best-scored predictions with the targets: as given, then unpadded at each zoom."""
     best = np.argsort(-predictions.columns["score"].astype(float))[: min(targets.count, _BOXES)]
     found = _corners(predictions)[best, None, None]
@@ -67,7 +67,7 @@ def _is_misfit(fits: Floats, chosen: int) -> bool:
     return bool(misfits.sum() >= max(2, len(fits) / 4))
 
 
-def _unpadded(objects: Objects, stretch: Floats) -> Objects:
+def _unpadded(objects: ImageObjects, stretch: Floats) -> ImageObjects:
     if "x1" not in objects.columns:
         return objects
     columns = objects.columns | dict(zip(CORNERS, (_corners(objects) * stretch).T, strict=True))

@@ -86,7 +86,7 @@ def area(found: Counts, precision: Values, objects: Values, interpolation: str, 
     return np.where(objects > 0, read.mean(axis=1), np.nan)
 
 
-class Curve:
+class Cuts:
     """One class's `hits` in the first matching, and its `changes` of `tp` and `fp`, by falling `cut`."""
 
     def __init__(self, hits: pl.DataFrame, changes: pl.DataFrame) -> None:

@@ -17,7 +17,7 @@ def _at(values: Values | Counts, places: Counts) -> Values:
     return np.take_along_axis(values, places, axis=1).astype(float)
 
 
-class Lines:
+class Stretches:
     """The stretch of a curve in which each recall lies. Arrays have a row for each resample.
 
     `found` counts the hits up to each hit, and `false` the false positives before each, and then all of them.
@@ -99,7 +99,7 @@ class Curve:
             times, ends = every[:, hits], np.append(hits, len(self._units) - 1)
             found = times.cumsum(axis=1)
             seen = all_seen[:, ends] - running(every[:, ignored])[:, np.searchsorted(ignored, ends, "right")]
-            lines = Lines(found, seen - np.c_[found, found[:, -1]], objects)
+            lines = Stretches(found, seen - np.c_[found, found[:, -1]], objects)
             areas[:, step] = lines.area()
             if step == error_step:
                 counted = every.copy()

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_deteval.support.connection import connect, to_frame
-from polars_deteval.support.sql_text import literal
+from polars_deteval.support.database.connection import connect, to_frame
+from polars_deteval.support.database.sql_text import literal
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -1,0 +1,1 @@
+"""The curves that a benchmark reads in its own way."""

@@ -1,0 +1,1 @@
+"""Using DuckDB: connections, quoting, and its parser of JSON."""
