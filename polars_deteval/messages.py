@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any, Self
 
 _OPTION = re.compile(r"`([a-z_]+)=([^`]*)`")
@@ -37,6 +38,14 @@ class Message(str):
     def worded(self, option: Callable[[str, str], str]) -> str:
         """The text, with each option as `option(name, value)` words it."""
         return _OPTION.sub(lambda found: option(found[1], found[2]), self)
+
+
+def some(names: Iterable[object], most: int = 12) -> str:
+    """The first few names, and how many more there are."""
+    rest = iter(names)
+    shown = ", ".join(str(name)[:60] for name in islice(rest, most))
+    more = sum(1 for _ in rest)
+    return f"{shown} and {more:,} more" if more else shown
 
 
 def message_of(finding: Mapping[str, Any]) -> Message:

@@ -15,6 +15,8 @@ import polars as pl
 import pytest
 
 import polars_deteval as de
+from polars_deteval import compat
+from polars_deteval.tasks.detection.view.plots import Plots
 from tests.tasks.panoptic.test_panoptic import files, strip
 
 ROOT = Path(__file__).parents[1]
@@ -104,13 +106,13 @@ def public_functions(thing):
 
 def test_each_public_function_names_its_options_and_has_an_example():
     lacking = []
-    for function in dict.fromkeys(public_functions(de)):
+    for function in dict.fromkeys(own for thing in (de, compat, Plots) for own in public_functions(thing)):
         text = inspect.getdoc(function)
         options = [
             p.name for p in inspect.signature(function).parameters.values() if p.default is not p.empty
         ]
         lacking += [(function.__qualname__, name) for name in options if not re.search(rf"\b{name}\b", text)]
-        # The Collector has one example for all its steps.
-        if ">>>" not in text and not function.__qualname__.startswith("Collector."):
+        # These have one example for all their steps.
+        if ">>>" not in text and not re.match("Collector|COCOeval|CocoEvaluator", function.__qualname__):
             lacking.append((function.__qualname__, "an example"))
     assert lacking == []

@@ -8,7 +8,8 @@ import polars as pl
 
 from polars_deteval.cli.options import together
 from polars_deteval.cli.targets import OutputPath
-from polars_deteval.errors import InputError
+from polars_deteval.formats.parsing.tabular import read_document, read_table
+from polars_deteval.formats.reading import Reading
 from polars_deteval.support.cutoffs import MinScore, described
 from polars_deteval.support.files.outputs import atomic_write
 from polars_deteval.support.files.targets import Kind
@@ -34,17 +35,8 @@ CUTOFFS = Kind("a file of cut-offs", "cutoffs.json", _is_saved_cutoffs, suffixes
 
 def _read(path: Path) -> MinScore:
     """What `--save-cutoffs` wrote, or a table with `label` and `min_score`."""
-    try:
-        if path.suffix.lower() == ".parquet":
-            return pl.read_parquet(path, glob=False)
-        if path.suffix.lower() == ".csv":
-            return pl.read_csv(
-                path, glob=False, schema_overrides={"label": pl.String, "min_score": pl.Float64}
-            )
-        cutoffs: MinScore = json.loads(path.read_bytes())
-    except (ValueError, RecursionError, pl.exceptions.PolarsError) as error:
-        form = 'JSON such as {"car": 0.4}, or CSV or Parquet with label and min_score'
-        raise InputError(f"{path}: {str(error).splitlines()[0]}", f"give cut-offs as {form}") from error
+    reading = Reading.of("min_score", path, renames={"min_score": "score"})  # so that it is read as numbers
+    cutoffs: MinScore = (read_document if path.suffix.lower() == ".json" else read_table)(path, reading)
     return cutoffs
 
 

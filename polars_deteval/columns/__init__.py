@@ -7,8 +7,9 @@ from functools import lru_cache
 import polars as pl
 
 from polars_deteval.columns.cells import EXPECTED
-from polars_deteval.columns.reader import SOURCE, Reader, some
+from polars_deteval.columns.reader import SOURCE, Reader
 from polars_deteval.errors import InputError
+from polars_deteval.messages import some
 
 FRAME_NAMES = ("frame", "frameid", "frameindex", "frameidx", "framenumber", "framenum", "frameno")
 TRACK_NAMES = ("trackid", "trackerid", "trackingid", "track")

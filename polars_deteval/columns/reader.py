@@ -92,11 +92,5 @@ class Reader:
             )
 
 
-def some(names: Sequence[object] | pl.Series, most: int = 12) -> str:
-    """The first few names, for a message."""
-    shown = ", ".join(str(name)[:60] for name in names[:most])
-    return f"{shown}, ..." if len(names) > most else shown
-
-
 def as_path(source: object) -> Path | None:
     return Path(source) if isinstance(source, str | os.PathLike) else None

@@ -137,7 +137,7 @@ class COCOeval:
         vars(self).pop("ious", None)
 
     def accumulate(self, p: Params | None = None) -> None:
-        """Fill `eval` with the arrays `precision`, `recall` and `scores`."""
+        """Fill `eval` with the arrays `precision`, `recall` and `scores`, under `p` or else `params`."""
         run, evaluated = self._evaluated()
         params = p or self.params
         for name in ("imgIds", "iouThrs", "useCats"):

@@ -8,7 +8,8 @@ import polars as pl
 
 from polars_deteval.formats.base import Probe
 from polars_deteval.formats.parsing.records import records_frame
-from polars_deteval.formats.reading import Reading, Side, some
+from polars_deteval.formats.reading import Reading, Side
+from polars_deteval.messages import some
 
 NUSCENES_RESULTS = re.compile(
     r'(?s)\{.*("results"\s*:\s*\{.*"(detection_name|use_lidar)"|"use_lidar".*"results")'

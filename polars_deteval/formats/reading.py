@@ -11,7 +11,6 @@ from polars_deteval import protocols
 from polars_deteval.columns.reader import SOURCE as SOURCE
 from polars_deteval.columns.reader import Reader
 from polars_deteval.columns.reader import as_path as as_path
-from polars_deteval.columns.reader import some as some
 from polars_deteval.geometry import Geometry, geometry_of
 from polars_deteval.protocols.protocol import geometry_is_default, is_default
 from polars_deteval.protocols.registry import benchmark_of

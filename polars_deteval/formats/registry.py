@@ -14,8 +14,9 @@ from polars_deteval.formats.parsing.database import in_database, read_database
 from polars_deteval.formats.parsing.files import files_in, files_under, record
 from polars_deteval.formats.parsing.lines import is_notice
 from polars_deteval.formats.parsing.tabular import read_table
-from polars_deteval.formats.reading import Reading, Side, some
+from polars_deteval.formats.reading import Reading, Side
 from polars_deteval.formats.shared import Shared
+from polars_deteval.messages import some
 from polars_deteval.tables import Tables
 
 _TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")

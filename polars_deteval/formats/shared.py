@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from polars_deteval.formats.reading import Reading, some
+from polars_deteval.formats.reading import Reading
+from polars_deteval.messages import some
 from polars_deteval.support.cache import Cache
 
 T = TypeVar("T")

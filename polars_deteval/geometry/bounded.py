@@ -7,6 +7,7 @@ import polars as pl
 
 from polars_deteval.columns import Columns
 from polars_deteval.columns.reader import Reader
+from polars_deteval.errors import InputError
 from polars_deteval.geometry.base import Geometry, Layout, Named, Taken
 from polars_deteval.geometry.corrections import Correction, Examples
 from polars_deteval.geometry.corrections.forms import Move
@@ -26,6 +27,10 @@ MASK_AREA = pl.col("mask_area").fill_null(0).cast(pl.Float64)
 BOX_CORNERS = pl.concat_list(_X, _Y, _X + _W, _Y, _X + _W, _Y + _H, _X, _Y + _H)
 OUTLINES = "__outlines__"
 """Rows that are to be written have this column, in which `drawn` keeps the polygons that it fills."""
+
+
+class NoShapesError(InputError):
+    """A source has none of the shapes that were asked for."""
 
 
 class Bounded(Geometry, ABC):
@@ -48,10 +53,11 @@ class Bounded(Geometry, ABC):
     def require_shapes(self, columns: Columns) -> None:
         names = (*self.spellings, *self.spare_spellings)
         if columns.height and not any(map(columns.has, names)):
-            raise columns.reading.error(
+            error = columns.reading.error(
                 f"has no {self.plural} (no column {' or '.join(names)})",
                 f"add them, name them with `columns={{'YOURS': '{names[0]}'}}`, or leave out {self.option}",
             )
+            raise NoShapesError(error.cause, error.remedy)
 
     @abstractmethod
     def take_shapes(self, columns: Columns, box: Named) -> Named:

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from polars_deteval.errors import InputError
-from polars_deteval.messages import Message
+from polars_deteval.messages import Message, some
 
 MinScore = float | Mapping[str, float | None] | pl.DataFrame | pl.LazyFrame
 """A number, a mapping from label to number, or a table with `label` and `min_score`."""
@@ -49,11 +49,6 @@ def _given(min_score: MinScore) -> float | dict[str, float | None]:
     )
 
 
-def _listed(labels: list[str]) -> str:
-    more = f" and {len(labels) - _NAMED:,} more" if len(labels) > _NAMED else ""
-    return ", ".join(map(repr, labels[:_NAMED])) + more
-
-
 def cutoffs_of(min_score: MinScore, labels: Iterable[str] | None = None) -> Cutoffs:
     """The number, or each class's. `labels` are the run's classes, where they are known.
 
@@ -66,8 +61,8 @@ def cutoffs_of(min_score: MinScore, labels: Iterable[str] | None = None) -> Cuto
     classes = list(given if labels is None else labels)
     if unknown := sorted(given.keys() - set(classes)):
         raise InputError(
-            f"min_score names {_listed(unknown)}, which the run has no class for",
-            f"its classes are {_listed(classes)}",
+            f"min_score names {some(map(repr, unknown), _NAMED)}, which the run has no class for",
+            f"its classes are {some(map(repr, classes), _NAMED)}",
         )
     named = {label: math.inf if cutoff is None else cutoff for label, cutoff in given.items()}
     return dict.fromkeys(classes, -math.inf) | named
@@ -79,9 +74,17 @@ def cutoff_notes(min_score: MinScore | None, labels: Iterable[str]) -> list[Mess
     notes = []
     if isinstance(given, dict):
         if absent := [label for label in labels if label not in given]:
-            notes.append(Message(f"min_score doesn't name {_listed(absent)}, whose detections are all kept"))
+            notes.append(
+                Message(
+                    f"min_score doesn't name {some(map(repr, absent), _NAMED)}, whose detections are all kept"
+                )
+            )
         if null := [label for label, cutoff in given.items() if cutoff is None]:
-            notes.append(Message(f"min_score is null for {_listed(null)}, whose detections are all dropped"))
+            notes.append(
+                Message(
+                    f"min_score is null for {some(map(repr, null), _NAMED)}, whose detections are all dropped"
+                )
+            )
     return notes
 
 

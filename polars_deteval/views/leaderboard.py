@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_deteval.analysis.question import By, Question, without_intervals
 from polars_deteval.analysis.summary import Summary, count_names, key_names
-from polars_deteval.messages import Message
+from polars_deteval.messages import Message, some
 from polars_deteval.run import Run, stacked
 from polars_deteval.views.blocks import Block, Charts, Page, Section, Table
 from polars_deteval.views.report import Report, findings_section
@@ -144,9 +144,7 @@ class Leaderboard(View):
         )
         for verdict in ("better", "worse") if "verdict" in rows.columns else ():
             if names := rows.filter(verdict=verdict)["run"].to_list():
-                text = ", ".join(map(shown, names[:3])) + (
-                    f" and {len(names) - 3} more." if names[3:] else "."
-                )
+                text = f"{some(map(shown, names), 3)}."
                 section.takeaways.append((f"Surely {verdict} than {shown(baseline)}", text))
         return section
 

@@ -8,6 +8,7 @@ import polars as pl
 from polars_deteval.analysis.question import Question, asked
 from polars_deteval.analysis.summary import Summary, count_names, key_names
 from polars_deteval.analysis.uncertainty.clusters import clusters_of
+from polars_deteval.messages import some
 from polars_deteval.metrics.counts import RATES
 from polars_deteval.support.cutoffs import described
 from polars_deteval.views.blocks import Block, Row, Section, Table
@@ -106,8 +107,7 @@ def _on_classes(view: View) -> Iterator[str]:
         names = ", ".join(f"{label} {cell(value)}" for label, value in weakest)
         yield f"Weakest by {next(iter(view.run.metrics))}: {names}"
     if absent := view.run.summary("label").table.filter(annotations=0)["label"].to_list():
-        more = f" and {len(absent) - _NAMED_CLASSES} more" if len(absent) > _NAMED_CLASSES else ""
-        yield f"No truth: {', '.join(absent[:_NAMED_CLASSES])}{more}"
+        yield f"No truth: {some(absent, _NAMED_CLASSES)}"
 
 
 def summary_blocks(

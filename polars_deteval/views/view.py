@@ -77,6 +77,8 @@ class View:
     """What to say under the counts of a facet's values."""
     class_columns: ClassVar[Sequence[str]] = ("label",)
     """A case belongs to each class that one of these columns names."""
+    case_amount: ClassVar[str | None] = None
+    """The column that says how much a case counts for, unless each counts once."""
     tiles_per_page: ClassVar[int] = 24
     has_scores: ClassVar[bool] = False
     """Whether scored detections are matched to objects, which can be sliced."""

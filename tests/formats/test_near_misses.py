@@ -1,8 +1,10 @@
 """Files that come close to being read as something else, each with its right value."""
 
+import itertools
 import json
 import os
 import sys
+import time
 import unicodedata
 
 import polars as pl
@@ -11,7 +13,6 @@ from PIL import Image
 
 from polars_deteval.errors import InputError
 from polars_deteval.formats import read
-from polars_deteval.support import progress
 
 BOX = "<bndbox><xmin>10</xmin><ymin>20</ymin><xmax>50</xmax><ymax>40</ymax></bndbox>"
 
@@ -185,7 +186,9 @@ def test_limits_on_size(write, name, mib):
     ],
 )
 def test_a_slow_read_shows_progress_on_a_terminal(write, monkeypatch, capsys, name, content):
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(
+        time, "monotonic", itertools.count(time.monotonic()).__next__
+    )  # A look takes a second.
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     assert read(write(name, content)).annotations.height == 1

@@ -1,7 +1,6 @@
 """The coco protocol against pycocotools, on both engines."""
 
 import json
-from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -12,7 +11,6 @@ from polars.testing import assert_frame_equal
 
 import polars_deteval as de
 from benchmarks.workload import SHAPES, make
-from polars_deteval.matching import greedy as matching
 from tests.oracles import close, coco_metrics, cocoeval, evaluate, frames, one_image, scenes, sorted_matches
 
 
@@ -166,8 +164,16 @@ def test_the_aggregate_gives_the_summary(engine, scene, interpolation):
     assert by_class == close(dict(ev.summary(by="label").select("label", "AP").drop_nulls().rows()))
 
 
-@given(scenes(max_objects=14, max_detections=24))
-def test_rounds_alone_settle_what_going_one_by_one_does(case):
-    with patch.object(matching, "_FEWEST_FOR_A_ROUND", 1):
-        in_rounds = evaluate(*case).metrics
-    assert in_rounds == close(coco_metrics(cocoeval(*case)))
+def test_contests_so_many_that_they_are_settled_in_rounds():
+    chance = np.random.default_rng(1)
+    truth, detections = {"images": [], "categories": [{"id": 1, "name": "a"}], "annotations": []}, []
+    for image in range(1, 121):
+        truth["images"].append({"id": image})
+        for number, box in enumerate(chance.integers([0, 0, 80, 80], [16, 16, 110, 110], (30, 4)).tolist()):
+            row = {"image_id": image, "category_id": 1, "bbox": box}
+            if number < 12:
+                own = {"id": 30 * image + number, "area": box[2] * box[3], "iscrowd": int(number == image)}
+                truth["annotations"].append(row | own)
+            else:
+                detections.append(row | {"score": chance.random()})
+    assert_same_pairs(evaluate(truth, detections), cocoeval(truth, detections))

@@ -9,7 +9,6 @@ from typing import Any
 import click
 import polars as pl
 
-from polars_deteval.analysis.audit.rules import audit_rules
 from polars_deteval.cli.data_docs import DATA_DOCS, publish
 from polars_deteval.cli.help import SectionedCommand
 from polars_deteval.cli.options import (
@@ -28,10 +27,8 @@ from polars_deteval.cli.options import (
 from polars_deteval.cli.output import print_json, show
 from polars_deteval.cli.targets import OutputPath, check_outputs, force_option
 from polars_deteval.cli.words import findings_in_flags
-from polars_deteval.engines.shards.budget import Budget
-from polars_deteval.engines.shards.run import budget_for, run_in_shards
+from polars_deteval.engines.shards.run import budget_for
 from polars_deteval.errors import InputError
-from polars_deteval.formats import ReadOptions
 from polars_deteval.geometry import scope
 from polars_deteval.protocols import Protocol
 from polars_deteval.store import RUN
@@ -39,7 +36,7 @@ from polars_deteval.support.files.paths import failures_to_store
 from polars_deteval.support.files.scratch import scratch
 from polars_deteval.support.files.table_files import WRITERS, table_kind, write_table
 from polars_deteval.tasks.audit.api import audit
-from polars_deteval.tasks.audit.requirements import requirements_of
+from polars_deteval.tasks.audit.sharded import audit_in_shards
 from polars_deteval.validation.running.suites import SEVERITIES
 from polars_deteval.views import view_of
 from polars_deteval.views.blocks import Findings, Table
@@ -119,7 +116,7 @@ def command(
                 "--out, --report, --failures, --gx and --data-docs need all the detections in memory",
                 "raise the limit",
             )
-        return conclude(*_in_shards(truth, detections, protocol, reading, budget, flags), protocol)
+        return conclude(*audit_in_shards(truth, detections, protocol, reading, budget, **flags), protocol)
 
     with scratch() as site:
         validation = audit(
@@ -137,30 +134,6 @@ def command(
     if report:
         validation.report(report, force=force)
     return conclude(validation.findings, validation._task.checked, validation.protocol)
-
-
-def _in_shards(
-    truth: str,
-    detections: str | None,
-    protocol: Protocol,
-    reading: ReadOptions,
-    budget: Budget,
-    flags: dict[str, Any],
-) -> tuple[pl.DataFrame, dict[str, int]]:
-    """The findings, and how many rows of each table were checked. The audit needs only the truth."""
-    requirements = requirements_of(flags["require"])
-    if any(requirement.table == "detections" for requirement in requirements):
-        raise InputError("a --require on the detections needs them all in memory", "raise the limit")
-    ours = [*audit_rules(), *(requirement.rule for requirement in requirements)]
-    allow = [rule for rule in flags["allow"] if rule not in ours]
-    findings, rows, _ = run_in_shards(
-        truth, detections, protocol, reading, budget, match=False, allow=allow, suites=flags["suites"]
-    )
-    asked = {name: flags[name] for name in ("image_dir", "against", "cluster", "require")}
-    asked["allow"] = [rule for rule in flags["allow"] if rule in ours]
-    audited = audit(truth, None, protocol, reading, **asked).findings.filter(pl.col("rule").is_in(ours))
-    findings = pl.concat([findings, audited]).unique(["rule", "table_name", "message"], maintain_order=True)
-    return findings.sort(pl.col("severity").cast(pl.Enum(SEVERITIES)), maintain_order=True), rows
 
 
 def _conclude(

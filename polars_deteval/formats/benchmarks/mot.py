@@ -16,8 +16,9 @@ from polars_deteval.formats.joining.videos import frame_ids, limit_frames
 from polars_deteval.formats.parsing.delimited import read_headless
 from polars_deteval.formats.parsing.files import read_text
 from polars_deteval.formats.parsing.lines import COUNT, label_files, number, refuse_lines, split_lines
-from polars_deteval.formats.reading import SOURCE, Reading, Side, some
+from polars_deteval.formats.reading import SOURCE, Reading, Side
 from polars_deteval.formats.unread import VISDRONE_LINE
+from polars_deteval.messages import some
 from polars_deteval.tables import BOX
 
 _LINE = re.compile(r"[0-9]+(\.0*)?,-?[0-9]+(\.0*)?(,[-+0-9.eE]+){4,8},?")

@@ -9,7 +9,8 @@ from polars_deteval.formats.base import Probe
 from polars_deteval.formats.joining.pictures import with_pictures
 from polars_deteval.formats.parsing.files import common_folder, files_in, read_xml, relative_stem
 from polars_deteval.formats.parsing.rows import CORNERS, Rows
-from polars_deteval.formats.reading import SOURCE, Side, some
+from polars_deteval.formats.reading import SOURCE, Side
+from polars_deteval.messages import some
 from polars_deteval.support.progress import track
 
 _ROTATED = ("cx", "cy", "w", "h", "angle")

@@ -16,7 +16,8 @@ from polars_deteval.formats.parsing.database import in_database
 from polars_deteval.formats.parsing.delimited import HEADER_WITHIN, SEPARATORS, read_delimited
 from polars_deteval.formats.parsing.files import read_text, read_yaml
 from polars_deteval.formats.parsing.tabular import DELIMITED, PARQUET, read_document, read_table
-from polars_deteval.formats.reading import LabelMap, Reading, as_path, some
+from polars_deteval.formats.reading import LabelMap, Reading, as_path
+from polars_deteval.messages import some
 
 _Pairs = list[tuple[object, object]]
 """Each class's id and name."""

@@ -16,7 +16,8 @@ from polars_deteval.formats.classes.numbering import (
     find_order,
     seems_from_one,
 )
-from polars_deteval.formats.reading import Reading, Side, some
+from polars_deteval.formats.reading import Reading, Side
+from polars_deteval.messages import some
 from polars_deteval.tables import CATEGORIES, MATCHES
 
 

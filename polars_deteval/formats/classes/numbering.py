@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_deteval.formats.reading import Reading, some
+from polars_deteval.formats.reading import Reading
+from polars_deteval.messages import some
 
 _UNUSED_BY_COCO = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 _COCO_IDS = [number for number in range(1, 91) if number not in _UNUSED_BY_COCO]

@@ -9,7 +9,8 @@ from polars_deteval.formats.joining.images import add_columns, is_named, refuse_
 from polars_deteval.formats.joining.locate import ids_for_unknown_images, in_type_of, locate
 from polars_deteval.formats.joining.unjoined import note_unjoined_names
 from polars_deteval.formats.joining.videos import frame_key, is_keyed_by_frame
-from polars_deteval.formats.reading import Reading, Side, some
+from polars_deteval.formats.reading import Reading, Side
+from polars_deteval.messages import some
 from polars_deteval.protocols import Protocol, rules_of
 
 _FEW_MISSING = 0.1

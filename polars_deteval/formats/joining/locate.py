@@ -9,9 +9,9 @@ import polars as pl
 
 from polars_deteval.columns.cells import as_text, as_whole
 from polars_deteval.formats.joining.videos import ids_by_frame, is_keyed_by_frame
-from polars_deteval.formats.reading import Reading, some
+from polars_deteval.formats.reading import Reading
 from polars_deteval.geometry.parsing.lists import only_where
-from polars_deteval.messages import Message
+from polars_deteval.messages import Message, some
 
 _PICTURES = "jpg|jpeg|png|bmp|tif|tiff|webp|gif|ppm|pgm|avif|mpo|jp2|pfm|dng|heic"
 PICTURE_SUFFIXES = tuple(f".{suffix}" for suffix in _PICTURES.split("|"))

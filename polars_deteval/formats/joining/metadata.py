@@ -9,7 +9,8 @@ from polars_deteval.columns.cells import as_moments
 from polars_deteval.formats.joining.images import add_columns, is_named, read_images
 from polars_deteval.formats.joining.locate import locate
 from polars_deteval.formats.parsing.tabular import JSON_LINES
-from polars_deteval.formats.reading import SOURCE, Reading, Side, Source, as_path, some
+from polars_deteval.formats.reading import SOURCE, Reading, Side, Source, as_path
+from polars_deteval.messages import some
 from polars_deteval.tables import ANNOTATIONS, DETECTIONS
 
 _BY_CHANCE = 0.01

@@ -9,8 +9,8 @@ from polars_deteval.columns import Columns
 from polars_deteval.columns.cells import as_id, as_name, as_number
 from polars_deteval.formats.joining.image_pool import ImagePool
 from polars_deteval.formats.parsing.tabular import read_document, read_table
-from polars_deteval.formats.reading import Reading, Side, Source, some
-from polars_deteval.messages import Message
+from polars_deteval.formats.reading import Reading, Side, Source
+from polars_deteval.messages import Message, some
 from polars_deteval.tables import has_bounds
 
 

@@ -3,8 +3,9 @@
 import polars as pl
 
 from polars_deteval.columns.cells import as_number
-from polars_deteval.formats.reading import Reading, Side, some
+from polars_deteval.formats.reading import Reading, Side
 from polars_deteval.geometry import if_finer
+from polars_deteval.messages import some
 from polars_deteval.protocols import PROTOCOLS
 from polars_deteval.tables import BOX, has_bounds
 

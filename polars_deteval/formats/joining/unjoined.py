@@ -6,7 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from polars_deteval.formats.joining.locate import stems
-from polars_deteval.formats.reading import Reading, some
+from polars_deteval.formats.reading import Reading
+from polars_deteval.messages import some
 
 _MANY = 0.2
 """The share of the truth's images past which names left over on both sides are no accident."""

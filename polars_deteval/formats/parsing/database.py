@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from polars_deteval.formats.parsing.files import record
-from polars_deteval.formats.reading import Reading, as_path, some
+from polars_deteval.formats.reading import Reading, as_path
+from polars_deteval.messages import some
 from polars_deteval.support.database.connection import connect
 from polars_deteval.support.database.sql_text import literal, quoted
 

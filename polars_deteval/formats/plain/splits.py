@@ -7,8 +7,9 @@ from pathlib import Path
 
 from polars_deteval.formats.parsing.files import MAX_YAML_BYTES, files_under, parse_yaml, read_text
 from polars_deteval.formats.parsing.tabular import PARQUET, read_document
-from polars_deteval.formats.reading import Reading, some
+from polars_deteval.formats.reading import Reading
 from polars_deteval.formats.yolo.dataset import spellings
+from polars_deteval.messages import some
 
 METADATA = ("metadata.jsonl", "metadata.parquet")
 _SPLIT_WORDS = re.compile("train(ing)?|val(id|idation)?|dev|test(ing)?|eval(uation)?")

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_deteval.formats.reading import Reading, some
+from polars_deteval.formats.reading import Reading
 from polars_deteval.geometry.keypoints import COCO_SIGMAS
+from polars_deteval.messages import some
 
 Pose = dict[str, tuple[float, float]]
 

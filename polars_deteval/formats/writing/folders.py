@@ -7,10 +7,10 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_deteval.formats.joining.locate import SUFFIX
-from polars_deteval.formats.reading import some
 from polars_deteval.formats.writing.base import Export, Files
 from polars_deteval.formats.yolo.dataset import MARK
 from polars_deteval.geometry.bounded import Bounded, own_areas
+from polars_deteval.messages import some
 from polars_deteval.support.files.targets import Kind
 from polars_deteval.tables import BOX, IMAGES, OBJECT_KEYS
 

@@ -10,7 +10,7 @@ from polars_deteval.formats.joining.pixels import in_pixels
 from polars_deteval.formats.reading import Source, gather_notes
 from polars_deteval.formats.writing.base import Export, with_tables
 from polars_deteval.geometry import GEOMETRIES, if_finer
-from polars_deteval.geometry.bounded import BOX_AREA, OUTLINES, Bounded
+from polars_deteval.geometry.bounded import BOX_AREA, OUTLINES, Bounded, NoShapesError
 from polars_deteval.geometry.parsing.lists import NUMBERS
 from polars_deteval.protocols import Protocol, protocol_of, resolve, rules_of
 from polars_deteval.protocols.protocol import geometry_is_default
@@ -65,10 +65,8 @@ def _with_shape(tables: Tables, role: str, source: Source, geometry: Bounded, fi
     assembly._truth_hints = lambda: first.readings[0].hints
     try:
         side, reading = assembly.side(role, source)
-    except InputError as error:
-        if f"has no {geometry.plural}" in error.cause:  # Only its classes speak of them.
-            return tables
-        raise
+    except NoShapesError:  # Only its classes speak of them.
+        return tables
     table, provenance = reading.table, tables._provenance
     rows: pl.DataFrame = getattr(tables, table)
     some_left_out = provenance.notes["rule"].is_in(["outside_image_list", "corrupt_label"]).any()

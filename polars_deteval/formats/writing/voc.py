@@ -6,10 +6,10 @@ import polars as pl
 
 from polars_deteval.errors import InputError
 from polars_deteval.formats.parsing.rows import CORNERS
-from polars_deteval.formats.reading import some
 from polars_deteval.formats.writing import folders
 from polars_deteval.formats.writing.base import Export, Files, Writer
 from polars_deteval.formats.yolo.dataset import MARK
+from polars_deteval.messages import some
 from polars_deteval.tables import BOX
 
 _MEMBERS = ("Annotations/**/*.xml", "ImageSets/Main/*.txt", "comp4_det_*.txt")

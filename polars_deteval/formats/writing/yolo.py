@@ -12,13 +12,13 @@ import yaml
 
 from polars_deteval.errors import InputError
 from polars_deteval.formats.parsing.lines import SLACK
-from polars_deteval.formats.reading import some
 from polars_deteval.formats.writing import folders
 from polars_deteval.formats.writing.base import Export, Files, Writer
 from polars_deteval.formats.yolo.dataset import IMAGE_LIST, MARK
 from polars_deteval.geometry.bounded import BOX_CORNERS, Bounded
 from polars_deteval.geometry.parsing.lists import NUMBERS, scaled_points
 from polars_deteval.matching.marks import is_region
+from polars_deteval.messages import some
 from polars_deteval.protocols import protocol_of
 
 _CONFIG = "data.yaml"

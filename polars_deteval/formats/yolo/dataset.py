@@ -7,7 +7,8 @@ from polars_deteval.formats.classes.label_map import names_by_id, read_label_map
 from polars_deteval.formats.joining.locate import PICTURE_SUFFIXES
 from polars_deteval.formats.parsing.files import files_under, read_text, read_yaml
 from polars_deteval.formats.parsing.lines import label_files
-from polars_deteval.formats.reading import Reading, some
+from polars_deteval.formats.reading import Reading
+from polars_deteval.messages import some
 
 CONFIGS = ("data.yaml", "dataset.yaml")
 MARK = "README.deteval.txt"

@@ -13,8 +13,9 @@ from polars_deteval.formats.classes.label_map import names_by_id
 from polars_deteval.formats.joining.locate import SECOND_NAME
 from polars_deteval.formats.parsing.rows import Rows
 from polars_deteval.formats.plain.splits import choose_split
-from polars_deteval.formats.reading import SOURCE, Side, some
+from polars_deteval.formats.reading import SOURCE, Side
 from polars_deteval.formats.yolo.objects import classes_of, declare_keypoints, side_of
+from polars_deteval.messages import some
 
 _LINES: Any = {"image_id": pl.String, SOURCE: pl.String, "line": pl.Int64, "fields": pl.List(pl.String)}
 _KINDS = {"detect": "boxes", "segment": "segments", "pose": "pose", "obb": "obb"}

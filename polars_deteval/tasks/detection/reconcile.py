@@ -31,7 +31,7 @@ def other_protocol(own: Protocol, other: str | Protocol) -> Protocol:
             )
         if metrics_of(protocol)[0].kind != "precision":
             raise InputError(
-                f"reconcile explains AP, which {protocol.name} doesn't have; use two protocols of AP"
+                f"reconcile explains AP, which {protocol.name} doesn't have", "use two protocols of AP"
             )
     end = resolve(other, **options)
     fits_any_count = rules_of(end).equal_sigmas
@@ -51,13 +51,13 @@ def reconcile(matcher: Matcher, own_ap: float | None, other: str | Protocol) -> 
     reads_classes = "categories" in rules_of(end).needs or "hierarchy" in rules_of(end).companions
     if own.class_agnostic and reads_classes:
         raise InputError(
-            f"{end.name} reads the classes' fields, which a class-agnostic run drops; "
-            "start from one with classes"
+            f"{end.name} reads the classes' fields, which a class-agnostic run drops",
+            "start from one with classes",
         )
     has_sizes = "width" in given.images.columns and not given.images["width"].has_nulls()
     if rules_of(own).takes_fractions and rules_of(end).inclusive_pixels and not has_sizes:
         raise InputError(
-            f"{end.name} counts pixels, and this run's images have no sizes; give them with --images"
+            f"{end.name} counts pixels, and this run's images have no sizes", "give them with `images=`"
         )
     # Shapes are overlapped afresh, since that is among the rules. Given pairs are all there is.
     known = {} if geometry.columns else {"pairs": matcher.pairs().lazy()}

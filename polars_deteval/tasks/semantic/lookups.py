@@ -9,7 +9,8 @@ import polars as pl
 from polars_deteval.columns import simplify
 from polars_deteval.columns.cells import as_number, as_whole
 from polars_deteval.formats.parsing.tabular import read_document, read_table
-from polars_deteval.formats.reading import Reading, as_path, some
+from polars_deteval.formats.reading import Reading, as_path
+from polars_deteval.messages import some
 
 K = TypeVar("K")
 Palette = dict[tuple[int, ...], int]

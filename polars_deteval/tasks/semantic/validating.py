@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from polars_deteval.errors import InputError
-from polars_deteval.formats.reading import some
+from polars_deteval.messages import some
 from polars_deteval.tasks.label_maps.scan import Scan
 from polars_deteval.tasks.label_maps.validating import scorable_frames, with_distinct_labels
 from polars_deteval.tasks.semantic.gray_levels import gray_level_fault

@@ -56,6 +56,7 @@ class SemanticView(LabelMapView):
     facets: ClassVar = {"label": "Class", "outcome": "Outcome", "predicted": "Predicted as"}
     facet_notes: ClassVar = {"label": "a wrong pixel counts for its true class and for the one predicted"}
     class_columns = ("label", "predicted")
+    case_amount = "pixels"
 
     @property
     def meanings(self) -> Mapping[str, str]:

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from polars_deteval.formats.reading import some
 from polars_deteval.geometry import geometry_of, similarity_of
 from polars_deteval.matching.pairs import shapes_of
-from polars_deteval.messages import Message
+from polars_deteval.messages import Message, some
 from polars_deteval.protocols import Protocol
 from polars_deteval.tables import Tables
 from polars_deteval.tasks.tracking.protocol import ANY_OVERLAP

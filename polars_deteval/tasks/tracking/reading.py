@@ -9,7 +9,8 @@ from polars_deteval.errors import InputError
 from polars_deteval.formats.assemble import Assembly, Keyed
 from polars_deteval.formats.benchmarks.mot import CLASSES
 from polars_deteval.formats.parsing.tabular import read_table
-from polars_deteval.formats.reading import Reading, ReadOptions, Side, Source, gather_notes, some
+from polars_deteval.formats.reading import Reading, ReadOptions, Side, Source, gather_notes
+from polars_deteval.messages import some
 from polars_deteval.protocols import ANY_CLASS, protocol_of, resolve
 from polars_deteval.tables import Tables
 from polars_deteval.tasks.tracking import sequences

@@ -9,8 +9,9 @@ from polars_deteval.columns import FRAME_NAMES, TRACK_NAMES, meaning, simplify
 from polars_deteval.columns.cells import as_id, as_text, as_whole
 from polars_deteval.formats.joining.metadata import with_metadata
 from polars_deteval.formats.joining.videos import VIDEO_NAMES
-from polars_deteval.formats.reading import Reading, some
+from polars_deteval.formats.reading import Reading
 from polars_deteval.geometry import geometry_of
+from polars_deteval.messages import some
 from polars_deteval.protocols import Protocol, protocol_of
 from polars_deteval.tables import ANNOTATIONS, Tables
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 import polars as pl
 
 from polars_deteval.geometry import geometry_of
+from polars_deteval.messages import some
 from polars_deteval.tables import ANNOTATIONS, DETECTIONS
 from polars_deteval.validation.diagnosis.sample import Sample
 from polars_deteval.validation.diagnosis.significance import HIT, by_count
@@ -213,5 +214,4 @@ def _are_leftovers(shared: pl.DataFrame) -> bool:
 
 def _described(column: pl.Series) -> str:
     values = sorted(str(value)[-60:] for value in column.filter(column.hash().is_first_distinct()).to_list())
-    more = f" and {len(values) - _SHOWN_VALUES} more" if len(values) > _SHOWN_VALUES else ""
-    return f"the {column.name} ({', '.join(values[:_SHOWN_VALUES])}{more})"
+    return f"the {column.name} ({some(values, _SHOWN_VALUES)})"

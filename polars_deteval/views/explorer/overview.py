@@ -14,14 +14,9 @@ from polars_deteval.views.explorer.address import SLICE, Address, as_text
 from polars_deteval.views.explorer.selection import Selection
 from polars_deteval.views.report import findings_section
 
-_PLACING = (*KEYS.values(), "predicted", "outcome", "found_by", "pixels")
-"""The columns of a case that put it in a slice, and count it."""
-_OUTCOME_ORDER = ("tp", "fp", "fn", "ignored", "switch", "fragment", "right", "wrong")
-
-
-def _amount(cases: pl.DataFrame, counted: pl.Expr) -> pl.Expr:
-    """What a number counts: pixels where cases have them, and otherwise cases."""
-    return (pl.col("pixels").filter(counted) if "pixels" in cases.columns else counted).sum().cast(pl.Int64)
+_PLACING = (*KEYS.values(), "predicted", "outcome", "found_by")
+"""The columns of a case that put it in a slice, and under a heading."""
+_USUAL_OUTCOMES = ("tp", "fp", "fn", "ignored")
 
 
 class _Counts:
@@ -31,14 +26,17 @@ class _Counts:
         self._selection, cases = selection, selection.cases
         self._divider = next((name for name in ("outcome", "found_by") if name in cases.columns), None)
         present = [] if self._divider is None else cases[self._divider].unique().to_list()
-        order = [*_OUTCOME_ORDER, *selection.tab.views]
-        self._values = {
-            f"count_{number}": value for number, value in enumerate(sorted(present, key=order.index))
-        }
+        known = [value for value in (*_USUAL_OUTCOMES, *selection.tab.views) if value in present]
+        in_order = dict.fromkeys([*known, *sorted(present)])
+        self._values = {f"count_{number}": value for number, value in enumerate(in_order)}
+        self.amount = selection.view.case_amount if selection.view.case_amount in cases.columns else None
         self.columns = {"cases": pl.len()}
         if self._divider is not None:
-            divider = pl.col(self._divider)
-            self.columns = {name: _amount(cases, divider == value) for name, value in self._values.items()}
+            amount, divider = pl.col(self.amount) if self.amount else 1, pl.col(self._divider)
+            self.columns = {
+                name: ((divider == value).cast(pl.Int64) * amount).sum()
+                for name, value in self._values.items()
+            }
 
     def table(self, rows: pl.DataFrame, parameter: str, heading: str) -> Table:
         """`rows` has the filter's `value` first, then any metric, then `columns`."""
@@ -50,7 +48,7 @@ class _Counts:
             return self._selection.address.with_values(values).link("gallery")
 
         prefix = "found by " if self._divider == "found_by" else ""
-        suffix = " pixels" if "pixels" in self._selection.cases.columns else ""
+        suffix = f" {self.amount}" if self.amount else ""
         headings = {
             name: f"{prefix}{self._selection.view.headings.get(value, value)}{suffix}"
             for name, value in self._values.items()
@@ -94,7 +92,7 @@ def slice_column(selection: Selection) -> str | None:
 def _slices(selection: Selection, counts: _Counts, by: str) -> Section:
     view, dimension = selection.view, parts.dimension_by(selection.view.run, by)
     slices = [parts.slice_part(view, dimension, code) for code in range(len(dimension.values))]
-    cases = selection.cases.select(pl.selectors.by_name(_PLACING, require_all=False))
+    cases = selection.cases.select(pl.selectors.by_name(*_PLACING, counts.amount or [], require_all=False))
     rows = pl.concat(parts.within(cases, view, part).select(**counts.columns) for part in slices)
     notes = []
     if sum(rows.sum().row(0)) > sum(cases.select(**counts.columns).row(0)):

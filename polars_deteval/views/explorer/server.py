@@ -124,7 +124,7 @@ class _Pages:
 
     def refusal(self, error: InputError) -> tuple[bytes, int]:
         """The cause, over the form if the view itself is sound, so that a typing mistake can be corrected."""
-        cause = "; ".join(filter(None, [error.cause, error.remedy]))  # its reader made the mistake
+        cause = error.message.worded(lambda name, value: f"{name} {value}".strip())  # its reader can mend it
         try:
             selection = self._selection(_address().without("threshold", "min_score"))
         except InputError:

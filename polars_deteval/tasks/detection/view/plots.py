@@ -26,7 +26,12 @@ class Plots:
     def pr(
         self, labels: Sequence[str] | str | None = None, *, iou_threshold: float | None = None
     ) -> alt.LayerChart:
-        """The precision envelope of the classes in `labels`; by default, of the commonest and of all."""
+        """The precision envelope of the classes in `labels`; by default, of the commonest and of all.
+
+        iou_threshold: As in `froc`.
+
+        >>> chart = ev.plot.pr("car")
+        """
         if labels is not None:
             labels = [labels] if isinstance(labels, str) else list(dict.fromkeys(labels))
         chart = curves.pr(self._ev, labels, iou_threshold)
@@ -36,7 +41,12 @@ class Plots:
         return altair_chart(chart)
 
     def froc(self, *, iou_threshold: float | None = None) -> alt.LayerChart:
-        """Sensitivity against false positives per image, with the classes pooled."""
+        """Sensitivity against false positives per image, with the classes pooled.
+
+        iou_threshold: As in `froc`.
+
+        >>> chart = ev.plot.froc()
+        """
         return altair_chart(curves.froc(self._ev, iou_threshold))
 
     def heatmap(
@@ -47,7 +57,12 @@ class Plots:
         outcome: str = "fp",
         min_score: MinScore | None = None,
     ) -> alt.LayerChart:
-        """Where in the frame the shapes of one outcome lie."""
+        """Where in the frame the shapes of one outcome lie.
+
+        iou_threshold, grid, outcome, min_score: As in `heatmap`.
+
+        >>> chart = ev.plot.heatmap(outcome="fn")
+        """
         cells = self._ev.heatmap(iou_threshold=iou_threshold, grid=grid, outcome=outcome, min_score=min_score)
         rows, columns = grid
         view = DetectionCases(self._ev._run, None, iou_threshold, min_score, (rows, columns))
@@ -56,7 +71,12 @@ class Plots:
     def slices(
         self, by: By, *, metric: str | None = None, ci: float | None = 0.95, cluster: Cluster = None
     ) -> alt.LayerChart:
-        """One metric, by default the first, in each slice, with its interval."""
+        """One `metric`, by default the first, in each slice, with its interval.
+
+        by, ci, cluster: As in `summary`.
+
+        >>> chart = ev.plot.slices("weather", ci=None)
+        """
         metrics = self._ev.metrics
         metric = next(iter(metrics)) if metric is None else metric
         require_choice("metric", metric, metrics)
@@ -64,14 +84,24 @@ class Plots:
         return altair_chart(charts.slices(summary, metric, metrics[metric], ci, scope(self._ev.protocol)))
 
     def errors(self, *, iou_threshold: float | None = None) -> alt.LayerChart:
-        """The AP that fixing each type of error would win."""
+        """The AP that fixing each type of error would win.
+
+        iou_threshold: As in `error_summary`.
+
+        >>> chart = ev.plot.errors()
+        """
         summary = self._ev.error_summary(iou_threshold=iou_threshold)
         return altair_chart(charts.errors(summary, setting(self._ev.protocol, iou_threshold)))
 
     def confusion(
         self, *, min_score: MinScore | None = None, iou_threshold: float | None = None
     ) -> alt.LayerChart:
-        """Class against class. Past 16 classes, the least confused are folded together."""
+        """Class against class. Past 16 classes, the least confused are folded together.
+
+        min_score, iou_threshold: As in `confusion`.
+
+        >>> chart = ev.plot.confusion(min_score=0.5)
+        """
         cells = self._ev.confusion(min_score=min_score, iou_threshold=iou_threshold)
         subtitle = setting(self._ev.protocol, iou_threshold, min_score)
         return altair_chart(charts.confusion(cells, "(background)", subtitle))
@@ -79,9 +109,17 @@ class Plots:
     def calibration(
         self, *, bins: int = 10, min_score: MinScore | None = None, iou_threshold: float | None = None
     ) -> alt.LayerChart:
-        """The reliability diagram, with the expected calibration error."""
+        """The reliability diagram, with the expected calibration error.
+
+        bins, min_score, iou_threshold: As in `calibration`.
+
+        >>> chart = ev.plot.calibration()
+        """
         return altair_chart(curves.calibration(self._ev, bins, min_score, iou_threshold))
 
     def iou_sweep(self) -> alt.LayerChart:
-        """AP at each of the protocol's thresholds or, if it has only one, at that and from 0.5 to 0.95."""
+        """AP at each of the protocol's thresholds or, if it has only one, at that and from 0.5 to 0.95.
+
+        >>> chart = ev.plot.iou_sweep()
+        """
         return altair_chart(curves.iou_sweep(self._ev))
