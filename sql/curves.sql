@@ -1,8 +1,10 @@
 -- Precision-recall curves and their area, over the rows of `matches`.
 
-create or replace macro average_precision(outcome, rank, interpolation := '101-point') as
+create or replace macro average_precision(outcome, rank, interpolation := null) as
 case
-    when not _deteval_is_interpolation(interpolation) then null
+    when not _deteval_is_interpolation(coalesce(interpolation, '101-point')) then null
+    when interpolation is null and min(_deteval_seal()) >> 60 = 0
+        then error('this protocol''s AP doesn''t follow from its matches; read it from the table summary')
     when count(*) filter (outcome in ('fn', 'ignored')) + count(rank) filter (outcome in ('tp', 'fp'))
         < count(*)
         then error('average_precision: each outcome must be fn, ignored, or a tp or fp that has a rank')
@@ -24,7 +26,7 @@ case
             ), []),
             count(*) filter (outcome in ('tp', 'fp')),
             count(*) filter (outcome in ('tp', 'fn')),
-            interpolation
+            coalesce(interpolation, _deteval_interpolation_of(min(_deteval_seal())), '101-point')
         )
 end;
 
@@ -122,7 +124,7 @@ from _de_sealed
 where not _de_goes;
 
 comment on macro average_precision is  -- noqa: PRS
-'Aggregate: the AP of rows of matches of one run and threshold. It raises if an image and class lost rows.';
+'Aggregate: the AP of whole cells of matches at one threshold, by default under the run''s interpolation.';
 
 comment on macro table pr_curve is
 'A row per counted detection of a matches table, with cumulative tp, fp, precision, recall and envelope.';

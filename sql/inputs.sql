@@ -6,6 +6,9 @@
 create or replace macro _deteval_kind(given) as
 regexp_replace(regexp_replace(typeof(given), '^U?[A-Z]*INT(EGER)?$', 'INTEGER'), '(?s)^ENUM.*', 'VARCHAR');
 
+-- A name without its letter case, spaces, underscores and hyphens.
+create or replace macro _deteval_folded(given) as regexp_replace(lower(given), '[\s_-]', '', 'g');
+
 -- Whether a score reaches a cut-off: a number, null for none, or a map or struct from labels to numbers.
 -- A label that is not named keeps all its detections, and one whose cut-off is null keeps none.
 -- Detections under a cut-off come last in their turn, so dropping them changes no other match.
@@ -80,7 +83,7 @@ _de_annotation_rows as (
     -- A union by name adds the optional columns where the table lacks them.
     union all by name
     select
-        null::bigint as annotation_id, null as area, null as iscrowd, null as "ignore",
+        null::bigint as annotation_id, null as area, null as iscrowd, null as "ignore", null as difficult,
         null as left_out, null as group_of, null as subset, null as source_ignore
     where false
 ),
@@ -89,12 +92,18 @@ _de_annotation_rows as (
 _de_marked_annotations as (
     select
         given.*,
-        coalesce(given."ignore"::boolean, false)
-        and not (settings.count_ignored and given.source_ignore is null) as _de_ignore,
-        settings.drops_ignored and (coalesce(given.iscrowd::boolean, false) or _de_ignore) as _de_dropped,
+        coalesce(greatest(unpack(columns('(?i)^is[ _-]?crowd$')::boolean)), false) as _de_crowd,
+        coalesce(
+            case
+                when given.source_ignore is not null then given."ignore"::boolean
+                when not settings.count_ignored then given."ignore"::boolean or given.difficult::boolean
+            end,
+            false
+        ) as _de_ignore,
+        settings.drops_ignored and (_de_crowd or _de_ignore) as _de_dropped,
         settings.merges_identical and settings.geometry = 'box' and row_number() over (
             partition by
-                given.image_id, given.label, given.x, given.y, given.w, given.h, given.iscrowd, _de_ignore
+                given.image_id, given.label, given.x, given.y, given.w, given.h, _de_crowd, _de_ignore
             order by given._de_row
         ) > 1 as _de_repeated,
         coalesce(
@@ -116,6 +125,19 @@ _de_clash as (
     from (select * from query_table(annotations_table) limit 1) as truth  -- noqa: AM09
     cross join (select * from query_table(detections_table) limit 1) as found  -- noqa: AM09
     cross join query_table(settings_table) as settings
+),
+
+-- One row is a class of the detections that the annotations spell in another way, so that it can't match.
+_de_twins as (
+    select found.label, truth.label as true_label
+    from (
+        select label from query_table(ranked_table)
+        except
+        select label::varchar from _de_annotation_rows
+    ) as found
+    inner join (select distinct label::varchar as label from _de_annotation_rows) as truth
+        on _deteval_folded(found.label) = _deteval_folded(truth.label)
+    where not (select class_agnostic from query_table(settings_table))
 ),
 
 -- One row is a run that is mostly on images that the truth doesn't know. One or two may well be empty.
@@ -144,8 +166,7 @@ select
     given.w,
     given.h,
     coalesce(given.area::double, given.w * given.h) as area,
-    coalesce(given.iscrowd::boolean, false) or list_contains(settings.ignore_labels, given.label::varchar)
-        as iscrowd,
+    given._de_crowd or list_contains(settings.ignore_labels, given.label::varchar) as iscrowd,
     given._de_ignore or given._de_left_out or not given._de_in_slice as "ignore",
     given._de_left_out as left_out,
     settings.marked and coalesce(try_cast(given.group_of as boolean), false) as group_of,
@@ -168,6 +189,11 @@ where (
                     'column_type: ' || (select name from _de_clash) || ' has one type in the annotations '
                     || 'and another in the detections; cast or map one of them'
                 )
+            when exists (from _de_twins)
+                then error((
+                    select min('the detections'' class ''' || label || ''' is ''' || true_label)
+                    from _de_twins
+                ) || ''' in the annotations; spell it one way')
             when images_table is null and exists (from _de_strays) and exists (from _de_annotation_rows)
                 then error(
                     'most detections are on images that have no annotation, and would all be false; keep '
@@ -201,22 +227,25 @@ _de_detection_rows as (
     union all by name
     select
         null::bigint as detection_id, null as area, null as left_out, null as forgiven, null as subset,
-        null as model, null as run, null as "checkpoint", null as epoch
+        null as model
     where false
 ),
 
--- One row is an image of a run, with the name of any column that tells several runs apart in it.
-_de_pooled as (
-    select
-        _de_run,
-        case
-            when min(hash(model)) != max(hash(model)) then 'model'
-            when min(hash(run)) != max(hash(run)) then 'run'
-            when min(hash("checkpoint")) != max(hash("checkpoint")) then 'checkpoint'
-            when min(hash(epoch)) != max(hash(epoch)) then 'epoch'
-        end as name
+-- One row is an image of a run, and says of each column that is named like a run's whether it varies there.
+_de_by_image as (
+    select count(distinct hash(columns(
+        '(?i)^((model|run|checkpoint|ckpt|epoch|experiment|detector)[ _-]?(name|id|version|path)?|version)$'
+    ))) > 1
     from _de_detection_rows
     group by _de_run, image_id
+),
+
+-- One row, with the `name` of a column that tells several runs apart in some image, if any does.
+_de_pooled as (
+    select list_filter(json_keys(varies), lambda _name: (varies ->> _name)::boolean)[1] as name  -- noqa: PRS
+    from (
+        select to_json(_de_any) as varies from (select bool_or(columns(*)) from _de_by_image) as _de_any
+    ) as by_name
 ),
 
 _de_runs_checked as (
@@ -239,7 +268,8 @@ _de_runs_checked as (
                 )
             else true
         end as ok
-    from _de_pooled
+    from _de_detection_rows
+    cross join _de_pooled
 ),
 
 _de_unranked as (

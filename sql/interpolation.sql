@@ -61,9 +61,9 @@ list_reduce(  -- noqa: PRS
     })),
     lambda _later, _hit: {
         'precision': case
-            when interpolation = 'raw' then 0 else greatest(_later.precision, _hit.precision)
+            when interpolation = 'raw' then 0 else greatest((_later).precision, (_hit).precision)
         end,
-        'area': _later.area + greatest(_later.precision, _hit.precision) * _hit.area
+        'area': (_later).area + greatest((_later).precision, (_hit).precision) * (_hit).area
     },
     { 'precision': 0e0, 'area': 0e0 }
 ).area;

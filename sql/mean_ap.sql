@@ -2,6 +2,7 @@
 -- can't group, so it collects lists, sorts them and cuts them up. Sorting is the cost. Most rows are of
 -- detections that are always false, at every threshold, so those are listed once and not for each curve.
 -- `list_transform([value], lambda _name: ...)[1]` names a value, which is then computed only once.
+-- A lambda's parameter has brackets before a field, or `having` would take the two for a table and a column.
 
 -- An entry of those lists: its `class`, and a `key` of 32 bits for its rank, 28 for its threshold's `step`,
 -- and 3 for its kind. The kinds are:
@@ -23,7 +24,7 @@ list_sort(list_concat(
     list(distinct _deteval_entry(class, rank, 0, 3)) filter (is_always_false),
     flatten(list_transform(
         list(distinct _deteval_entry(class, 0, step, 4)),
-        lambda _start: [_start, _deteval_entry(_start.class, 4294967295, _deteval_step_of(_start), 5)]
+        lambda _start: [_start, _deteval_entry((_start).class, 4294967295, _deteval_step_of(_start), 5)]
     ))
 ));
 
@@ -33,51 +34,54 @@ create or replace macro _deteval_points(entries) as
 list_transform(  -- noqa: disable=LT01,PRS
     list_sort(list_transform(
         list_filter(
-            list_transform(entries, lambda _entry, _n: { 'key': _entry.key, 'place': _n }),
+            list_transform(entries, lambda _entry, _n: { 'key': (_entry).key, 'place': _n }),
             lambda _entry: _deteval_kind_of(_entry) != 3
         ),
         lambda _entry, _n: {
             'order': _deteval_step_of(_entry) * 4294967296 + _n,
-            'key': (_entry.place - _n) * 8 + _deteval_kind_of(_entry)
+            'key': ((_entry).place - _n) * 8 + _deteval_kind_of(_entry)
         }
     )),
-    lambda _entry: { 'kind': _deteval_kind_of(_entry), 'passed': _entry.key >> 3 }
+    lambda _entry: { 'kind': _deteval_kind_of(_entry), 'passed': (_entry).key >> 3 }
 );
+
+create or replace macro _deteval_places_of(points, wanted) as
+list_where(generate_series(1, len(points)), list_transform(points, lambda _point: (_point).kind = wanted));
 
 -- Each curve's `places` of hits among its counted detections, and how many detections are `always_false`, how
 -- many others were `tried`, and how many objects `missed`.
 create or replace macro _deteval_curves(points) as
 list_transform([points], lambda _points: list_transform(
-    list_zip(
-        list_where(generate_series(1, len(_points)), list_transform(_points, lambda _point: _point.kind = 4)),
-        list_where(generate_series(1, len(_points)), list_transform(_points, lambda _point: _point.kind = 5))
-    ),
+    list_zip(_deteval_places_of(_points, 4), _deteval_places_of(_points, 5)),
     -- A slice would copy the whole list for each curve.
     lambda _ends: list_transform([list_select(_points, range(_ends[1], _ends[2] + 1))], lambda _curve: {
         'places': list_filter(
             list_transform(
-                list_filter(_curve, lambda _point: _point.kind <= 1),
-                lambda _point, _n: _point.kind * (_n + _point.passed - _curve[1].passed)
+                list_filter(_curve, lambda _point: (_point).kind <= 1),
+                lambda _point, _n: (_point).kind * (_n + (_point).passed - _curve[1].passed)
             ),
             lambda _place: _place > 0
         ),
         'always_false': _curve[-1].passed - _curve[1].passed,
-        'tried': len(list_filter(_curve, lambda _point: _point.kind <= 1)),
-        'missed': len(list_filter(_curve, lambda _point: _point.kind = 2))
+        'tried': len(list_filter(_curve, lambda _point: (_point).kind <= 1)),
+        'missed': len(list_filter(_curve, lambda _point: (_point).kind = 2))
     })[1]
 ))[1];
 
 -- The mean AP of those curves that have objects. `listed` is how many rows were always false.
 create or replace macro _deteval_mean_of_curves(curves, listed, method) as
 list_transform([curves], lambda _curves: case
-    when list_sum(list_transform(_curves, lambda _curve: _curve.always_false)) != listed
+    when list_sum(list_transform(_curves, lambda _curve: (_curve).always_false)) != listed
         then error(
             'a group holds a detection twice, or some of its images at other thresholds than the rest; '
             || 'group by run as well, join only tables with one row for an image, '
             || 'and give all images the same thresholds'
         )
     else list_avg(list_transform(_curves, lambda _curve: _deteval_curve_ap(
-        _curve.places, _curve.tried + _curve.always_false, len(_curve.places) + _curve.missed, method
+        (_curve).places,
+        (_curve).tried + (_curve).always_false,
+        len((_curve).places) + (_curve).missed,
+        method
     )))
 end)[1];
 

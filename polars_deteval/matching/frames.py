@@ -1,16 +1,16 @@
 """A user's own frames, as `match` and `nms` take them: with corners, with several runs, or with faults."""
 
+import re
 from collections.abc import Sequence
 
 import polars as pl
 
-from polars_deteval.columns import meaning, simplify
+from polars_deteval.columns import RUN_NAMES, meaning, simplify
 from polars_deteval.errors import InputError
 from polars_deteval.support.expressions import require_columns
 from polars_deteval.tables import BOX
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_RUN_COLUMNS = ("model", "run", "checkpoint", "epoch")
 
 
 def box_of(frame: pl.LazyFrame) -> dict[str, pl.Expr]:
@@ -22,6 +22,17 @@ def box_of(frame: pl.LazyFrame) -> dict[str, pl.Expr]:
         return {}
     left, top, right, bottom = (pl.col(name).cast(pl.Float64) for [name] in corners)
     return {"x": left, "y": top, "w": right - left, "h": bottom - top}
+
+
+def flags_of(frame: pl.LazyFrame) -> dict[str, pl.Expr]:
+    """`iscrowd` and `ignore`, under any of the names that the readers know, such as VOC's `difficult`."""
+    names = frame.collect_schema().names()
+
+    def any_of(*flags: str) -> pl.Expr:
+        found = (pl.col(name).cast(pl.Boolean) for name in names if meaning(name) in flags)
+        return pl.any_horizontal(False, *found)
+
+    return {"iscrowd": any_of("iscrowd"), "ignore": any_of("ignore", "difficult")}
 
 
 def run_name(detections: pl.LazyFrame, run_by: str | Sequence[str]) -> pl.Expr:
@@ -53,7 +64,7 @@ def run_faults(
         faults.append((image[-1].is_null(), "run_by is null for some detections", "give each its run"))
     chosen = [run_by] if isinstance(run_by, str) else list(run_by or ())
     for name in detections.collect_schema():
-        if name.lower() in _RUN_COLUMNS and name not in chosen:
+        if re.fullmatch(RUN_NAMES, name.lower()) and name not in chosen:
             value = [*chosen, name] if chosen else name
             faults.append(
                 (

@@ -24,6 +24,7 @@ None is a benchmark's own way, whose AP doesn't follow from `matches`.
 _SETTINGS, _MARK, _ALWAYS_FALSE, _OBJECT = 2**59, 2**50, 2**49, 2**21
 _MULTIPLIER, _PRIME = 950_706_376, 2**31 - 1
 
+OWN_WAY = "this protocol's AP doesn't follow from its matches", "read it from summary()"
 _MIXED = "a group mixes the matches of several runs", "group by run as well, or filter on one"
 _REPEATED = (
     "a group holds a detection or an object twice, so it mixes IoU thresholds or runs, or repeats rows",
@@ -132,6 +133,15 @@ def _seal() -> pl.Expr:
 def settings_number() -> pl.Expr:
     """Each row's place in `SETTINGS`."""
     return _seal() // _SETTINGS
+
+
+def own_interpolation() -> pl.Expr:
+    """An aggregate: the run's interpolation, or COCO's for rows with no seal. It raises if there is none."""
+    number = settings_number().first().fill_null(SETTINGS.index(("101-point", "macro")))
+    name = number.replace_strict(
+        dict(enumerate(interpolation for interpolation, _ in SETTINGS)), return_dtype=pl.String
+    )
+    return pl.when(refuse(name.is_null(), *OWN_WAY)).then(name)
 
 
 def is_one_run() -> pl.Expr:

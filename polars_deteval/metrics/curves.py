@@ -7,7 +7,14 @@ from typing import get_args
 import polars as pl
 
 from polars_deteval.errors import InputError, require_choice
-from polars_deteval.matching.seal import SETTINGS, is_one_run, is_sound_curve, settings_number
+from polars_deteval.matching.seal import (
+    OWN_WAY,
+    SETTINGS,
+    is_one_run,
+    is_sound_curve,
+    own_interpolation,
+    settings_number,
+)
 from polars_deteval.messages import log
 from polars_deteval.metrics.counts import rates
 from polars_deteval.protocols import Interpolation
@@ -108,14 +115,15 @@ def curve_areas(hits: pl.LazyFrame, interpolation: Interpolation, *kept: str) ->
 
 
 def average_precision(
-    interpolation: Interpolation = "101-point", *, min_score: MinScore | None = None
+    interpolation: Interpolation | None = None, *, min_score: MinScore | None = None
 ) -> pl.Expr:
     """Average precision, as an aggregate over rows of `matches` that share one `iou_threshold`.
 
     The `interpolation` `101-point` (COCO) or `11-point` (VOC 2007) averages the precision envelope on a grid,
     `all-points` (VOC 2010 on) is the area under the envelope, and `raw` the mean precision at each true
     positive, with 0 for each miss. `trapezoid` and `trapezoid-extended` are Ultralytics', from and before
-    8.4.37. The result is null for a group with no counted object.
+    8.4.37. By default it is the run's own, or `101-point` for rows that were made by hand. The result is null
+    for a group with no counted object.
 
     A group may hold any images and classes. One that has lost rows of an image and class, or mixes thresholds
     or runs, raises. To drop low scores give `min_score`, which turns the hits below it into misses. It may be
@@ -125,13 +133,14 @@ def average_precision(
     >>> outcomes.select(average_precision("all-points")).item()
     0.6
     """
-    require_choice("interpolation", interpolation, get_args(Interpolation))
+    if interpolation is not None:
+        require_choice("interpolation", interpolation, get_args(Interpolation))
     if min_score is not None:
         log(cutoff_notes(min_score, []))
     return _curve_ap(interpolation, min_score)
 
 
-def _curve_ap(interpolation: Interpolation, min_score: MinScore | None) -> pl.Expr:
+def _curve_ap(interpolation: Interpolation | None, min_score: MinScore | None) -> pl.Expr:
     outcome, rank = pl.col("outcome"), pl.col("rank")
     scored = outcome.is_in(["tp", "fp"])
     if min_score is not None:
@@ -140,17 +149,31 @@ def _curve_ap(interpolation: Interpolation, min_score: MinScore | None) -> pl.Ex
     # Where the k-th true positive stands among the counted detections gives its precision.
     places = (outcome == "tp").filter(scored).sort_by(rank.filter(scored)).arg_true() + 1
     # An aggregate computes a term again wherever it is used, so the costly ones go into a list first.
-    true_positives = pl.struct(seen=places, objects=objects, counted=scored.sum())
+    hits = pl.struct(seen=places, objects=objects, counted=scored.sum()).implode()
+    if interpolation is None:
+        curves = pl.struct(hits=hits, objects=objects, interpolation=own_interpolation())
+        area = curves.map_batches(_own_areas, return_dtype=pl.Float64, is_elementwise=True)
+    else:
+        area = _area(hits, objects, interpolation)
+    return pl.when(is_sound_curve() & (objects > 0)).then(area).alias("AP")
+
+
+def _area(true_positives: pl.Expr, objects: pl.Expr, interpolation: Interpolation) -> pl.Expr:
     seen, total, counted = map(pl.element().struct.field, ("seen", "objects", "counted"))
     hits = seen.cum_count()
     columns = {"tp": hits, "fp": seen - hits, "objects": total, "all_fp": counted - hits.max()}
-    added = _area_added(columns.__getitem__, interpolation, None)
-    area = true_positives.implode().list.eval(added).list.sum()
-    return (
-        pl.when(is_sound_curve() & (objects > 0))
-        .then(divide(area, _sample_count(objects, interpolation)))
-        .alias("AP")
+    area = true_positives.list.eval(_area_added(columns.__getitem__, interpolation, None)).list.sum()
+    return divide(area, _sample_count(objects, interpolation))
+
+
+def _own_areas(curves: pl.Series) -> pl.Series:
+    """Each curve's AP under its `interpolation`. An expression would work out all six for each."""
+    rows = curves.struct.unnest()
+    areas = (
+        pl.when(interpolation=own).then(_area(pl.col("hits"), pl.col("objects"), own))
+        for own in rows["interpolation"].unique()
     )
+    return rows.select(pl.coalesce(*areas, pl.repeat(None, rows.height, dtype=pl.Float64))).to_series()
 
 
 def mean_average_precision(*, min_score: MinScore | None = None) -> pl.Expr:
@@ -185,7 +208,7 @@ def _mean_aps(groups: pl.Series, min_score: MinScore | None) -> pl.Series:
     for (settings,), alike in kinds.group_by("settings"):
         interpolation, average = SETTINGS[settings]
         if interpolation is None:
-            raise InputError("this protocol's AP doesn't follow from its matches", "read it from summary()")
+            raise InputError(*OWN_WAY)
         found = (
             rows.lazy()
             .filter(pl.col("group").is_in(alike["group"].implode()))

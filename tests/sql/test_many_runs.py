@@ -73,10 +73,12 @@ def test_nms_suppresses_within_each_run(models):
     assert_each_alone(de.nms(table, run_by="epoch").drop("epoch").collect(), alone)
 
 
-@pytest.mark.parametrize("column", ["model", "run", "Checkpoint", "epoch"])
+@pytest.mark.parametrize(
+    "column", ["model", "run", "Checkpoint", "epoch", "model_name", "RunId", "version", "ckpt path"]
+)
 def test_pooled_runs_are_refused_with_the_option(sql, column):
     pooled = pl.concat(FOUND.with_columns(pl.lit(value).alias(column)) for value in "ab")
-    with pytest.raises(duckdb.Error, match=f"run_by := {column.lower()}"):
+    with pytest.raises(duckdb.Error, match=f"(?i)run_by := {column}"):
         sql("from match_boxes('a', 'd', 'coco') limit 1", a=TRUTH, d=pooled)
     for plan in (de.match(TRUTH, pooled), de.nms(pooled)):
         with pytest.raises(de.InputError, match=f"run_by='{column}'"):
@@ -156,3 +158,34 @@ def test_two_corners_of_four_are_no_box(sql):
         sql("from match_boxes('a', 'd', 'voc12')", a=TRUTH, d=turned)
     with pytest.raises(de.InputError, match=r"no column '[xw]'"):
         de.match(TRUTH, turned)
+
+
+def three_ways(sql, truth, found, protocol):
+    """AP from the macros, from `match` and from `evaluate`."""
+    query = f"select mean_average_precision(m) from match_boxes('a', 'd', '{protocol}') m"
+    matched = de.match(truth, found, protocol=protocol).select(de.mean_average_precision())
+    own = de.evaluate(truth, found, protocol=protocol).metrics["AP"]
+    return sql(query, a=truth, d=found).item(), matched.collect().item(), own
+
+
+@pytest.mark.parametrize("flag", ["is_crowd", "IsCrowd", "Ignore", "difficult"])
+@pytest.mark.parametrize("protocol", ["coco", "voc12"])
+def test_flags_are_read_as_the_readers_do(sql, flag, protocol):
+    truth = pl.concat([TRUTH, TRUTH.with_columns(x=pl.col("x") + 90)]).with_columns(pl.Series(flag, [0, 1]))
+    assert three_ways(sql, truth, TRUTH.with_columns(score=0.9), protocol) == close((1, 1, 1))
+
+
+@pytest.mark.parametrize("spelling", ["Traffic Light", "traffic_light", "trafficlight"])
+def test_a_class_that_is_spelled_in_two_ways_is_refused(sql, spelling):
+    truth, found = (
+        TRUTH.with_columns(label=pl.lit("traffic light")),
+        FOUND.with_columns(label=pl.lit(spelling)),
+    )
+    message = f"class '{spelling}' is 'traffic light' in the annotations"
+    with pytest.raises(duckdb.Error, match=message):
+        sql("from match_boxes('a', 'd', 'coco') limit 1", a=truth, d=found)
+    with pytest.raises(de.InputError, match=message):
+        de.match(truth, found).collect()
+    both = pl.concat([truth, found.drop("score").cast(truth.schema)])
+    assert sql("from match_boxes('a', 'd', 'voc12')", a=both, d=found).height == 2
+    assert de.match(both, found, protocol="voc12").collect().height == 2

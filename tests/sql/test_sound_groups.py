@@ -69,6 +69,19 @@ def test_the_mean_follows_the_runs_protocol(sql, example, options):
     ev = de.evaluate(example.annotations, detections, images=example.images, **options)
     assert sql("select mean_average_precision(m) from m", m=ev.matches).item() == close(ev.metrics["AP"])
     assert ev.matches.select(de.mean_average_precision()).collect().item() == close(ev.metrics["AP"])
+    keys = ["iou_threshold"] if options.get("average") == "pooled" else ["iou_threshold", "label"]
+    curves = f"select average_precision(outcome, rank) as ap from m group by {', '.join(keys)}"
+    assert sql(curves, m=ev.matches)["ap"].mean() == close(ev.metrics["AP"])
+    curves = ev.matches.group_by(keys).agg(de.average_precision()).collect()
+    assert curves["AP"].mean() == close(ev.metrics["AP"])
+
+
+@pytest.mark.parametrize("ap", ["mean_average_precision(m)", "average_precision(outcome, rank)"])
+def test_having_picks_the_groups_by_their_ap(saved, ap):
+    grouped = f"select label, {ap} as ap from one m where {HALF} group by label"
+    weak = saved.sql(f"from ({grouped}) where ap < 0.7 order by all").fetchall()
+    assert 0 < len(weak) < len(saved.sql(grouped).fetchall())
+    assert saved.sql(f"{grouped} having {ap} < 0.7 order by all").fetchall() == weak
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import polars as pl
 from polars_deteval.errors import InputError
 from polars_deteval.geometry import geometry_of
 from polars_deteval.geometry.parsing.depth import require_flat
-from polars_deteval.matching.frames import box_of, fault, run_faults, run_name
+from polars_deteval.matching.frames import box_of, fault, flags_of, run_faults, run_name
 from polars_deteval.matching.plan import match_plan
 from polars_deteval.protocols import Protocol, ProtocolOptions, resolve, rules_of
 from polars_deteval.protocols.marking import unmarked
@@ -35,8 +35,8 @@ def match(
     """The `matches` table of two frames. Nothing runs before `collect()`, and the rows come in no set order.
 
     Both frames have `image_id`, `label` and their geometry's columns (`x`, `y`, `w` and `h` for boxes, or
-    corners), and detections have `score`. Ids, `area`, `iscrowd` and `ignore` are used where present. A row
-    that can't be scored raises; for all the expectations, use `evaluate`.
+    corners), and detections have `score`. Ids, `area`, `iscrowd`, `ignore` and `difficult` are used where
+    present. A row that can't be scored raises; for all the expectations, use `evaluate`.
 
     pairs: A table of `detection_id`, `annotation_id`, `iou` and any `run_by`. The frames then need no shape.
     images: Every `image_id` of the truth. Without it, most detections must be on images with an annotation.
@@ -63,8 +63,11 @@ def match(
     flags = {"area": pl.Float64(), "iscrowd": pl.Boolean(), "ignore": pl.Boolean()}
     sized_by = dict.fromkeys(geometry.detection_area(protocol).meta.root_names(), pl.Float64())
     runs = [] if run_by is None else ["run"]
+    truth = unmarked(annotations.lazy())
     truth = _conformed(
-        unmarked(annotations.lazy()), "annotation", {**geometry.columns, **geometry.truth_columns, **flags}
+        truth.with_columns(**flags_of(truth)),
+        "annotation",
+        {**geometry.columns, **geometry.truth_columns, **flags},
     )
     found = _conformed(
         detections.lazy(), "detection", {**sized_by, **geometry.columns, "score": pl.Float64()}, run_by
@@ -78,6 +81,7 @@ def match(
         *_row_faults(truth, "annotation", []),
         *_row_faults(found, "detection", runs),
         _image_fault(truth, found, images, runs),
+        *([] if protocol.class_agnostic else [_label_fault(truth, found)]),
     ]
     return match_plan(truth, found, pairs, pl.concat(faults), protocol, runs)
 
@@ -92,8 +96,6 @@ def _conformed(
     defaults = {
         f"{row}_id": pl.int_range(1, pl.len() + 1),
         "area": pl.col("w").cast(pl.Float64) * pl.col("h") if set(BOX) <= set(present) else pl.lit(None),
-        "iscrowd": pl.lit(False),
-        "ignore": pl.lit(False),
     }
     require_columns(frame, f"{row}s", "image_id", "label", *(name for name in schema if name not in defaults))
     return frame.with_columns(
@@ -138,6 +140,16 @@ def _image_fault(
         "most detections are on images that have no annotation, and would all be false",
         "keep only the detections of labelled images or, if the others are empty, list all in `images=`",
     )
+
+
+def _label_fault(truth: pl.LazyFrame, found: pl.LazyFrame) -> pl.LazyFrame:
+    """A class that the two sides spell differently would match nothing."""
+    folded = pl.col("label").str.to_lowercase().str.replace_all(r"[\s_-]", "").alias("folded")
+    true, detected = (rows.select("label").unique().with_columns(folded) for rows in (truth, found))
+    unknown = detected.join(true, on="label", how="anti")
+    twins = unknown.join(true, on="folded").sort("label", "label_right").head(1)
+    cause = pl.format("the detections' class '{}' is '{}' in the annotations", "label", "label_right")
+    return twins.select(broken=pl.col("label").is_not_null(), cause=cause, remedy=pl.lit("spell it one way"))
 
 
 def _with_like_keys(truth: pl.LazyFrame, found: pl.LazyFrame) -> tuple[pl.LazyFrame, pl.LazyFrame]:

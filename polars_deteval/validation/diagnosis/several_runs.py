@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from polars_deteval.columns import RUN_NAMES
 from polars_deteval.geometry import geometry_of
 from polars_deteval.messages import some
 from polars_deteval.tables import ANNOTATIONS, DETECTIONS
@@ -27,10 +28,7 @@ _LEADING_VALUES = 8
 """So many values, those that find the most objects, are compared with all the others."""
 _MOST_PAIRS = 1_000_000
 _SHOWN_VALUES = 4
-_RUN_NAME = re.compile(
-    r"(?i)'((model|run|checkpoint|ckpt|epoch|experiment|detector|annotator|rater|labell?er)[ _-]?(name|id)?"
-    r"|tracker)'"
-)
+_RUN_NAME = re.compile(rf"(?i)'({RUN_NAMES}|(annotator|rater|labell?er)[ _-]?(name|id)?|tracker)'")
 """A column of such a name tells runs apart as soon as its values find the same objects, however few."""
 
 _VALUE, _SCORE = pl.col("value"), pl.col("score")
