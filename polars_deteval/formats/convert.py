@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -14,10 +15,12 @@ from polars_deteval.formats.assemble import Assembly
 from polars_deteval.formats.classes.labels import categories_of
 from polars_deteval.formats.converted import MANIFEST, TABLES, with_sources, write_converted
 from polars_deteval.formats.joining.pixels import measured
-from polars_deteval.formats.reading import ReadOptions, Side, Source, gather_notes
+from polars_deteval.formats.reading import Reading, ReadOptions, Side, Source, gather_notes
+from polars_deteval.geometry import GEOMETRIES, Geometry
+from polars_deteval.messages import Message
 from polars_deteval.protocols import Protocol
 from polars_deteval.support.files.targets import Kind, check_target
-from polars_deteval.tables import paths_of
+from polars_deteval.tables import FINDINGS, paths_of
 
 _OF_TRUTH = (
     *("truth_format", "truth_box_format", "split", "metadata"),
@@ -42,6 +45,19 @@ CONVERTED = Kind(
 )
 
 
+class Converted(NamedTuple):
+    rows: dict[Path, int]
+    """How many each file has."""
+    findings: pl.DataFrame
+
+
+def _lost(shape: Geometry, reading: Reading, count: int) -> tuple[object, ...]:
+    """The finding on a further shape of the source."""
+    cause = f"the tables hold {reading.geometry.plural}, and can't hold {shape.plural} too"
+    words = Message(cause, f"pass {shape.option} to write those")
+    return "not_written", "warning", reading.table, count, str(words), [], words.cause, words.remedy
+
+
 def convert(
     source: Source,
     folder: Path,
@@ -50,15 +66,18 @@ def convert(
     options: ReadOptions,
     *,
     check: Callable[[Iterable[Path]], object] | None = None,
-) -> dict[Path, int]:
-    """Write the tables, and give each file's number of rows. `check` first gets the files read."""
+) -> Converted:
+    """Write the tables. `check` first gets the files read."""
     role, check = role_of(source, role, protocol, options), check or partial(check_target, folder, CONVERTED)
     assembly = Assembly(protocol, options)
     side, reading = assembly.side(role, source)
 
-    def write(side: Side, notes: pl.DataFrame, declared: bool) -> dict[Path, int]:
+    def write(side: Side, notes: pl.DataFrame, declared: bool) -> Converted:
         check(paths_of(one.input for one in assembly.readings))
-        return write_converted(folder.expanduser(), side, reading, notes, declared=declared)
+        rows = write_converted(folder.expanduser(), side, reading, notes, declared=declared)
+        others = [name for name in reading.finer_shapes if name != reading.geometry.name]
+        lost = [_lost(GEOMETRIES[name], reading, side.objects.height) for name in others]
+        return Converted(rows, pl.DataFrame(lost, schema=FINDINGS, orient="row"))
 
     if role == "detections":
         if "images" in options:

@@ -141,6 +141,10 @@ class Geometry:
         """How the shapes may have been misread, the likelier first. It is asked only if many of them miss."""
         return ()
 
+    def subtle_corrections(self, examples: Examples) -> Iterable[Correction]:
+        """Those of `corrections` whose fault leaves most shapes on their objects."""
+        return ()
+
     def are_sound(self, rows: pl.DataFrame) -> pl.Series:
         """Whether each shape can be compared. One that can't is left to the geometry's `suites`."""
         names = [name for name in self.columns_of("annotations") if name in rows.columns]

@@ -124,6 +124,9 @@ class Bounded(Geometry, ABC):
         """Those that are particular to this shape. They come before the frames that any shape may be in."""
         return ()
 
+    def subtle_corrections(self, examples: Examples) -> Iterable[Correction]:
+        return filter(None, [self.reflection(examples)])
+
     def corrections(self, examples: Examples) -> Iterator[Correction]:
         if reflection := self.reflection(examples):
             yield reflection

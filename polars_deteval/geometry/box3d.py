@@ -11,7 +11,7 @@ from polars_deteval.columns import Columns
 from polars_deteval.geometry import kernels
 from polars_deteval.geometry.base import Geometry, Layout, Outline, Plan, Similarity, Taken
 from polars_deteval.geometry.corrections import Correction, Examples
-from polars_deteval.geometry.corrections.cuboids import PARTS, cuboid_corrections
+from polars_deteval.geometry.corrections.cuboids import PARTS, cuboid_corrections, yaw_corrections
 from polars_deteval.geometry.parsing.boxes import has_flat_box, take_box
 from polars_deteval.geometry.parsing.cuboids import has_cuboids, take_cuboids
 from polars_deteval.geometry.parsing.lists import NUMBERS
@@ -83,6 +83,9 @@ class Boxes3D(Geometry):
 
     def corrections(self, examples: Examples) -> Iterator[Correction]:
         return cuboid_corrections(examples)
+
+    def subtle_corrections(self, examples: Examples) -> Iterator[Correction]:
+        return yaw_corrections()
 
     def are_sound(self, rows: pl.DataFrame) -> pl.Series:
         return rows.select(_IS_FINITE).to_series()

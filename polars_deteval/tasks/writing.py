@@ -20,7 +20,7 @@ from polars_deteval.protocols import Protocol, protocol_of, resolve
 from polars_deteval.support.files.outputs import atomic_write, write_folder
 from polars_deteval.support.files.targets import Target, check_targets
 from polars_deteval.support.options import takes
-from polars_deteval.tables import FINDINGS, Tables, paths_of
+from polars_deteval.tables import Tables, paths_of
 from polars_deteval.tasks.result import log_findings
 from polars_deteval.validation.fixing import NO_CHANGES, Fixing
 from polars_deteval.validation.running.suites import SEVERITIES, SuitePath, suite_paths
@@ -125,8 +125,8 @@ def write_to(
     if role is not None:
         require_choice("role", role, ("truth", "detections"))
     if format == "tables" and not (fix or allow or suites or truth is not None):
-        rows = convert(source, folder, role, protocol, options, check=check)
-        return Written(rows, NO_CHANGES, FINDINGS.to_frame())
+        rows, losses = convert(source, folder, role, protocol, options, check=check)
+        return Written(rows, NO_CHANGES, losses)
     if truth is not None and role == "truth":
         raise InputError("`truth=` is for writing detections", "leave it out, or change `role=`")
     role = "detections" if truth is not None else role_of(source, role, protocol, options)
@@ -136,7 +136,7 @@ def write_to(
     export, changes, findings = Fixing(export, allow, suites).run(fix=fix)
     check([*paths_of(export.tables._provenance.inputs), *map(Path, suites)])
     if format == "tables":
-        rows = convert(_as_one_geometry(export), folder, role, None, {}, check=check)
+        rows = convert(_as_one_geometry(export), folder, role, None, {}, check=check).rows
     elif isinstance(content := _writer(format).write(export, folder), bytes):
         with atomic_write(folder) as file:
             file.write(content)

@@ -155,7 +155,12 @@ def test_real_candidates(public_data, deteval, tmp_path):
         *("--out", tmp_path / "run.duckdb"),
     )
     assert round(finished.json["metrics"]["CPM"], 6) == 0.853061
+    without = de.evaluate(
+        folder / "annos.csv", folder / "predanno0.3.csv", protocol="luna16"
+    ).findings.collect()
+    assert "excluded findings" in without.filter(rule="benchmark_rules")["cause"].item()
     ev = de.load(tmp_path / "run.duckdb")
+    assert "benchmark_rules" not in ev.findings.collect()["rule"]
     assert ev.froc()["tp", "fp"].row(-1) == (98, 1358)
     whole = ev.summary(ci=0.95).row(0, named=True)
     assert (whole["images"], whole["annotations"]) == (88, 105)

@@ -445,3 +445,11 @@ def test_with_one_object_an_image_the_detections_show_that_a_column_is_the_image
     )
     assert dict(ev.sql(query).rows()) == {"front": 1, "rear": 0}
     assert "occluded" not in ev.images.collect().columns
+
+
+def test_the_files_of_several_gpus_are_not_ranked_against_each_other():
+    ranks = {f"rank{n}": of("tight").filter(pl.col("image_id") % 2 == n) for n in (0, 1)}
+    with pytest.raises(de.InputError, match="rank0, rank1 have detections on different images"):
+        de.evaluate_runs(TRUTH, ranks)
+    assert list(de.evaluate_runs(TRUTH, ranks, allow=["uncovered_images"])) == list(ranks)
+    assert len(de.evaluate_runs(TRUTH, {"a": ranks["rank0"], "b": ranks["rank0"]})) == 2

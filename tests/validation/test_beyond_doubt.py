@@ -1,5 +1,9 @@
 """Rules that warn of what an honest run can draw, and refuse what it can't."""
 
+import json
+
+import numpy as np
+import polars as pl
 import pytest
 
 import polars_deteval as de
@@ -57,3 +61,56 @@ def test_areas_in_other_units_are_refused(factor):
 def test_some_odd_areas_are_a_warning():
     truth = with_areas(lambda row: box_area(row) * (4 if row["id"] % 3 == 0 else 0.7))
     assert findings(truth, DETECTIONS)["area_plausible"]["severity"] == "warning"
+
+
+def test_a_truth_that_was_joined_twice_is_refused():
+    twice = [row | {"id": 2 * row["id"] + copy} for copy in (0, 1) for row in TRUTH["annotations"]]
+    assert "every object" in critical(TRUTH | {"annotations": twice}, DETECTIONS)["duplicate_box"]
+    few = twice[: len(twice) // 2] + twice[len(twice) // 2 :: 7]
+    assert findings(TRUTH | {"annotations": few}, DETECTIONS)["duplicate_box"]["severity"] == "warning"
+
+
+def test_a_resize_that_spares_most_images_is_refused():
+    """Most pictures of COCO have a long side of 640 already."""
+    truth, found = scene(images=100)
+
+    def shrunk(row, key, *names):
+        factor = 0.75 if row[key] % 6 == 0 else 1
+        return row | {name: (np.array(row[name]) * factor).tolist() for name in names}
+
+    images = [shrunk(row, "id", "width", "height") for row in truth["images"]]
+    objects = [shrunk(row, "image_id", "bbox") for row in truth["annotations"]]
+    truth |= {"images": images, "annotations": [row | {"area": box_area(row)} for row in objects]}
+    assert "scale them back" in critical(truth, found)["box_format"]
+    assert "box_format" not in findings(truth, [shrunk(row, "image_id", "bbox") for row in found])
+
+
+@pytest.mark.parametrize(
+    ("yaw", "words"),
+    [
+        (lambda box: -box[6], "sign of the yaw"),
+        (lambda box: box[6] - np.arctan2(box[1], box[0]), "KITTI's alpha"),
+    ],
+)
+def test_a_yaw_of_another_convention_is_refused_though_most_cars_still_fit(yaw, words):
+    chance = np.random.default_rng(0)
+    places = chance.uniform([20, -20], [50, 20], (600, 2))
+    places[200:, 1] /= 20  # on the road ahead, and along it
+    turns = chance.uniform(-1.2, 1.2, 600) * (np.arange(600) < 200)
+    boxes = [[x, y, 0.8, 4.2, 1.7, 1.5, turn] for (x, y), turn in zip(places, turns, strict=True)]
+    truth = pl.DataFrame({"image_id": np.arange(600) % 200, "label": "car", "box3d": boxes})
+    scores = pl.Series("score", np.linspace(0.3, 0.99, 600))
+    assert de.evaluate(truth, truth.with_columns(scores)).metrics["AP"] == 1
+    misread = pl.Series("box3d", [[*box[:6], yaw(box)] for box in boxes])
+    with pytest.raises(de.ValidationError, match=words):
+        de.evaluate(truth, truth.with_columns(scores, misread))
+
+
+def test_a_bias_of_a_few_pixels_is_no_resize(public_data):
+    folder = public_data / "coco_val2014_100"
+    found = json.loads((folder / "instances_val2014_fakebbox100_results.json").read_text())
+    truth = de.read(folder / "instances_val2014_100.json")
+    for seed in range(8):
+        offsets = np.random.default_rng(seed).uniform(0, 4, (4, len(found))).T
+        biased = [row | {"bbox": row["bbox"] + own} for row, own in zip(found, offsets, strict=True)]
+        assert not de.validate(truth, biased).findings["message"].str.contains("scaled by").any()

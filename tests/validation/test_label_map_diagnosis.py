@@ -74,3 +74,24 @@ def test_blended_edges_on_either_side():
 
 def test_a_truth_of_background_alone():
     assert rules(np.zeros((2, 8, 8), int), np.eye(8, dtype=int)[None].repeat(2, 0)) == ["no_objects"]
+
+
+def one_object_each(values):
+    rows, columns = np.ogrid[-32:32, -32:32]
+    return ((rows**2 + columns**2 < 400) * np.array(values)[:, None, None]).astype(np.uint8)
+
+
+def test_gray_levels_for_classes_are_plain_in_three_images():
+    truth = one_object_each([1, 3, 17])
+    assert remedy(truth, truth * 10) == {1: 10, 3: 30, 17: 170}
+    assert rules(truth, one_object_each([1, 4, 16])) == []
+
+
+def test_blends_of_few_classes_are_told_from_noise_by_staying_under_each_images_own():
+    truth = one_object_each([1, 3, 17])
+    smooth = [np.array(Image.fromarray(m).resize((47, 47)).resize((64, 64))) for m in truth]
+    with pytest.raises(de.ValidationError, match="blended"):
+        rules(truth, smooth)
+    noisy = truth.copy()
+    noisy[:, 0, :21] = np.arange(21)
+    assert "stray_values" in rules(truth, noisy)

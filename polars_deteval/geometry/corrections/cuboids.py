@@ -13,7 +13,7 @@ PARTS = {
     name: pl.col("box3d").list.get(place, null_on_oob=True)
     for place, name in enumerate(("x", "y", "z", "length", "width", "height", "yaw"))
 }
-_, _Y, _Z, _LENGTH, _WIDTH, _HEIGHT, _YAW = PARTS.values()
+_X, _Y, _Z, _LENGTH, _WIDTH, _HEIGHT, _YAW = PARTS.values()
 _TURN = "give the length along the heading, and the yaw in radians from x towards y"
 _LEVEL = "give the centre on both sides; in KITTI's files, the centre of the bottom"
 _AXES = "give both sides in one coordinate system, with z up"
@@ -30,9 +30,16 @@ def _correction(cause: str, remedy: str, parts: Mapping[str, pl.Expr]) -> Correc
     )
 
 
+def yaw_corrections() -> Iterator[Correction]:
+    """Those that leave a car on the road ahead as it is."""
+    yield _correction("with the sign of the yaw reversed", _TURN, {"yaw": -_YAW})
+    seen = "with the yaw as the angle at which the sensor sees each, like KITTI's alpha"
+    yield _correction(seen, _TURN, {"yaw": _YAW + pl.arctan2(_Y, _X)})._replace(either_side=False)
+
+
 def cuboid_corrections(examples: Examples) -> Iterator[Correction]:
     yield _correction("with length and width exchanged", _TURN, {"length": _WIDTH, "width": _LENGTH})
-    yield _correction("with the sign of the yaw reversed", _TURN, {"yaw": -_YAW})
+    yield from yaw_corrections()
     yield _correction("with the yaw measured clockwise from y", _TURN, {"yaw": math.pi / 2 - _YAW})
     yield _correction("with the yaw in degrees", _TURN, {"yaw": _YAW.radians()})._replace(either_side=False)
     yield _correction("raised by half their height, from bottom to centre", _LEVEL, {"z": _Z + _HEIGHT / 2})

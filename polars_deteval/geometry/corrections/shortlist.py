@@ -159,6 +159,7 @@ def _fit(pairs: pl.LazyFrame, typical_side: float) -> pl.LazyFrame:
             shift_x=pl.when(fit.is_in(["shift", "pillars"])).then(to_u - scale_x * u).otherwise(0.0),
             shift_y=pl.when(fit.is_in(["shift", "bars"])).then(to_v - scale_y * v).otherwise(0.0),
         )
+        .remove(fit.is_in(["bars", "pillars"]), scale_x.log().abs() < _SCALE_STEP / 2)  # That is a shift.
         .with_columns(_PLACING.of_boxes())
         .select("candidate", *UNFITTED, iou=IOU)
         .filter(pl.col("iou") >= _HIT, scale_x > 0, scale_y > 0)

@@ -1,6 +1,19 @@
 """LUNA16: lung nodules in CT scans."""
 
+from collections.abc import Iterator
+
+from polars_deteval.messages import Message
 from polars_deteval.protocols.rules import MetricSpec, Rules
+from polars_deteval.tables import Tables
+
+
+def _quirks(tables: Tables) -> Iterator[Message]:
+    if not tables.annotations["ignore"].any():
+        cause = (
+            "without the excluded findings, candidates on them are false positives, which makes CPM too low"
+        )
+        yield Message(cause, "if the scans have such findings, pass `excluded_findings=`")
+
 
 LUNA16 = Rules(
     reference="the LUNA16 evaluation script",
@@ -18,6 +31,7 @@ LUNA16 = Rules(
     matching="every-hit",
     metrics=(MetricSpec("CPM", "froc", fp_rates=(0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)),),
     companions=("excluded_findings",),
+    quirks=_quirks,
     only_label="nodule",
     image_noun="scan",
 )

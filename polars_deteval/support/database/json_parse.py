@@ -30,7 +30,7 @@ MAX_TEXT_BYTES = 4 << 30
 HEAD_BYTES = 1 << 18
 IDS = ("id", "image_id", "category_id")
 _MOST_KEYS = 100
-MEASURES = {"score": "double", "area": "double", "bbox": "double[]", "keypoints": "double[]"}
+MEASURES = {"bbox": "double[]", "keypoints": "double[]"}
 _RLE = "struct(size double[], counts varchar)"
 _BETWEEN_RECORDS = re.compile(r"\s*[\[,]?\s*")
 
@@ -101,8 +101,8 @@ class Parse:
 
 
 def _type_of(key: str, value: Any) -> str:
-    """DuckDB rounds 1.7 in a column of integers, so ids are read as doubles. Unknown keys stay JSON text."""
-    if key in IDS and type(value) is int and abs(value) < 2**53:
+    """DuckDB rounds 1.7 in a column of integers, so ids are read as doubles. Other values stay JSON text."""
+    if type(value) is float or (key in IDS and type(value) is int and abs(value) < 2**53):
         return "double"
     if isinstance(value, list) and float in map(type, value):
         return "double[]"

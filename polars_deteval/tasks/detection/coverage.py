@@ -1,8 +1,12 @@
 """How much of the truth the detections cover, and what the run would score on that part."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
+from polars_deteval.errors import InputError
 from polars_deteval.matching.marks import is_counted
+from polars_deteval.messages import some
 from polars_deteval.run import Run
 
 
@@ -21,6 +25,19 @@ def coverage_line(run: Run) -> str:
         f"Coverage: detections for {images.sum():,} of {len(images):,} images and {classes.sum():,} of "
         f"{len(classes) + len(run.metric.unscored_classes()):,} classes that have objects"
     )
+
+
+def refuse_parts_of_one_run(runs: Mapping[str, Run]) -> None:
+    """Refuse runs that divide the images among them, as the files of several GPUs do. A few may overlap."""
+    if len(runs) < 2 or not all("uncovered_images" in run.frame("findings")["rule"] for run in runs.values()):
+        return
+    detected = pl.concat(_is_detected(run, "image_id").filter("detected") for run in runs.values())
+    if detected["image_id"].n_unique() >= 0.9 * detected.height:
+        raise InputError(
+            f"{some(runs, 4)} have detections on different images, and each would miss the others' objects",
+            "if they are parts of one run, join them; else score each on its own `images=`, or pass "
+            "`allow=['uncovered_images']`",
+        )
 
 
 def with_covered_scores(findings: pl.DataFrame, run: Run) -> pl.DataFrame:

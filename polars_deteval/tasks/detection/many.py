@@ -13,6 +13,7 @@ from polars_deteval.support.forks import require_working_polars
 from polars_deteval.support.options import takes
 from polars_deteval.support.threads import in_threads
 from polars_deteval.tasks.detection.api import budget_of, checked_run, scored_run
+from polars_deteval.tasks.detection.coverage import refuse_parts_of_one_run
 from polars_deteval.tasks.many.evaluating import RunBy, columns_of, each_run, named_sources
 from polars_deteval.tasks.many.runs import Runs
 from polars_deteval.tasks.result import log_findings
@@ -59,6 +60,8 @@ def evaluate_runs(
     # Most of a run's steps use one core, and each run takes memory.
     at_once = 2 if budget is None and memory_limit is None else 1
     checked = each_run(check, truth, sources, columns, at_once)
+    if "uncovered_images" not in allowed:
+        refuse_parts_of_one_run(checked)
     runs = Runs(dict(zip(checked, in_threads(scored_run, checked.values(), most=at_once), strict=True)))
     log_findings(findings_once(runs.findings.collect()))
     return runs

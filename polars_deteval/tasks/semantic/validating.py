@@ -78,7 +78,7 @@ def _diagnosed(
     strays = {}
     for side, other in (("truth", "predicted"), ("predicted", "truth")):
         if values := stray_values(pixels, scan.images, side, other, declared):
-            column = "_blended" if are_surely_blended(values, pixels[side]) else f"_stray_{side}"
+            column = "_blended" if are_surely_blended(values, pixels, side) else f"_stray_{side}"
             strays[column] = pl.when(pl.col(side).is_in(values)).then(side)
     if strays:
         return pixels.with_columns(**strays), {}

@@ -9,7 +9,7 @@ from polars_deteval.validation.check import Derived, marked, noted
 from polars_deteval.validation.diagnosis.classes.detections import diagnose_classes
 from polars_deteval.validation.diagnosis.groups import disagreeing_images
 from polars_deteval.validation.diagnosis.sample import Sample, count_by_image
-from polars_deteval.validation.diagnosis.scores import PROOFS, SIGNS, Sign
+from polars_deteval.validation.diagnosis.scores import PROOFS, SIGNS, Sign, truth_joined_twice
 from polars_deteval.validation.diagnosis.several_runs import several_annotators, several_runs
 from polars_deteval.validation.diagnosis.shapes.by_class import misread_classes
 from polars_deteval.validation.diagnosis.shapes.finer import (
@@ -18,7 +18,7 @@ from polars_deteval.validation.diagnosis.shapes.finer import (
     wrong_bounds,
     wrong_shapes,
 )
-from polars_deteval.validation.diagnosis.shapes.misreading import find_misreading, find_reflection
+from polars_deteval.validation.diagnosis.shapes.misreading import find_misreading, find_subtle_misreading
 from polars_deteval.validation.diagnosis.shapes.units import truth_alone
 from polars_deteval.validation.diagnosis.significance import beats_chance
 from polars_deteval.validation.diagnosis.uncovered import uncovered_classes, uncovered_images
@@ -48,6 +48,8 @@ def derive(tables: Tables, protocol: Protocol) -> Iterator[Derived]:
         yield from _shown({"several_runs": several_runs}, sample)
         if detail := several_annotators(sample):
             yield noted("several_annotators", "annotations", detail)
+        elif detail := truth_joined_twice(sample):
+            yield noted("truth_joined_twice", "annotations", detail)
         yield from _agreement(sample)
 
 
@@ -59,7 +61,9 @@ def _shown(signs: dict[str, Sign], sample: Sample) -> list[Derived]:
 def _agreement(sample: Sample) -> Iterator[Derived]:
     """A misreading explains whatever else is odd, so it is looked for first, and reported alone."""
     failing, share = disagreeing_images(sample)
-    misread = find_reflection(sample) if sample.agrees_plainly and not failing else find_misreading(sample)
+    misread = (
+        find_subtle_misreading(sample) if sample.agrees_plainly and not failing else find_misreading(sample)
+    )
     if not (misread and misread.correction.table == "annotations"):
         yield from _truth_alone(sample.tables, sample.protocol)
     if not (misread and misread.is_certain) and (upright := only_upright(sample)):

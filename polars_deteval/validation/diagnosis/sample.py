@@ -34,6 +34,7 @@ _MOST_OBJECTS = 5_000
 _IMAGES, _CROWDED_IMAGES, _EMPTY_IMAGES = 128, 8, 40
 _OBJECTS = 1_200
 _BEST_SCORED = 800
+_FEWEST_OF_OTHER_SIZES = 8
 _MOST_PAIRS = 120_000
 _HIT_WITH_NO_DEGREE = 0.7
 """Where a pair is a hit or not, no hit is a close one."""
@@ -272,8 +273,15 @@ class Sample:
     @cached_property
     def agrees_plainly(self) -> bool:
         """Whether the most confident detections hit so well as to leave no room for a correction."""
-        iou = self.expected_hits["iou"].head(max(self.expected_hits.height // 3, 20))
-        return (iou >= HIT).sum() >= 0.85 * len(iou) and (iou >= 0.7).sum() >= 0.6 * len(iou)
+        confident = self.expected_hits.head(max(self.expected_hits.height // 3, 20))
+        iou = confident["iou"]
+        if (iou >= HIT).sum() < 0.85 * len(iou) or (iou >= 0.7).sum() < 0.6 * len(iou):
+            return False
+        # Resizing spares the images that had that size, and they may be the most.
+        long_side = self.images.select(pl.max_horizontal("width", "height")).to_series()[confident["image"]]
+        of_other_sizes = iou.filter(long_side != long_side.mode().sort().head(1))
+        hits = (of_other_sizes >= HIT).sum()
+        return len(of_other_sizes) < _FEWEST_OF_OTHER_SIZES or hits >= 0.6 * len(of_other_sizes)
 
     @property
     def finer(self) -> Bounded | None:

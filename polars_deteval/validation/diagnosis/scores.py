@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from polars_deteval.protocols import rules_of
 from polars_deteval.validation.diagnosis.sample import MOST_DETECTIONS, Sample
 from polars_deteval.validation.diagnosis.significance import HIT, compare
 
@@ -150,14 +151,24 @@ def _unlabelled_images(sample: Sample) -> str | None:
 
 def _joined_twice(sample: Sample) -> str | None:
     """Images in which every detection has an exact copy. Clipping makes a few copies, but never of all."""
-    if not sample.geometry.columns or sample.detections["score"].n_unique() == 1:
+    if sample.detections["score"].n_unique() == 1:
         return None
-    is_copied = pl.struct("image", "label", "score", *sample.geometry.columns).is_duplicated()
     # The last of a full image may have lost its copy to the sample's limit.
-    is_copied |= pl.col("rank") == MOST_DETECTIONS - 1
-    images = (
-        sample.detections.with_columns(copied=is_copied).group_by("image").agg(pl.all("copied"), pl.len())
-    )
+    return _all_copied(sample, sample.detections, ["score"], pl.col("rank") == MOST_DETECTIONS - 1)
+
+
+def truth_joined_twice(sample: Sample) -> str | None:
+    """Likewise for the objects, unless the protocol merges copies itself."""
+    return None if rules_of(sample.protocol).merges_identical else _all_copied(sample, sample.objects, [])
+
+
+def _all_copied(
+    sample: Sample, rows: pl.DataFrame, keys: list[str], excused: pl.Expr | bool = False
+) -> str | None:
+    if not sample.geometry.columns:
+        return None
+    is_copied = pl.struct("image", "label", *keys, *sample.geometry.columns).is_duplicated() | excused
+    images = rows.with_columns(copied=is_copied).group_by("image").agg(pl.all("copied"), pl.len())
     # The copies that come with an image listed twice have their own rule.
     ids = sample.tables.images["image_id"]
     relisted = sample.images.filter(pl.col("image_id").is_in(ids.filter(ids.is_duplicated()).implode()))

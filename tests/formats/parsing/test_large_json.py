@@ -12,7 +12,7 @@ import polars_deteval as de
 from polars_deteval.support.database import json_parse
 
 BOX = {"image_id": 1, "category_id": 1, "bbox": [10, 20, 30, 40], "score": 1, "rank": 3, "by": "a:b"}
-BOX["path"] = [0.5, 1]
+BOX |= {"path": [0.5, 1], "area": 1200, "depth": 0.5}
 SHAPES = {
     "box": BOX,
     "mask": BOX | {"segmentation": {"size": [100, 200], "counts": ":\\0V`c0"}},
@@ -61,6 +61,8 @@ def test_damage_at_any_place_in_a_record_is_never_misread(check, geometry):
         {"new": 1},
         {"Score": 0.2},
         {"rank": 0.4},
+        {"depth": 2**53 + 1},
+        {"depth": "0.5"},
         {"rank": "010"},
         {"rank": None},
         {"rank": {"a": [1]}},
@@ -68,6 +70,7 @@ def test_damage_at_any_place_in_a_record_is_never_misread(check, geometry):
         {"score": True},
         {"score": float("nan")},
         {"score": "0.4"},
+        {"area": 2**53 + 1},
         {"image_id": 1.7},
         {"image_id": 2.0},
         {"image_id": "007"},

@@ -294,3 +294,14 @@ def test_poses_keep_their_flips_and_a_point_outside_is_named(deteval, tmp_path):
     run = deteval("convert", first, second, "--to", "yolo", "--json")
     assert yaml.safe_load((second / "data.yaml").read_bytes())["flip_idx"] == [1, 0, 2, 3]
     assert [count for cause, count in counted(run, "written_as").items() if "outside" in cause] == [1]
+
+
+def test_tables_say_which_shapes_they_leave_out(write, coco, deteval, tmp_path):
+    objects = [row | {"segmentation": [[1, 1, 9, 1, 9, 9]]} for row in coco["annotations"]]
+    source = write("gt.json", coco | {"annotations": objects})
+    [loss] = deteval("convert", source, tmp_path / "boxes", "--json").json["findings"]
+    assert (loss["rule"], loss["count"]) == ("not_written", len(objects))
+    assert "--geometry mask" in loss["message"]
+    assert (
+        deteval("convert", source, tmp_path / "masks", "--geometry", "mask", "--json").json["findings"] == []
+    )

@@ -23,10 +23,12 @@ _IMAGES = 200
 _LISTED = 40
 _LINES = 4
 """A value is a sliver of an image if it would fill no more than this many lines across and down."""
-_FEWEST_STRAYS = 3
+_FEWEST_STRAYS = _FEWEST_RENAMED = 3
 _MANY_SLIVERS = 40
 _FEW_CLASSES = 20
 """A noisy model of PASCAL VOC or Cityscapes may scatter slivers of every value up to this."""
+_OVERSHOOT = 1.25
+"""How far past an edge's higher value a sharpening filter may go."""
 
 _PIXELS = pl.col("pixels")
 
@@ -66,7 +68,23 @@ def renumbered_maps(
         )
         for words, mapping in _mappings(votes, classes.to_list())
     )
-    return best_renumbering(votes, candidates, described=described)
+    if found := best_renumbering(votes, candidates, described=described):
+        return found
+    mapping = _of_other_values(votes, [*classes, *declared])
+    return Renumbered(described(mapping), LABEL.replace(mapping), is_certain=True) if mapping else None
+
+
+def _of_other_values(votes: pl.DataFrame, known: list[int]) -> dict[str, str]:
+    """Each predicted value's class, if all but one class are outlined closely under values that are none.
+
+    That is plain in a few images, whose votes are too few for the test.
+    """
+    wrong, right = votes.filter(LABEL != TRUTH), votes.filter(LABEL == TRUTH)
+    pairs = wrong.select("label", "truth").unique(maintain_order=True)
+    is_plain = (pl.col("iou") >= CLOSE) & ~LABEL.is_in(list(map(str, known)))
+    is_one_to_one = pairs["label"].n_unique() == pairs["truth"].n_unique() == pairs.height >= _FEWEST_RENAMED
+    is_whole = right["truth"].n_unique() <= 1 and wrong.select(is_plain.all()).item()
+    return dict(pairs.rows()) if is_one_to_one and is_whole else {}
 
 
 def _mappings(votes: pl.DataFrame, classes: list[int]) -> Iterator[tuple[str, dict[int, int]]]:
@@ -127,9 +145,18 @@ def stray_values(
     )
 
 
-def are_surely_blended(strays: list[int], values: pl.Series) -> bool:
-    """Whether the strays far outnumber their side's other `values`, and lie between them as blends must."""
-    solid = set(values.drop_nulls().unique()) - set(strays)
-    if len(solid) < 2 or len(strays) < 5 * len(solid) or max(strays) <= _FEW_CLASSES:
+def are_surely_blended(strays: list[int], pixels: pl.DataFrame, side: str) -> bool:
+    """Whether the strays far outnumber their side's other values, and lie between them as blends must."""
+    solid = set(pixels[side].drop_nulls().unique()) - set(strays)
+    if len(solid) < 2 or len(strays) < 3 * len(solid):
         return False
-    return bool(min(solid) < min(strays) and max(strays) < max(solid))
+    if max(strays) > _FEW_CLASSES and len(strays) >= 5 * len(solid):
+        return bool(min(solid) < min(strays) and max(strays) < max(solid))
+    # Noise would scatter the same values in every image. A blend stays under its own image's highest class.
+    value = pl.col(side)
+    images = pixels.group_by("image_id").agg(
+        highest=value.max(), ceiling=value.filter(~value.is_in(strays)).max() * _OVERSHOOT + 1
+    )
+    stays_under = (pl.col("highest") <= pl.col("ceiling")).all()
+    is_telling = pl.col("ceiling").filter(pl.col("ceiling") > 1).min() < max(strays) / 2
+    return bool(images.select(stays_under & is_telling).item())

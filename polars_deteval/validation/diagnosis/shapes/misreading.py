@@ -112,11 +112,12 @@ def find_misreading(
     return habit if as_habit * habit.correction.preference > margin * as_fault else fault
 
 
-def find_reflection(sample: Sample) -> Misreading | None:
-    """Many reflected shapes still hit, so this one correction is tried even where the sides agree plainly."""
-    if (finer := sample.finer) is None or (sample.expected_hits["iou"] < HIT).sum() < _FEWEST_SCREENED:
+def find_subtle_misreading(sample: Sample) -> Misreading | None:
+    """Under some misreadings most shapes still hit, so those are tried even where the sides agree plainly."""
+    loose = (sample.expected_hits["iou"] < CLOSE - MARGIN).sum()
+    if sample.geometry.encloses_others or loose < _FEWEST_SCREENED:
         return None
-    return find_misreading(sample, propose=lambda examples: filter(None, [finer.reflection(examples)]))
+    return find_misreading(sample, propose=sample.geometry.subtle_corrections)
 
 
 def _judged(sample: Sample, correction: Correction, tried: int) -> Misreading | None:
