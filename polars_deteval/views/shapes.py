@@ -123,7 +123,7 @@ class ShapeView(View):
         def cases() -> pl.DataFrame:
             return self.run.cache.get("failing cases", self.failures)
 
-        facets = {"rule": "Rule", "table_name": "Table", "label": "Class"}
+        facets = {"rule": "Rule", "table_name": "Table", "severity": "Severity", "label": "Class"}
         return {"findings": CaseList("Findings", cases, facets, _describe_failure, lead)}
 
     def as_cases(self, failures: pl.DataFrame) -> pl.DataFrame:

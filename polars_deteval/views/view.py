@@ -214,9 +214,10 @@ class View:
         return {}
 
     def found(self) -> tuple[pl.DataFrame, list[str]]:
-        """A case for each true thing, with how much of it was `found`; and the columns that identify it.
+        """A case for each true thing, with whether it was `found`; and the columns that identify it.
 
-        Those that serve nothing else start with `_`.
+        Without such things, it has how much is `wrong` in each image and class. Columns that serve only to
+        identify it start with `_`.
         """
         raise NotImplementedError
 

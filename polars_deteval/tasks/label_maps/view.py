@@ -69,7 +69,7 @@ class LabelMapView(View):
         def card(case: Row) -> Card:
             if isinstance(maps := self.maps(case["image_id"]), str):
                 return Card(problem=maps)
-            if not whole and ("outcome" in case or "found" in case):
+            if not whole and ("outcome" in case or "found_by" in case):
                 maps = maps._replace(wrong=maps.wrong & self.pixels_of(case, maps))
             return Card(
                 *draw_maps(maps, self.pictures, self.picture_name(self.image(case["image_id"])), pixels)

@@ -135,9 +135,10 @@ class SemanticView(LabelMapView):
         return [confusion(cells, _NO_CLASS_NAME, self.scope, _MATRIX_CLASSES)]
 
     def found(self) -> tuple[pl.DataFrame, list[str]]:
-        keys = ["image_id", "label"]
-        right = pl.col("pixels").filter(outcome="right").sum().cast(pl.Int64)
-        return self.cases.group_by(keys, maintain_order=True).agg(found=right), keys
+        keys, wrong = ["image_id", "label"], self.cases.filter(outcome="wrong")
+        sides = (wrong.select("image_id", "pixels", label=name) for name in self.class_columns)
+        by_class = pl.concat(sides).drop_nulls("label").group_by(keys, maintain_order=True)
+        return by_class.agg(wrong=pl.sum("pixels").cast(pl.Int64)), keys
 
     def picture_name(self, image: Row) -> str:
         return str(image["image_id"])  # `file_name` is the label map's, whose stem the photograph shares
@@ -171,8 +172,10 @@ class SemanticView(LabelMapView):
 
     def pixels_of(self, case: Row, maps: LabelMaps) -> Any:
         values = {label: value for value, label in maps.names.items()}
-        own = maps.truth == values[case["label"]]
-        if "predicted" not in case or case["outcome"] == "right":
+        own = maps.truth == values.get(case["label"])
+        if "predicted" not in case:
+            return own | (maps.predicted == values.get(case["label"]))
+        if case["outcome"] == "right":
             return own
         if case["predicted"] is None:
             return own & ~np.isin(maps.predicted, list(maps.names))

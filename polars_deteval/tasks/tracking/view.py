@@ -172,12 +172,14 @@ class TrackingView(ShapeView):
         return Timelines(title=title, subtitle=self.scope + cut, rows=stretches, note=note)
 
     def charts(self, cases: pl.DataFrame) -> list[Chart]:
-        """The worst of the tracks that these cases are on."""
-        tracks = self.frame("tracks").join(cases, on=_TRACK, how="semi", maintain_order="left")
-        missed = (pl.col("length") * (1 - pl.col("coverage"))).round().cast(pl.Int64)
+        """The tracks with most switches and most misses among these cases."""
+        counts = cases.group_by(_TRACK).agg(
+            **{own: (pl.col("outcome") == own).sum() for own in ("switch", "fn")}
+        )
+        tracks = self.frame("tracks").join(counts, on=_TRACK, maintain_order="left")
         return [
-            self._timelines("The tracks with most switches", tracks, pl.col("switches"), "switch"),
-            self._timelines("The tracks with most misses", tracks, missed, "miss"),
+            self._timelines("The tracks with most switches", tracks, pl.col("switch"), "switch"),
+            self._timelines("The tracks with most misses", tracks, pl.col("fn"), "miss"),
         ]
 
     def _worst_tracks(self) -> Section:
@@ -189,7 +191,7 @@ class TrackingView(ShapeView):
         headings = {"track_id": "track", "trackers": "ids", "identified": "frames right in IDF1"}
         headings |= {"first_frame": "from frame", "last_frame": "to"}
         table = Table(rows, title, headings, verbatim=["track_id"], bar="coverage", limit=_LISTED_TRACKS)
-        charts = Charts([chart for chart in self.charts(tracks) if chart.rows.height])
+        charts = Charts([chart for chart in self.charts(self.cases) if chart.rows.height])
         return Section("Worst tracks", "Where true tracks change their id or are lost.", [charts, table])
 
     def _switches(self) -> Section:

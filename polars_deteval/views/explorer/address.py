@@ -1,8 +1,10 @@
 """The state of a page. All of it is in the address, so Back and a pasted link work."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import urlencode
@@ -13,7 +15,8 @@ SLICE = "by."
 """Starts the name of a parameter that picks one value of a slice column, as in `by.weather=rain`."""
 
 _SPELLED = {None: "(none)", "": "(empty)"}
-_LOOKS_SPELLED = re.compile(r"\(+(none|empty)\)")
+_ESCAPED = "(lines)"
+_LOOKS_SPELLED = re.compile(r"\(+((none|empty)\)|lines\).*)")
 
 
 def as_text(value: Any) -> str:
@@ -21,6 +24,8 @@ def as_text(value: Any) -> str:
     text = None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
     if text is None or not text:
         return _SPELLED[text]
+    if "\r" in text or "\n" in text:  # A form would send any line break as both.
+        return f"{_ESCAPED}{json.dumps(text, ensure_ascii=False)}"
     return f"({text}" if _LOOKS_SPELLED.fullmatch(text) else text
 
 
@@ -29,6 +34,9 @@ def from_text(text: str) -> str | None:
     for value, spelled in _SPELLED.items():
         if text == spelled:
             return value
+    if text.startswith(f'{_ESCAPED}"'):
+        with suppress(ValueError):
+            return str(json.loads(text.removeprefix(_ESCAPED)))
     return text[1:] if _LOOKS_SPELLED.fullmatch(text) else text
 
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from polars_deteval.analysis.slices.dimensions import mask_of
 from polars_deteval.errors import InputError
+from polars_deteval.geometry import geometry_of
 from polars_deteval.run import Run
 from polars_deteval.store.dtypes import convert, stored_schema
 from polars_deteval.store.layout import write_run
@@ -45,6 +46,8 @@ def tables_of(rows: pl.DataFrame, view: View) -> list[str]:
 def _looked_up(rows: pl.DataFrame, view: View, table: str, condition: str) -> pl.DataFrame:
     """For each row, its row of a table, with the key and the columns that the condition mentions."""
     key, other = KEYS[table], view.frame(table)
+    if table == "detections" and view.has_scores and "area" not in other.columns:
+        other = other.with_columns(area=geometry_of(view.run.protocol).detection_area(view.run.protocol))
     wanted = other[[name for name in other.columns if name == key or mentions(condition, name)]]
     return rows.select(key).join(wanted.unique(key), on=key, how="left", maintain_order="left")
 
@@ -83,8 +86,10 @@ def _database(run: Run) -> duckdb.DuckDBPyConnection:
     return confine(connection)
 
 
-def holds(condition: str, rows: pl.DataFrame, view: View, hidden: Collection[str] = ()) -> pl.Series:
-    """Whether the condition is true of each row. It can't name the `hidden` columns."""
+def holds(
+    condition: str, rows: pl.DataFrame, view: View, hidden: Collection[str] = (), *, negated: bool = False
+) -> pl.Series:
+    """Whether the condition, or its opposite, is true of each row. It can't name the `hidden` columns."""
     columns = _columns(condition, rows, view, hidden)
     if mentions(condition, "from"):  # only a subquery is worth laying the run out for
         connection = view.run.cache.get("confined database", lambda: _database(view.run)).cursor()
@@ -94,7 +99,9 @@ def holds(condition: str, rows: pl.DataFrame, view: View, hidden: Collection[str
     def evaluate() -> pl.DataFrame:
         expression = duckdb.SQLExpression(condition)  # one expression, so never a statement
         with registered(connection, columns):
-            return to_frame(connection.table("frame").filter(expression).select("_row"))
+            return to_frame(
+                connection.table("frame").filter(~expression if negated else expression).select("_row")
+            )
 
     try:
         with connection, plain_errors("the condition failed"):
@@ -107,3 +114,21 @@ def holds(condition: str, rows: pl.DataFrame, view: View, hidden: Collection[str
             raise UnknownColumnError(str(error)) from error
         raise
     return mask_of(found.to_series(), rows.height)
+
+
+def may_hold(condition: str, objects: pl.Series, view: View, hidden: Collection[str]) -> pl.Series:
+    """For each detection, whether a condition that is true of these `objects` could be true of it.
+
+    A detection lacks some columns of the objects. It counts if the condition is not false without them, as
+    `rain and occluded` is not in the rain, or if it is true with those of one of the objects.
+    """
+    detections, chosen = view.frame("detections"), view.frame("annotations").filter(objects)
+    own = {*detections.columns, "area", "annotation_id"}
+    lacking = pl.DataFrame([one for one in chosen if one.name not in own and mentions(condition, one.name)])
+    if not lacking.width:
+        return holds(condition, detections, view, hidden)
+    unknown, like_one = (
+        detections.join(values, how="cross", maintain_order="left")
+        for values in (lacking.clear(1), pl.concat([lacking.head(1), lacking.clear(1)]).head(1))
+    )
+    return ~holds(condition, unknown, view, hidden, negated=True) | holds(condition, like_one, view, hidden)

@@ -45,8 +45,14 @@ class Tab(NamedTuple):
 
 def _differences(views: Mapping[str, View]) -> pl.DataFrame:
     (a, b), ((first, keys), (second, _)) = views, (view.found() for view in views.values())
-    gain = pl.col(f"found{_OF_SECOND}") - pl.col("found")
-    rows = first.join(second, on=keys, suffix=_OF_SECOND, nulls_equal=True, maintain_order="left")
+    amount = "found" if "found" in first.columns else "wrong"
+    how: Any = "inner" if amount == "found" else "full"
+    rows = first.join(
+        second, keys, how, suffix=_OF_SECOND, nulls_equal=True, coalesce=True, maintain_order="left_right"
+    )
+    own, other = pl.col(amount), pl.col(f"{amount}{_OF_SECOND}")
+    rows = rows.with_columns(own.fill_null(0), other.fill_null(0))
+    gain = other - own if amount == "found" else own - other
     order = pl.coalesce("score", f"score{_OF_SECOND}") if "score" in rows.columns else gain.abs()
     rows = rows.filter(gain != 0).sort(order, descending=True, maintain_order=True)
     rows = rows.drop(pl.selectors.starts_with("_"))
@@ -54,8 +60,8 @@ def _differences(views: Mapping[str, View]) -> pl.DataFrame:
 
 
 def _describe_difference(a: str, b: str, case: Row) -> list[str]:
-    if "annotation_id" not in case:
-        counts = f"{shown(case['found'])} right pixels in {a}, {shown(case[f'found{_OF_SECOND}'])} in {b}"
+    if "wrong" in case:
+        counts = f"{shown(case['wrong'])} wrong pixels in {a}, {shown(case[f'wrong{_OF_SECOND}'])} in {b}"
         return [f"{shown(case['label'])}: better in {case['found_by']}", counts]
     scores = [case[name] for name in ("score", f"score{_OF_SECOND}") if case.get(name) is not None]
     title = f"{shown(case['label'])}: only {case['found_by']} found it"

@@ -5,17 +5,16 @@ from dataclasses import replace
 
 import polars as pl
 
+from polars_deteval.run import stacked
 from polars_deteval.support.database.sql_text import literal
-from polars_deteval.tables import KEYS
 from polars_deteval.views.blocks import Charts, Row, Section, Table
 from polars_deteval.views.charts.kinds import Chart, Matrix, Timelines
 from polars_deteval.views.explorer import parts
 from polars_deteval.views.explorer.address import SLICE, Address, as_text
 from polars_deteval.views.explorer.selection import Selection
+from polars_deteval.views.leaderboard import findings_once
 from polars_deteval.views.report import findings_section
 
-_PLACING = (*KEYS.values(), "predicted", "outcome", "found_by")
-"""The columns of a case that put it in a slice, and under a heading."""
 _USUAL_OUTCOMES = ("tp", "fp", "fn", "ignored")
 
 
@@ -25,6 +24,8 @@ class _Counts:
     def __init__(self, selection: Selection) -> None:
         self._selection, cases = selection, selection.cases
         self._divider = next((name for name in ("outcome", "found_by") if name in cases.columns), None)
+        if selection.picked.height > cases.height:  # A confusion counts once, as either of its outcomes.
+            self._divider = None
         present = [] if self._divider is None else cases[self._divider].unique().to_list()
         known = [value for value in (*_USUAL_OUTCOMES, *selection.tab.views) if value in present]
         in_order = dict.fromkeys([*known, *sorted(present)])
@@ -92,10 +93,9 @@ def slice_column(selection: Selection) -> str | None:
 def _slices(selection: Selection, counts: _Counts, by: str) -> Section:
     view, dimension = selection.view, parts.dimension_by(selection.view.run, by)
     slices = [parts.slice_part(view, dimension, code) for code in range(len(dimension.values))]
-    cases = selection.cases.select(pl.selectors.by_name(*_PLACING, counts.amount or [], require_all=False))
-    rows = pl.concat(parts.within(cases, view, part).select(**counts.columns) for part in slices)
+    rows = pl.concat(selection.cases_within(part).select(**counts.columns) for part in slices)
     notes = []
-    if sum(rows.sum().row(0)) > sum(cases.select(**counts.columns).row(0)):
+    if sum(rows.sum().row(0)) > sum(selection.cases.select(**counts.columns).row(0)):
         notes.append("some cases count in several slices")
         if dimension.table == "annotations" and dimension.detections is None:
             notes = [f"only objects have {by}, so a detection that lies on none counts in every slice"]
@@ -156,20 +156,24 @@ def _linked(chart: Chart, address: Address) -> Chart:
     return replace(chart, link=link)
 
 
-def _findings(selection: Selection) -> Section:
-    """A finding is a link if it has rows to show."""
-    review = selection.view.reviews().get("findings")
+def _findings(selection: Selection, links: bool) -> Section:
+    """Those of each run that the page shows. With `links`, one that has rows to show leads to them."""
+    view, *others = selection.tab.views.values()
+    review, findings = view.reviews().get("findings"), view.frame("findings")
+    if others:
+        each = {name: own.frame("findings") for name, own in selection.tab.views.items()}
+        return findings_section(findings_once(stacked(each)))
 
     def link(finding: Row) -> str | None:
-        keys = {name: finding[name] for name in ("rule", "table_name")}
+        keys = {name: finding[name] for name in ("rule", "table_name", "severity")}
         if review is None or review.cases().filter(**keys).is_empty():
             return None
         return selection.address.only().link("gallery", view="findings", **keys)
 
-    return findings_section(selection.view.frame("findings"), link)
+    return findings_section(findings, link if links else None)
 
 
-def sections(selection: Selection, has_findings: bool) -> list[Section]:
+def sections(selection: Selection, tab_name: str) -> list[Section]:
     found = list(_facets(selection))
     if selection.cases.height:
         counts = _Counts(selection)
@@ -179,4 +183,8 @@ def sections(selection: Selection, has_findings: bool) -> list[Section]:
         found.append(_classes(selection, counts))
         if by := slice_column(selection):
             found.append(_slices(selection, counts, by))
-    return [*found, _findings(selection)] if has_findings else found
+    if tab_name in ("run", "second", "differences"):
+        found.append(
+            _findings(selection, links=tab_name == "run")
+        )  # The list of findings is the first run's.
+    return found

@@ -74,7 +74,8 @@ def _metrics(selection: Selection) -> Context:
         first, last = values[0][name], values[-1].get(name)
         if len(names) == 1:
             return Fact(name, first)
-        change = "" if first is None or last is None else f" ({last - first:+z.3f})"
+        digits = 0 if isinstance(first, int) else 3
+        change = "" if first is None or last is None else f" ({last - first:+z,.{digits}f})"
         return Fact(name, first, names[0], f"{names[1]}: {shown(last)}{change}")
 
     note = "The metrics follow the filter."
@@ -105,9 +106,9 @@ def _tiles(selection: Selection, start: int, count: int) -> Block:
     return Table(listed.drop("href"), link=lambda _, column: next(hrefs) if column == "case" else None)
 
 
-def overview_page(selection: Selection, has_findings: bool) -> Context:
+def overview_page(selection: Selection, tab_name: str) -> Context:
     preview = _tiles(selection, 0, selection.view.tiles_per_page // 6 * 2)
-    sections, by = overview.sections(selection, has_findings), overview.slice_column(selection)
+    sections, by = overview.sections(selection, tab_name), overview.slice_column(selection)
     return _metrics(selection) | {"tiles": preview, "sections": sections, "by": by}
 
 

@@ -13,7 +13,7 @@ import polars as pl
 from polars_deteval.errors import InputError
 from polars_deteval.views.explorer import parts
 from polars_deteval.views.explorer.address import Address, as_text, from_text
-from polars_deteval.views.explorer.conditions import UnknownColumnError, holds, mentions, tables_of
+from polars_deteval.views.explorer.conditions import UnknownColumnError, holds, may_hold, mentions, tables_of
 from polars_deteval.views.explorer.lists import Tab
 from polars_deteval.views.explorer.parts import Part, class_columns, common, keys_of
 from polars_deteval.views.view import View
@@ -21,6 +21,7 @@ from polars_deteval.views.view import View
 CELL_FILTERS = {name: name for name in ("truth", "predicted", "track")}
 CELL_FILTERS |= {"row": "heatmap row", "col": "heatmap column"}
 """Columns of cases that a click on a chart sets, and that the form has no field for."""
+_CELL = ("truth", "predicted")
 
 
 class Selection:
@@ -47,11 +48,15 @@ class Selection:
         for table in (unit.table, "categories"):
             with suppress(UnknownColumnError):
                 return {table: holds(condition, view.frame(table), view, hidden)}
-        part = {}
-        with suppress(UnknownColumnError):
-            for table in ("annotations", "detections") if view.has_scores else ():
-                part[table] = holds(condition, view.frame(table), view, hidden)
-        return part or None
+        if not view.has_scores:
+            return None
+        try:
+            objects = holds(condition, view.frame("annotations"), view, hidden)
+        except UnknownColumnError:
+            return None
+        with suppress(UnknownColumnError):  # as where it names `annotations.w`
+            return {"annotations": objects, "detections": may_hold(condition, objects, view, hidden)}
+        return {"annotations": objects}
 
     @cached_property
     def _own_condition_part(self) -> Part | None:
@@ -97,26 +102,46 @@ class Selection:
             pl.col(columns).cast(pl.String).eq_missing(from_text(self.address.get(name)))
         )
 
+    def _meeting_condition(self, cases: pl.DataFrame) -> pl.DataFrame:
+        """As in a slice, a case is in each of its classes, and a lone detection wherever it may be."""
+        part = self._own_condition_part or {}
+        if "categories" in part:
+            return parts.within(cases, self.view, part)
+        try:
+            kept = holds(self.address.get("where"), cases, self.view)
+        except UnknownColumnError as error:
+            cause = error.cause.partition(" Candidate bindings")[0].rstrip("!").replace("Binder Error: ", "")
+            raise InputError(cause, f"the columns are {', '.join(self.columns)}") from error
+        if "detections" in part and "detection_id" in cases.columns:
+            possible = keys_of(self.view, "detections").filter(part["detections"])
+            kept |= cases["annotation_id"].is_null() & cases["detection_id"].is_in(possible.implode())
+        return cases.filter(kept)
+
     @cached_property
-    def cases(self) -> pl.DataFrame:
+    def picked(self) -> pl.DataFrame:
+        """The cases, before each confusion counts once. Some are picked `_by_cell` of the matrix."""
         cases = self.all_cases.filter(map(self._is_chosen, self.filters)) if self.filters else self.all_cases
         cases = parts.within(cases, self.view, self._chosen(self.view, {}))
         if condition := self.address.get("where"):
-            try:
-                cases = cases.filter(holds(condition, cases, self.view))
-            except UnknownColumnError as error:
-                cause = (
-                    error.cause.partition(" Candidate bindings")[0].rstrip("!").replace("Binder Error: ", "")
-                )
-                raise InputError(cause, f"the columns are {', '.join(self.columns)}") from error
-        if "truth" not in cases.columns:
-            return cases
-        objects = self.part.get("annotations")
-        ids = None if objects is None else keys_of(self.view, "annotations").filter(objects)
-        counted = self.view.counted_once(cases, ids)
-        if any(side in self.filters or mentions(condition, side) for side in ("truth", "predicted")):
-            return counted.filter(counted["truth"].eq_missing(cases["truth"]))
-        return counted
+            cases = self._meeting_condition(cases)
+        by_cell: pl.Series | bool = any(side in self.filters for side in _CELL)
+        if not by_cell and "truth" in cases.columns and any(mentions(condition, side) for side in _CELL):
+            by_cell = ~holds(condition, cases.with_columns(pl.when(False).then(pl.col(_CELL))), self.view)
+        return cases.with_columns(_by_cell=by_cell)
+
+    def cases_within(self, part: Part) -> pl.DataFrame:
+        """The cases that the address would keep, if it chose this part too."""
+        cases = parts.within(self.picked, self.view, part)
+        if "truth" in cases.columns:
+            objects = common(self.part, part).get("annotations")
+            ids = None if objects is None else keys_of(self.view, "annotations").filter(objects)
+            counted = self.view.counted_once(cases, ids)
+            cases = counted.filter(~pl.col("_by_cell") | counted["truth"].eq_missing(cases["truth"]))
+        return cases.drop("_by_cell")
+
+    @cached_property
+    def cases(self) -> pl.DataFrame:
+        return self.cases_within({})
 
     @property
     def columns(self) -> list[str]:

@@ -73,7 +73,7 @@ class _Pages:
 
     def overview(self) -> bytes:
         selection = self._selection()
-        context = pages.overview_page(selection, self._view_name() in ("run", "differences"))
+        context = pages.overview_page(selection, self._view_name())
         return self._render("overview.html", selection=selection, form=pages.form(selection), **context)
 
     def gallery(self) -> bytes:

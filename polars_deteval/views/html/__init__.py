@@ -66,11 +66,19 @@ def _laid_out(table: Table) -> dict[str, Any]:
         if name in bounded:
             heads.append((f"{100 * table.ci:g} % interval", True))
 
+    # Ranges, such as `< 0.3` and `[0.3, 0.6)`, come in order, and their text would sort otherwise.
+    texts = (frame[name] for name in table.verbatim if frame.schema.get(name) == pl.String)
+    ranges = {
+        one.name: one.unique(maintain_order=True) for one in texts if one.str.contains("^(<|>=) ").any()
+    }
+
     def cells(row: Row) -> list[_Cell]:
         made = []
         for name, numeric in columns.items():
             value = row[name]
             order = float(value) if numeric and value is not None else None
+            if name in ranges and value is not None:
+                order = ranges[name].index_of(value)
             text = slice_value(value) if name in table.verbatim else shown(value)
             style = "bar" if name == table.bar and order is not None else ""
             made.append(_Cell(text, order, style, table.link(row, name) if table.link else None))

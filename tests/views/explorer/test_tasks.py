@@ -60,7 +60,7 @@ def test_label_maps_are_read_again_or_said_to_be_gone(tmp_path):
     perfect = de.evaluate_segmentation(folder / "truth", folder / "truth", **options)
     both = Site(path, saved(perfect, tmp_path, "perfect"))
     assert set(both.cases()["found_by"]) == {"perfect"}
-    assert "right pixels in run" in both.get()
+    assert "wrong pixels in run" in both.get()
     shutil.rmtree(folder)
     assert "no longer where they were read" in site.get("gallery")
 

@@ -37,7 +37,7 @@ def evidence(suspect: Row) -> str:
         "wrong_class": f"labelled {label}, but detected as {suggested}",
         "missing": f"{suggested} detected where no label fits",
         "misplaced": f"{label} detected, but its label fits poorly",
-        "spurious": f"{label} labelled where no detection fits",
+        "spurious": f"{label} labelled where no confident detection fits",
     }[suspect["kind"]]
 
 
@@ -150,7 +150,9 @@ class DetectionCases(ShapeView):
         if (size := self.geometry.size_column) in self.records.tables.annotations.columns:
             rows = rows.sort(size, descending=True, nulls_last=True, maintain_order=True)
         key, outright = pl.col("annotation_id"), errors.filter(error="missed")["annotation_id"]
-        taken_for = confused.lazy().select("annotation_id", predicted="label", confused_id="annotation_id")
+        taken_for = confused.lazy().select(
+            "annotation_id", predicted="label", taken_for="label", confused_id="annotation_id"
+        )
         return (
             self._placed(rows, "annotation_id")
             .join(taken_for, on="annotation_id", how="left", maintain_order="left")
@@ -170,7 +172,11 @@ class DetectionCases(ShapeView):
         parts = [self._detected(errors, confused), self._missed(errors, confused)]
         cases = errors_first(pl.concat(pl.collect_all(parts, engine="in-memory"), how="diagonal"))
         # Without degrees of overlap, errors have no types.
-        return cases if self.overlap_name else cases.drop("error", "truth", "predicted", "confused_id")
+        return (
+            cases
+            if self.overlap_name
+            else cases.drop("error", "truth", "predicted", "taken_for", "confused_id")
+        )
 
     @cached_property
     def _hits(self) -> dict[int, tuple[int, float]]:
@@ -189,7 +195,7 @@ class DetectionCases(ShapeView):
             elif case["outcome"] == "fn":
                 lines.append(f"under the cut-off, with score {shown(hit[1])}")
         if case["outcome"] == "fn" and case.get("confused_id") is not None:
-            lines.append(f"taken for {shown(case['predicted'] or 'another class')}")
+            lines.append(f"taken for {shown(case['taken_for'])}")
         elif case["outcome"] == "fn" and case.get("error", "missed") is None:
             lines.append("detected too loosely, or as another class")
         if case["iou"] is not None:

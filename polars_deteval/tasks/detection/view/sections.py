@@ -61,7 +61,7 @@ def _suspects(view: DetectionCases) -> Section:
     if likely.is_empty():
         return Section("Suspect labels", "The model gives no strong reason to doubt any label.")
     lead = (
-        f"{counted(likely.height, 'place')} where the truth may be wrong, because the model confidently "
+        f"{counted(likely.height, 'place')} where the truth may be wrong, because the model "
         "disagrees; the likeliest first. Only a look can settle each, and a model can't judge labels that it "
         "was trained on."
     )
