@@ -84,3 +84,17 @@ def test_a_picture_is_checked_and_shown_upright(tmp_path, suffix, turn):
     assert found.sql("select count(fault) from pictures").item() == 0
     found.report(tmp_path / "a.html")
     assert [shows(picture, upright) for picture in embedded((tmp_path / "a.html").read_text())] == [True] * 2
+
+
+def test_the_other_splits_folder_lends_no_picture_of_the_same_name(saved, tmp_path):
+    with pytest.raises(de.InputError, match="other split's pictures"):
+        de.load(saved).report(tmp_path / "a.html", image_dir=saved.parent / "set" / "train")
+
+
+def test_the_page_owns_up_to_exact_copies(tmp_path):
+    document = export(3)
+    document["annotations"].append(document["annotations"][0] | {"id": 999})
+    de.validate(document).report(tmp_path / "a.html")
+    page = (tmp_path / "a.html").read_text()
+    assert "2 objects with an exact copy" in page
+    assert "No object is labelled twice" not in page

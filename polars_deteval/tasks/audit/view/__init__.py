@@ -87,10 +87,16 @@ class AuditView(AuditCases):
 
     def _labels(self) -> Section:
         issues = self.frame("label_issues").with_columns(pl.col("rule").str.replace_all("_", " "))
+        copies = self.frame("findings").filter(rule="duplicate_box", table_name="annotations")["count"].max()
+        exact = (
+            f" The findings list {counted(cast(int, copies), 'object')} with an exact copy." if copies else ""
+        )
         if issues.is_empty():
-            return Section("Labels", "No object is labelled twice, or far unlike the rest of its class.")
+            words = "other object" if copies else "object"
+            lead = f"{exact} No {words} is labelled twice, or far unlike the rest of its class."
+            return Section("Labels", lead.strip())
         section = Section(
-            "Labels", f"{counted(issues['annotation_id'].n_unique(), 'object')} to look at again."
+            "Labels", f"{counted(issues['annotation_id'].n_unique(), 'object')} to look at again.{exact}"
         )
         if is_drawn(self.geometry):
             # A conflict has a row for each of its two objects, and one picture shows both.

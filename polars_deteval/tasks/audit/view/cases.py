@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import polars as pl
 
+from polars_deteval.errors import InputError
 from polars_deteval.views.blocks import Card, Row
 from polars_deteval.views.pictures.shapes import Drawing, Shape, draw
 from polars_deteval.views.shapes import ShapeView
@@ -64,8 +65,15 @@ class AuditCases(ShapeView):
     @cached_property
     def _paths(self) -> dict[Any, str]:
         """The ends of the paths at which the audit found this split's pictures."""
-        rows = self.frame("pictures")
-        return dict(rows.select("image_id", "path").drop_nulls().rows()) if "path" in rows.columns else {}
+        rows, (own, *others) = self.frame("pictures"), self.frame("splits")["split"]
+        paths = dict(rows.select("image_id", "path").drop_nulls().rows()) if "path" in rows.columns else {}
+        folder = None if self.pictures is None else self.pictures.folder.name
+        if folder in others and not any(folder in path.split("/") for path in paths.values()):
+            raise InputError(
+                f"the folder {folder} has the other split's pictures, whose names may be those of {own}'s",
+                "give the folder that holds both as `image_dir=`",
+            )
+        return paths
 
     @cached_property
     def _missing(self) -> set[Any]:
