@@ -142,7 +142,7 @@ def test_points_in_another_order_or_mirrored(change, words):
     centres = np.random.default_rng(0).uniform(-200, 200, (40, 3))
     points = pl.DataFrame(centres, ["cx", "cy", "cz"]).with_columns(image_id=pl.int_range(40) // 2)
     nodules, candidates = points.with_columns(diameter=9.0), points.with_columns(score=pl.int_range(40) / 40)
-    assert findings(nodules, candidates, protocol="luna16") == {}
+    assert findings(nodules, candidates, protocol="luna16", excluded_findings=nodules.clear()) == {}
     assert words in critical(nodules, candidates.with_columns(**change), protocol="luna16")["box_format"]
 
 
@@ -198,7 +198,14 @@ CLEAN = {
         )
     ],
     "luna16_deepseed/annos.csv": [
-        ("luna16_deepseed/predanno0.3.csv", {"protocol": "luna16", "images": "luna16_deepseed/luna_test.csv"})
+        (
+            "luna16_deepseed/predanno0.3.csv",
+            {
+                "protocol": "luna16",
+                "images": "luna16_deepseed/luna_test.csv",
+                "excluded_findings": "luna16_deepseed/excluded.csv",
+            },
+        )
     ],
     "openimages_from_coco100/boxes.csv": [
         (

@@ -132,7 +132,7 @@ def test_the_cap_is_per_class_unless_classes_are_one():
 def test_points_are_checked_and_capped_by_scan_with_their_ties():
     nodules = pl.DataFrame({"image_id": [1], "cx": 0.0, "cy": 0.0, "cz": 0.0, "diameter": 5.0})
     points = pl.DataFrame({"image_id": 1, "cx": 0.0, "cy": 0.0, "cz": 0.0, "score": [0.9, 0.5, 0.5]})
-    assert findings(nodules, points, protocol="luna16") == {}
+    assert set(findings(nodules, points, protocol="luna16")) == {"benchmark_rules"}
     assert findings(nodules, points, protocol="luna16", max_detections=2)["detections_capped"]["count"] == 2
     broken = critical(nodules.with_columns(diameter=-2.0), points.with_columns(cz=NAN), protocol="luna16")
     assert set(broken) == {"negative_size", "finite_box"}

@@ -8,7 +8,8 @@ from polars_deteval.tables import Tables
 
 
 def _quirks(tables: Tables) -> Iterator[Message]:
-    if not tables.annotations["ignore"].any():
+    was_given = any(one.role == "excluded_findings" for one in tables._provenance.inputs)
+    if not (was_given or tables.annotations["ignore"].any()):
         cause = (
             "without the excluded findings, candidates on them are false positives, which makes CPM too low"
         )

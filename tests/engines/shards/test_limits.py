@@ -121,21 +121,19 @@ def test_a_table_outlives_its_run_and_takes_filters():
 
 _STALLING = """
 import sys, time
+import polars as pl
 from polars_deteval.cli import main
-from polars_deteval.engines.shards import disk
-from polars_deteval.engines.shards import records
 from tests.engines.shards.sharding import shards_of
 
-owner = {"run": disk._Dataset, "save": records._Shard}[sys.argv[1]]
-name = {"run": "read", "save": "ranking"}[sys.argv[1]]
+owner, name = {"run": (pl, "read_ipc_stream"), "save": (pl.LazyFrame, "collect_batches")}[sys.argv[1]]
 real = getattr(owner, name)
 
-def slow(*args):
+def slow(*args, **options):
     import os, tempfile
     if sys.argv[1] == "run" or os.listdir(tempfile.gettempdir()):
         print("working", flush=True)
         time.sleep(1)
-    return real(*args)
+    return real(*args, **options)
 
 setattr(owner, name, slow)
 with shards_of(500):
