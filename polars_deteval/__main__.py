@@ -39,7 +39,7 @@ def run() -> None:
         traceback.print_exc()
         print("deteval: an unexpected error; please report it, with the lines above", file=sys.stderr)
         status = 2
-    gc.freeze()  # Collecting garbage on the way out can take over a tenth of a short command.
+    gc.freeze()  # Collecting garbage so seldom, and not on the way out, saves an eighth of a short command.
     sys.exit(status)
 
 

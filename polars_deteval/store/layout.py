@@ -9,7 +9,6 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -222,20 +221,15 @@ def write_run(
         "task": run.task.name,
         "protocol": json.dumps(asdict(run.protocol)),
     }
-    # Writing uses one core. Deriving the tables and making the macros take as long, so they go on meanwhile.
-    with connection.cursor() as cursor, ThreadPoolExecutor(2) as thread:
-        if isinstance(saved, Run) and memory_limit is None:
-            thread.submit(list, map(run.table, run.table_names))
-        macros = thread.submit(write_macros, cursor.execute(f"use {quoted(_database_of(connection))}"))
-        if isinstance(saved, Run):
-            digest = _write_tables(connection, run, run.table_names, memory_limit, folder)
-            header |= {"format_version": ONE_RUN_VERSION, "name": run.name, **_history(run, folder)}
-            views = for_one_run(views)
-        else:
-            digest = _write_tables(connection, run, run.task.truth_tables(run), memory_limit, folder)
-            header |= {"format_version": FORMAT_VERSION}
-            add_runs(connection, saved, memory_limit, folder)
-        macros.result()
+    write_macros(connection)
+    if isinstance(saved, Run):
+        digest = _write_tables(connection, run, run.table_names, memory_limit, folder)
+        header |= {"format_version": ONE_RUN_VERSION, "name": run.name, **_history(run, folder)}
+        views = for_one_run(views)
+    else:
+        digest = _write_tables(connection, run, run.task.truth_tables(run), memory_limit, folder)
+        header |= {"format_version": FORMAT_VERSION}
+        add_runs(connection, saved, memory_limit, folder)
     _insert(connection, "run", header | {"checksum": digest})
     connection.execute(views)
     write_comments(connection, run.task.comments(run.protocol))

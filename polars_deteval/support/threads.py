@@ -1,4 +1,4 @@
-"""Runs independent steps side by side."""
+"""Does one job on many items side by side."""
 
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -10,17 +10,6 @@ from polars_deteval.support.progress import track
 
 A = TypeVar("A")
 B = TypeVar("B")
-
-_POOL = ThreadPoolExecutor(thread_name_prefix="deteval")
-"""Its threads start on demand, and are kept: a new one would take fresh memory from the system."""
-
-
-def run_concurrently(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
-    """The results of two calls. Many short Polars operations use one core each, but release the GIL."""
-    if pl.thread_pool_size() == 1:
-        return first(), second()
-    later = _POOL.submit(second)
-    return first(), later.result()
 
 
 def in_threads(

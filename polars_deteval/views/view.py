@@ -18,7 +18,6 @@ from polars_deteval.geometry import scope
 from polars_deteval.metrics.base import Metric
 from polars_deteval.run import Run
 from polars_deteval.support.cutoffs import MinScore
-from polars_deteval.support.threads import run_concurrently
 from polars_deteval.tables import paths_of
 from polars_deteval.views.blocks import Card, Page, Row, Section
 from polars_deteval.views.pictures.files import Pictures
@@ -170,7 +169,7 @@ class View:
     def page(self, question: Question, by: Sequence[By]) -> Page:
         """The report."""
         report = Report(self.run, question, by, self.scope, self.unit_noun)
-        sections, whole = run_concurrently(lambda: self.sections(report), lambda: report.summary(None))
+        sections, whole = self.sections(report), report.summary(None)
         return Page(
             self.title if self.run.name is None else f"{self.title}: {shown(self.run.name)}",
             " · ".join(self.counts(whole.table)),

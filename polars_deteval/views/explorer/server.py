@@ -15,7 +15,6 @@ from werkzeug.serving import BaseWSGIServer, make_server
 
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.support.files.table_files import csv_parts
-from polars_deteval.support.threads import run_concurrently
 from polars_deteval.views import html
 from polars_deteval.views.explorer import pages
 from polars_deteval.views.explorer.address import Address, from_text
@@ -96,13 +95,6 @@ class _Pages:
         route = "gallery" if address.get("back") == "gallery" else ""
         return flask.redirect(address.without("back").link(route, min_score=cut_off))
 
-    def prepare(self) -> None:
-        """Do the first page's slow steps side by side: Polars works while Jinja compiles."""
-        names = (f"explorer/{name}.html" for name in ("overview", "page", "parts"))
-        run_concurrently(
-            lambda: html.compile_templates(*names), next(iter(self._tabs.values())).listing.cases
-        )
-
     def download(self) -> flask.Response:
         headers = {"Content-Disposition": "attachment; filename=cases.csv"}
         rows = pages.as_csv(self._selection())
@@ -136,7 +128,6 @@ def application(views: Mapping[str, View], token: str) -> flask.Flask:
     app, site = flask.Flask(__name__, static_folder=None), _Pages(views)
     # Another site can point a name of its own at this machine, but can't send these as the Host header.
     app.config["TRUSTED_HOSTS"] = [_HOST, "localhost"]
-    site.prepare()
 
     @app.before_request
     def require_token() -> None:

@@ -18,7 +18,6 @@ from polars_deteval.messages import message_of
 from polars_deteval.support.files.outputs import atomic_write
 from polars_deteval.support.files.paths import messages_to_store
 from polars_deteval.support.files.targets import Kind, check_target
-from polars_deteval.support.threads import run_concurrently
 from polars_deteval.version import __version__
 from polars_deteval.views.blocks import Card, Fact, Row, Table
 from polars_deteval.views.text import abridged, counted, interval, sentence, shown, slice_value, too_few
@@ -125,12 +124,6 @@ def render(template: str, **context: Any) -> str:
     return environment().get_template(template).render(context)
 
 
-def compile_templates(*names: str) -> None:
-    """Jinja keeps them, so this can be done while Polars works."""
-    for name in (*names, "blocks.html", "charts.html", "pictures.html"):
-        environment().get_template(name)
-
-
 def script_hash(*names: str) -> str:
     """What a content security policy calls the one script that may run."""
     code = "".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in names)
@@ -147,7 +140,7 @@ def write_report(
 ) -> None:
     """Write the view's page, whole or not at all."""
     check_target(path, REPORT, view.files_read(), force=force)
-    page, _ = run_concurrently(lambda: view.page(question, by), lambda: compile_templates("report.html"))
+    page = view.page(question, by)
     for section in page.sections:
         for place, block in enumerate(section.blocks):
             if isinstance(block, Table):

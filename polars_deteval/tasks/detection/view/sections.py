@@ -5,7 +5,6 @@ from dataclasses import replace
 import polars as pl
 
 from polars_deteval.protocols import has_degrees
-from polars_deteval.support.threads import run_concurrently
 from polars_deteval.tasks.detection.view.cases import DetectionCases, describe_suspect, evidence
 from polars_deteval.tasks.detection.view.cut_offs import cut_offs_section, page_cut_off
 from polars_deteval.tasks.detection.view.errors import error_sections, worst_outcomes_section
@@ -86,22 +85,15 @@ def _suspects(view: DetectionCases) -> Section:
 
 
 def sections(view: DetectionCases, report: Report) -> list[Section]:
-    def slices() -> Section:
-        return report.slices(view.geometry.usual_slices)
-
-    def at_the_cut_off() -> tuple[list[Section], list[Section]]:
-        """Those before the slices, and those after."""
-        min_score, kept, best = page_cut_off(view, report.question["min_score"])
-        cut = replace(view, min_score=min_score, grid=(32, 32))
-        cut_offs = cut_offs_section(cut, kept, best, is_chosen=report.question["min_score"] is not None)
-        if not has_degrees(view.protocol):  # its errors have no types
-            classes = [_classes(cut, report, kept)] if view.frame("categories").height > 1 else []
-            return [cut_offs], [*classes, worst_outcomes_section(cut, kept)]
-        errors = error_sections(cut, kept)
-        if view.geometry.has_parts:
-            errors.append(_keypoints(cut, kept))
-        suspects = [_suspects(view)] if "suspects" in view.run.table_names else []
-        return errors, [_classes(cut, report, kept), cut_offs, *suspects]
-
-    middle, around = run_concurrently(slices, at_the_cut_off)
-    return [*around[0], middle, *around[1]]
+    min_score, kept, best = page_cut_off(view, report.question["min_score"])
+    cut = replace(view, min_score=min_score, grid=(32, 32))
+    cut_offs = cut_offs_section(cut, kept, best, is_chosen=report.question["min_score"] is not None)
+    slices = report.slices(view.geometry.usual_slices)
+    if not has_degrees(view.protocol):  # its errors have no types
+        classes = [_classes(cut, report, kept)] if view.frame("categories").height > 1 else []
+        return [cut_offs, slices, *classes, worst_outcomes_section(cut, kept)]
+    errors = error_sections(cut, kept)
+    if view.geometry.has_parts:
+        errors.append(_keypoints(cut, kept))
+    suspects = [_suspects(view)] if "suspects" in view.run.table_names else []
+    return [*errors, slices, _classes(cut, report, kept), cut_offs, *suspects]
