@@ -3,7 +3,7 @@
 create or replace macro average_precision(outcome, rank, interpolation := null) as
 case
     when not _deteval_is_interpolation(coalesce(interpolation, '101-point')) then null
-    when interpolation is null and min(_deteval_seal()) >> 60 = 0
+    when interpolation is null and _deteval_is_own_way(min(_deteval_seal()))
         then error('this protocol''s AP doesn''t follow from its matches; read it from the table summary')
     when count(*) filter (outcome in ('fn', 'ignored')) + count(rank) filter (outcome in ('tp', 'fp'))
         < count(*)

@@ -6,8 +6,18 @@
 create or replace macro _deteval_kind(given) as
 regexp_replace(regexp_replace(typeof(given), '^U?[A-Z]*INT(EGER)?$', 'INTEGER'), '(?s)^ENUM.*', 'VARCHAR');
 
--- A name without its letter case, spaces, underscores and hyphens.
-create or replace macro _deteval_folded(given) as regexp_replace(lower(given), '[\s_-]', '', 'g');
+-- A name without its letter case, spaces, underscores and inner hyphens.
+create or replace macro _deteval_folded(given) as regexp_replace(lower(given), '[\s_]|\b-\b', '', 'g');
+
+-- A flag as the readers take it. A plain cast would make NaN and 0.3 true.
+create or replace macro _deteval_flag(given) as
+case
+    when lower(trim(given::varchar)) in ('true', 't', 'yes', 'y') or try_cast(given::varchar as double) = 1
+        then true
+    when lower(trim(coalesce(given::varchar, ''))) in ('', 'false', 'f', 'no', 'n') then false
+    when try_cast(given::varchar as double) = 0 then false
+    else error('column_type: iscrowd, ignore and difficult must be 0, 1, true or false')
+end;
 
 -- Whether a score reaches a cut-off: a number, null for none, or a map or struct from labels to numbers.
 -- A label that is not named keeps all its detections, and one whose cut-off is null keeps none.
@@ -89,17 +99,24 @@ _de_annotation_rows as (
 ),
 
 -- The tables of a saved run have the protocol's settings applied already, and say so in these columns.
+_de_flagged_annotations as (
+    select
+        given.*,
+        list_bool_or(list_transform(
+            [unpack(columns('(?i)^is[ _-]?crowd$')::varchar)], lambda _flag: _deteval_flag(_flag)
+        )) as _de_crowd,
+        case
+            when given.source_ignore is not null then _deteval_flag(given."ignore")
+            when settings.count_ignored then false
+            else _deteval_flag(given."ignore") or _deteval_flag(given.difficult)
+        end as _de_ignore
+    from _de_annotation_rows as given
+    cross join query_table(settings_table) as settings
+),
+
 _de_marked_annotations as (
     select
         given.*,
-        coalesce(greatest(unpack(columns('(?i)^is[ _-]?crowd$')::boolean)), false) as _de_crowd,
-        coalesce(
-            case
-                when given.source_ignore is not null then given."ignore"::boolean
-                when not settings.count_ignored then given."ignore"::boolean or given.difficult::boolean
-            end,
-            false
-        ) as _de_ignore,
         settings.drops_ignored and (_de_crowd or _de_ignore) as _de_dropped,
         settings.merges_identical and settings.geometry = 'box' and row_number() over (
             partition by
@@ -110,7 +127,7 @@ _de_marked_annotations as (
             case when settings.marks_objects then try_cast(given.left_out as boolean) end,
             (_de_dropped or _de_repeated) and given.label::varchar not in settings.ignore_labels
         ) as _de_left_out
-    from _de_annotation_rows as given
+    from _de_flagged_annotations as given
     cross join query_table(settings_table) as settings
 ),
 
@@ -127,17 +144,19 @@ _de_clash as (
     cross join query_table(settings_table) as settings
 ),
 
--- One row is a class of the detections that the annotations spell in another way, so that it can't match.
+_de_true_labels as (select distinct label::varchar as label from _de_annotation_rows),
+
+_de_found_labels as (select distinct run, label from query_table(ranked_table)),
+
+-- One row is a class that a run always spells otherwise than the truth does, so that it can't match.
 _de_twins as (
     select found.label, truth.label as true_label
-    from (
-        select label from query_table(ranked_table)
-        except
-        select label::varchar from _de_annotation_rows
-    ) as found
-    inner join (select distinct label::varchar as label from _de_annotation_rows) as truth
-        on _deteval_folded(found.label) = _deteval_folded(truth.label)
-    where not (select class_agnostic from query_table(settings_table))
+    from _de_found_labels as found
+    inner join _de_true_labels as truth on _deteval_folded(found.label) = _deteval_folded(truth.label)
+    where
+        found.label not in (select label from _de_true_labels)
+        and not exists (from _de_found_labels as own where own.run = found.run and own.label = truth.label)
+        and not (select class_agnostic from query_table(settings_table))
 ),
 
 -- One row is a run that is mostly on images that the truth doesn't know. One or two may well be empty.
@@ -234,7 +253,7 @@ _de_detection_rows as (
 -- One row is an image of a run, and says of each column that is named like a run's whether it varies there.
 _de_by_image as (
     select count(distinct hash(columns(
-        '(?i)^((model|run|checkpoint|ckpt|epoch|experiment|detector)[ _-]?(name|id|version|path)?|version)$'
+        '(?i)^((model|run|checkpoint|ckpt|epoch|experiment)[ _-]?(name|id|version|path)?|version)$'
     ))) > 1
     from _de_detection_rows
     group by _de_run, image_id

@@ -93,7 +93,7 @@ case
             || 'a check value; select it too, or match again if an earlier release made these rows'
         )
     when count(seal) = 0 then null
-    when min(seal) >> 60 = 0
+    when _deteval_is_own_way(min(seal))
         then error('this protocol''s AP doesn''t follow from its matches; read it from the table summary')
     when _deteval_is_sound(
         _deteval_run_of(min(seal)) != _deteval_run_of(max(seal)),

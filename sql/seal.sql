@@ -25,6 +25,9 @@ create or replace macro _deteval_interpolations() as
 create or replace macro _deteval_interpolation_of(seal) as
 list_extract(_deteval_interpolations(), seal >> 60);
 
+-- Whether the benchmark reads its curves in its own way, so that AP doesn't follow from matches.
+create or replace macro _deteval_is_own_way(seal) as seal >> 60 = 0;
+
 create or replace macro _deteval_is_pooled(seal) as (seal >> 59) & 1 = 1;
 
 create or replace macro _deteval_run_of(seal) as seal >> 50;

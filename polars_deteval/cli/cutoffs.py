@@ -8,8 +8,10 @@ import polars as pl
 
 from polars_deteval.cli.options import together
 from polars_deteval.cli.targets import OutputPath
-from polars_deteval.formats.parsing.tabular import read_document, read_table
+from polars_deteval.columns.cells import as_number
+from polars_deteval.formats.parsing.tabular import DELIMITED, PARQUET, read_document, read_table
 from polars_deteval.formats.reading import Reading
+from polars_deteval.messages import some
 from polars_deteval.support.cutoffs import MinScore, described
 from polars_deteval.support.files.outputs import atomic_write
 from polars_deteval.support.files.targets import Kind
@@ -36,8 +38,16 @@ CUTOFFS = Kind("a file of cut-offs", "cutoffs.json", _is_saved_cutoffs, suffixes
 def _read(path: Path) -> MinScore:
     """What `--save-cutoffs` wrote, or a table with `label` and `min_score`."""
     reading = Reading.of("min_score", path, renames={"min_score": "score"})  # so that it is read as numbers
-    cutoffs: MinScore = (read_document if path.suffix.lower() == ".json" else read_table)(path, reading)
-    return cutoffs
+    if path.suffix.lower() not in (*DELIMITED, *PARQUET):
+        cutoffs: MinScore = read_document(path, reading)
+        return cutoffs
+    table = read_table(path, reading)
+    if (texts := table.get_column("min_score", default=pl.Series())).dtype == pl.String:
+        wrong = texts.filter(as_number(texts).is_null()).drop_nulls()
+        raise reading.error(
+            f"its min_score has {some(map(repr, wrong), 1) or 'text'}", "give numbers, such as 0.4"
+        )
+    return table
 
 
 def _min_score(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> MinScore | None:

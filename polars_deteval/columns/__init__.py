@@ -15,7 +15,7 @@ FRAME_NAMES = ("frame", "frameid", "frameindex", "frameidx", "framenumber", "fra
 TRACK_NAMES = ("trackid", "trackerid", "trackingid", "track")
 SUBJECTS = ("patient", "subject", "video", "sequence", "study", "clip", "scene")
 """The names of columns whose images are related. Of several, the earlier usually holds the later."""
-RUN_NAMES = "(model|run|checkpoint|ckpt|epoch|experiment|detector)[ _-]?(name|id|version|path)?|version"
+RUN_NAMES = "(model|run|checkpoint|ckpt|epoch|experiment)[ _-]?(name|id|version|path)?|version"
 """The pattern of the names of columns that tell runs apart. `sql/inputs.sql` has it too."""
 
 # Each column's usual names, best first, as `simplify` leaves them.

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import polars as pl
 
-_FLAGS = {
+FLAGS = {
     **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "false", "f", "no", "n"), False),
 }
@@ -45,7 +45,7 @@ def as_flag(values: pl.Series) -> pl.Series:
     if values.dtype.is_integer() and values.is_between(0, 1).all():
         return values.cast(pl.Boolean)
     words = as_text(values).str.strip_chars().str.to_lowercase()
-    return words.replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
+    return words.replace_strict(FLAGS, default=None, return_dtype=pl.Boolean)
 
 
 def as_text(values: pl.Series) -> pl.Series:

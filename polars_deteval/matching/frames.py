@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from polars_deteval.columns import RUN_NAMES, meaning, simplify
+from polars_deteval.columns.cells import FLAGS
 from polars_deteval.errors import InputError
 from polars_deteval.support.expressions import require_columns
 from polars_deteval.tables import BOX
@@ -28,9 +29,14 @@ def flags_of(frame: pl.LazyFrame) -> dict[str, pl.Expr]:
     """`iscrowd` and `ignore`, under any of the names that the readers know, such as VOC's `difficult`."""
     names = frame.collect_schema().names()
 
+    def flag(name: str) -> pl.Expr:
+        words = pl.col(name).cast(pl.String).str.strip_chars().str.to_lowercase().fill_null("")
+        return words.replace_strict({**FLAGS, "": False}, default=None, return_dtype=pl.Int8)
+
     def any_of(*flags: str) -> pl.Expr:
-        found = (pl.col(name).cast(pl.Boolean) for name in names if meaning(name) in flags)
-        return pl.any_horizontal(False, *found)
+        """Null where one holds something else, such as NaN."""
+        found = (flag(name) for name in names if meaning(name) in flags)
+        return pl.sum_horizontal(0, *found, ignore_nulls=False) > 0
 
     return {"iscrowd": any_of("iscrowd"), "ignore": any_of("ignore", "difficult")}
 

@@ -24,6 +24,8 @@ from polars_deteval.support.windows import run_starts
 from polars_deteval.tables import SEAL
 
 TRAPEZOIDS = ("trapezoid", "trapezoid-extended")
+_RANK = pl.col("rank").cast(pl.Float64)
+"""A CSV file whose first rows are misses is read back with ranks as text."""
 _GRID_STEPS = {"101-point": 100, "11-point": 10, **dict.fromkeys(TRAPEZOIDS, 100)}
 
 
@@ -141,7 +143,7 @@ def average_precision(
 
 
 def _curve_ap(interpolation: Interpolation | None, min_score: MinScore | None) -> pl.Expr:
-    outcome, rank = pl.col("outcome"), pl.col("rank")
+    outcome, rank = pl.col("outcome"), _RANK
     scored = outcome.is_in(["tp", "fp"])
     if min_score is not None:
         scored &= reaches(cutoffs_of(min_score))
@@ -249,7 +251,7 @@ def pr_curve(matches: pl.LazyFrame | pl.DataFrame, *, by: str | Sequence[str] = 
     return (
         rows.with_columns(_objects=per_curve(outcome.is_in(["tp", "fn"]).sum()))
         .filter(per_curve(is_sound_curve()) & outcome.is_in(["tp", "fp"]))
-        .sort(*keys, "rank")
+        .sort(*keys, _RANK)
         .with_columns(
             **{name: per_curve((outcome == name).cum_sum()).cast(pl.Int64) for name in ("tp", "fp")}
         )

@@ -189,3 +189,28 @@ def test_a_class_that_is_spelled_in_two_ways_is_refused(sql, spelling):
     both = pl.concat([truth, found.drop("score").cast(truth.schema)])
     assert sql("from match_boxes('a', 'd', 'voc12')", a=both, d=found).height == 2
     assert de.match(both, found, protocol="voc12").collect().height == 2
+
+
+@pytest.mark.parametrize("flags", [[None, 1], ["no", "yes"], ["", "1"], [0.0, 1.0]], ids=str)
+def test_flags_may_be_words_or_gaps(sql, flags):
+    truth = pl.concat([TRUTH, TRUTH.with_columns(x=pl.col("x") + 90)]).with_columns(
+        pl.Series("difficult", flags)
+    )
+    assert three_ways(sql, truth, TRUTH.with_columns(score=0.9), "voc12") == close((1, 1, 1))
+
+
+@pytest.mark.parametrize("flag", [float("nan"), 0.3, "perhaps"])
+def test_any_other_flag_is_refused(sql, flag):
+    truth = TRUTH.with_columns(is_crowd=pl.lit(flag))
+    with pytest.raises(duckdb.Error, match="0, 1, true or false"):
+        sql("from match_boxes('a', 'd', 'coco')", a=truth, d=FOUND)
+    with pytest.raises(de.InputError, match="flag that isn't 0 or 1"):
+        de.match(truth, FOUND).collect()
+
+
+@pytest.mark.parametrize(("true", "found"), [("K", ["K", "k"]), ("CD4", ["CD4-"]), ("1", ["-1"])])
+def test_classes_that_only_look_alike_are_matched(sql, true, found):
+    truth = TRUTH.with_columns(label=pl.lit(true))
+    detections = pl.concat(FOUND.with_columns(label=pl.lit(label)) for label in found)
+    assert sql("from match_boxes('a', 'd', 'voc12')", a=truth, d=detections).height == 2
+    assert de.match(truth, detections, protocol="voc12").collect().height == 2

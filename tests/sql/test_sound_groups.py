@@ -192,3 +192,10 @@ def test_each_run_has_its_own_curves(saved):
     curves = saved.sql("from pr_curve('matches')").pl()
     assert_frame_equal(curves, de.pr_curve(saved.sql("from matches").pl()).collect())
     assert_frame_equal(curves.filter(run="tight").drop("run"), saved.sql("from pr_curve('one')").pl())
+
+
+def test_ranks_that_came_back_as_text_keep_their_order(example):
+    rows = example.matches.filter(iou_threshold=0.5, label="car").collect()
+    as_text = rows.cast({"rank": pl.String})
+    assert as_text.select(de.average_precision()).item() == rows.select(de.average_precision()).item()
+    assert de.pr_curve(as_text).collect()["tp"].equals(de.pr_curve(rows).collect()["tp"])

@@ -452,4 +452,4 @@ def test_the_files_of_several_gpus_are_not_ranked_against_each_other():
     with pytest.raises(de.InputError, match="rank0, rank1 have detections on different images"):
         de.evaluate_runs(TRUTH, ranks)
     assert list(de.evaluate_runs(TRUTH, ranks, allow=["uncovered_images"])) == list(ranks)
-    assert len(de.evaluate_runs(TRUTH, {"a": ranks["rank0"], "b": ranks["rank0"]})) == 2
+    assert len(de.evaluate_runs(TRUTH, {"a": ranks["rank0"], "b": ranks["rank0"].head(40)})) == 2

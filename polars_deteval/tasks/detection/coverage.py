@@ -31,8 +31,9 @@ def refuse_parts_of_one_run(runs: Mapping[str, Run]) -> None:
     """Refuse runs that divide the images among them, as the files of several GPUs do. A few may overlap."""
     if len(runs) < 2 or not all("uncovered_images" in run.frame("findings")["rule"] for run in runs.values()):
         return
-    detected = pl.concat(_is_detected(run, "image_id").filter("detected") for run in runs.values())
-    if detected["image_id"].n_unique() >= 0.9 * detected.height:
+    each = [_is_detected(run, "image_id").filter("detected")["image_id"] for run in runs.values()]
+    repeats = sum(map(len, each)) - pl.concat(each).n_unique()
+    if repeats < 0.25 * min(map(len, each)):
         raise InputError(
             f"{some(runs, 4)} have detections on different images, and each would miss the others' objects",
             "if they are parts of one run, join them; else score each on its own `images=`, or pass "

@@ -81,7 +81,7 @@ def match(
         *_row_faults(truth, "annotation", []),
         *_row_faults(found, "detection", runs),
         _image_fault(truth, found, images, runs),
-        *([] if protocol.class_agnostic else [_label_fault(truth, found)]),
+        *([] if protocol.class_agnostic else [_label_fault(truth, found, runs)]),
     ]
     return match_plan(truth, found, pairs, pl.concat(faults), protocol, runs)
 
@@ -110,7 +110,7 @@ def _row_faults(rows: pl.LazyFrame, row: str, runs: list[str]) -> list[pl.LazyFr
     broken = pl.any_horizontal(
         pl.exclude("area").is_null(), ~pl.col(pl.Float64).is_finite(), pl.col("^(w|h)$") < 0
     )
-    cause = f"{row}s hold a null, a number that isn't finite, or a negative size"
+    cause = f"{row}s hold a null, a number that isn't finite, a negative size, or a flag that isn't 0 or 1"
     repeats = pl.struct(*runs, f"{row}_id").n_unique() < pl.len()
     return [
         fault(rows, broken, cause, "de.validate names the rows"),
@@ -142,12 +142,14 @@ def _image_fault(
     )
 
 
-def _label_fault(truth: pl.LazyFrame, found: pl.LazyFrame) -> pl.LazyFrame:
-    """A class that the two sides spell differently would match nothing."""
-    folded = pl.col("label").str.to_lowercase().str.replace_all(r"[\s_-]", "").alias("folded")
-    true, detected = (rows.select("label").unique().with_columns(folded) for rows in (truth, found))
-    unknown = detected.join(true, on="label", how="anti")
-    twins = unknown.join(true, on="folded").sort("label", "label_right").head(1)
+def _label_fault(truth: pl.LazyFrame, found: pl.LazyFrame, runs: list[str]) -> pl.LazyFrame:
+    """A class that a run always spells otherwise than the truth does would match nothing."""
+    folded = pl.col("label").str.to_lowercase().str.replace_all(r"[\s_]|\b-\b", "").alias("folded")
+    true = truth.select("label").unique().with_columns(folded)
+    detected = found.select(*runs, "label").unique().with_columns(folded)
+    twins = detected.join(true, on="label", how="anti").join(true, on="folded")
+    twins = twins.join(detected, left_on=[*runs, "label_right"], right_on=[*runs, "label"], how="anti")
+    twins = twins.sort("label", "label_right").head(1)
     cause = pl.format("the detections' class '{}' is '{}' in the annotations", "label", "label_right")
     return twins.select(broken=pl.col("label").is_not_null(), cause=cause, remedy=pl.lit("spell it one way"))
 

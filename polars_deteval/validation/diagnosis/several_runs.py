@@ -28,7 +28,7 @@ _LEADING_VALUES = 8
 """So many values, those that find the most objects, are compared with all the others."""
 _MOST_PAIRS = 1_000_000
 _SHOWN_VALUES = 4
-_RUN_NAME = re.compile(rf"(?i)'({RUN_NAMES}|(annotator|rater|labell?er)[ _-]?(name|id)?|tracker)'")
+_RUN_NAME = re.compile(rf"(?i)'({RUN_NAMES}|(detector|annotator|rater|labell?er)[ _-]?(name|id)?|tracker)'")
 """A column of such a name tells runs apart as soon as its values find the same objects, however few."""
 
 _VALUE, _SCORE = pl.col("value"), pl.col("score")

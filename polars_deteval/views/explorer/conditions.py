@@ -21,11 +21,13 @@ from polars_deteval.support.database.connection import (
     to_frame,
 )
 from polars_deteval.tables import KEYS
+from polars_deteval.validation.diagnosis.sample import spread
 from polars_deteval.views.explorer.parts import is_about_object
 from polars_deteval.views.view import View
 
 SECONDS = 10
 _MEMORY = 10**9
+_KINDS = 6
 
 
 class UnknownColumnError(InputError):
@@ -86,10 +88,8 @@ def _database(run: Run) -> duckdb.DuckDBPyConnection:
     return confine(connection)
 
 
-def holds(
-    condition: str, rows: pl.DataFrame, view: View, hidden: Collection[str] = (), *, negated: bool = False
-) -> pl.Series:
-    """Whether the condition, or its opposite, is true of each row. It can't name the `hidden` columns."""
+def holds(condition: str, rows: pl.DataFrame, view: View, hidden: Collection[str] = ()) -> pl.Series:
+    """Whether the condition is true of each row. It can't name the `hidden` columns."""
     columns = _columns(condition, rows, view, hidden)
     if mentions(condition, "from"):  # only a subquery is worth laying the run out for
         connection = view.run.cache.get("confined database", lambda: _database(view.run)).cursor()
@@ -99,9 +99,7 @@ def holds(
     def evaluate() -> pl.DataFrame:
         expression = duckdb.SQLExpression(condition)  # one expression, so never a statement
         with registered(connection, columns):
-            return to_frame(
-                connection.table("frame").filter(~expression if negated else expression).select("_row")
-            )
+            return to_frame(connection.table("frame").filter(expression).select("_row"))
 
     try:
         with connection, plain_errors("the condition failed"):
@@ -116,19 +114,34 @@ def holds(
     return mask_of(found.to_series(), rows.height)
 
 
-def may_hold(condition: str, objects: pl.Series, view: View, hidden: Collection[str]) -> pl.Series:
-    """For each detection, whether a condition that is true of these `objects` could be true of it.
+def may_hold(
+    condition: str,
+    rows: pl.DataFrame,
+    view: View,
+    hidden: Collection[str] = (),
+    chosen: pl.Series | None = None,
+) -> pl.Series:
+    """`holds`, where a detection on no object counts if the condition would be true of it on some object.
 
-    A detection lacks some columns of the objects. It counts if the condition is not false without them, as
-    `rain and occluded` is not in the rain, or if it is true with those of one of the objects.
+    So `rain and occluded` has each such detection in the rain. A few objects stand for all: some of each
+    kind, and some of those that the condition has `chosen`.
     """
-    detections, chosen = view.frame("detections"), view.frame("annotations").filter(objects)
-    own = {*detections.columns, "area", "annotation_id"}
-    lacking = pl.DataFrame([one for one in chosen if one.name not in own and mentions(condition, one.name)])
-    if not lacking.width:
-        return holds(condition, detections, view, hidden)
-    unknown, like_one = (
-        detections.join(values, how="cross", maintain_order="left")
-        for values in (lacking.clear(1), pl.concat([lacking.head(1), lacking.clear(1)]).head(1))
+    held = holds(condition, rows, view, hidden)
+    if not view.has_scores or not {"annotation_id", "detection_id"} <= set(rows.columns):
+        return held
+    objects, own = view.frame("annotations"), {*view.frame("detections").columns, "area", "annotation_id"}
+    lacking = [name for name in objects.columns if name not in own and mentions(condition, name)]
+    is_alone = rows["annotation_id"].is_null() & rows["detection_id"].is_not_null()
+    if not lacking or not is_alone.any():
+        return held
+    if chosen is None:
+        chosen = objects["annotation_id"].is_in(rows["annotation_id"].filter(held).implode())
+    kinds = (
+        spread(some.unique(lacking, maintain_order=True), _KINDS)
+        for some in (objects.filter(chosen), objects)
     )
-    return ~holds(condition, unknown, view, hidden, negated=True) | holds(condition, like_one, view, hidden)
+    for example in pl.concat(kinds).unique(lacking, maintain_order=True)["annotation_id"]:
+        held |= is_alone & holds(
+            condition, rows.with_columns(annotation_id=pl.lit(example, pl.Int64)), view, hidden
+        )
+    return held

@@ -50,13 +50,13 @@ class Selection:
                 return {table: holds(condition, view.frame(table), view, hidden)}
         if not view.has_scores:
             return None
-        try:
+        alone = view.frame("detections").with_columns(
+            annotation_id=pl.lit(None, pl.Int64), outcome=pl.lit("fp")
+        )
+        with suppress(UnknownColumnError):
             objects = holds(condition, view.frame("annotations"), view, hidden)
-        except UnknownColumnError:
-            return None
-        with suppress(UnknownColumnError):  # as where it names `annotations.w`
-            return {"annotations": objects, "detections": may_hold(condition, objects, view, hidden)}
-        return {"annotations": objects}
+            return {"annotations": objects, "detections": may_hold(condition, alone, view, hidden, objects)}
+        return None
 
     @cached_property
     def _own_condition_part(self) -> Part | None:
@@ -103,19 +103,11 @@ class Selection:
         )
 
     def _meeting_condition(self, cases: pl.DataFrame) -> pl.DataFrame:
-        """As in a slice, a case is in each of its classes, and a lone detection wherever it may be."""
-        part = self._own_condition_part or {}
-        if "categories" in part:
-            return parts.within(cases, self.view, part)
         try:
-            kept = holds(self.address.get("where"), cases, self.view)
+            return cases.filter(may_hold(self.address.get("where"), cases, self.view))
         except UnknownColumnError as error:
             cause = error.cause.partition(" Candidate bindings")[0].rstrip("!").replace("Binder Error: ", "")
             raise InputError(cause, f"the columns are {', '.join(self.columns)}") from error
-        if "detections" in part and "detection_id" in cases.columns:
-            possible = keys_of(self.view, "detections").filter(part["detections"])
-            kept |= cases["annotation_id"].is_null() & cases["detection_id"].is_in(possible.implode())
-        return cases.filter(kept)
 
     @cached_property
     def picked(self) -> pl.DataFrame:

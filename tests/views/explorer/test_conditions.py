@@ -20,13 +20,18 @@ RAIN, OCCLUDED = {"by.weather": "rain"}, {"by.occluded": "true"}
         ("weather = 'rain' and occluded", RAIN | OCCLUDED),
         ("not (weather <> 'rain' or not coalesce(occluded, false))", RAIN | OCCLUDED),
         ("weather = 'rain' and area > 0 and not iscrowd", RAIN),
+        ("weather = 'rain' and annotations.occluded", RAIN | OCCLUDED),
+        ("nullif(weather, 'fog') = 'rain' and occluded", RAIN | OCCLUDED),
+        ("weather = 'rain' and (occluded is true or occluded is false)", RAIN),
+        ("occluded and outcome = 'fp'", OCCLUDED | {"outcome": "fp"}),
         ("area < 1024", {"by.size": "small"}),
         ("label = 'bus'", {"label": "bus"}),
         ("file_name not like '%predicted%'", {}),
     ],
 )
 def test_a_condition_has_the_metrics_of_its_slice(site, condition, choice):
-    assert site.metrics(where=condition)["AP"] == site.metrics(**choice)["AP"]
+    if "outcome" not in choice:  # A condition on what happened only picks cases.
+        assert site.metrics(where=condition)["AP"] == site.metrics(**choice)["AP"]
     counted = (site.cases(**own).remove(outcome="ignored") for own in ({"where": condition}, choice))
     assert len({cases.height for cases in counted}) == 1
 
@@ -66,7 +71,7 @@ def test_a_class_that_is_predicted_too_much_is_a_difference(two_maps):
     rows = two_maps.cases().select("label", "wrong", "wrong_b", "found_by").sort("label").rows()
     assert rows == [(0, 0, 4, "a"), (1, 0, 2, "a"), (5, 0, 1, "a")]
     assert "0 wrong pixels in a, 2 in b" in two_maps.get("gallery", label="1")
-    assert two_maps.cases(view="second", where="label = '5'").height == 1
+    assert two_maps.cases(view="second", where="predicted = '5'").height == 1
 
 
 @pytest.mark.parametrize("view", ["differences", "second"])

@@ -68,7 +68,8 @@ class AuditCases(ShapeView):
         rows, (own, *others) = self.frame("pictures"), self.frame("splits")["split"]
         paths = dict(rows.select("image_id", "path").drop_nulls().rows()) if "path" in rows.columns else {}
         folder = None if self.pictures is None else self.pictures.folder.name
-        if folder in others and not any(folder in path.split("/") for path in paths.values()):
+        folders = {name for path in paths.values() for name in path.split("/")[:-1]}
+        if folder in others and folder not in folders and own in folders:
             raise InputError(
                 f"the folder {folder} has the other split's pictures, whose names may be those of {own}'s",
                 "give the folder that holds both as `image_dir=`",

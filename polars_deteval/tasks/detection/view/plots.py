@@ -28,7 +28,7 @@ class Plots:
     ) -> alt.LayerChart:
         """The precision envelope of the classes in `labels`; by default, of the commonest and of all.
 
-        iou_threshold: As in `froc`.
+        iou_threshold: As in `ev.froc`.
 
         >>> chart = ev.plot.pr("car")
         """
@@ -43,7 +43,7 @@ class Plots:
     def froc(self, *, iou_threshold: float | None = None) -> alt.LayerChart:
         """Sensitivity against false positives per image, with the classes pooled.
 
-        iou_threshold: As in `froc`.
+        iou_threshold: As in `ev.froc`.
 
         >>> chart = ev.plot.froc()
         """
@@ -59,7 +59,7 @@ class Plots:
     ) -> alt.LayerChart:
         """Where in the frame the shapes of one outcome lie.
 
-        iou_threshold, grid, outcome, min_score: As in `heatmap`.
+        iou_threshold, grid, outcome, min_score: As in `ev.heatmap`.
 
         >>> chart = ev.plot.heatmap(outcome="fn")
         """
@@ -73,7 +73,7 @@ class Plots:
     ) -> alt.LayerChart:
         """One `metric`, by default the first, in each slice, with its interval.
 
-        by, ci, cluster: As in `summary`.
+        by, ci, cluster: As in `ev.summary`.
 
         >>> chart = ev.plot.slices("weather", ci=None)
         """
@@ -86,7 +86,7 @@ class Plots:
     def errors(self, *, iou_threshold: float | None = None) -> alt.LayerChart:
         """The AP that fixing each type of error would win.
 
-        iou_threshold: As in `error_summary`.
+        iou_threshold: As in `ev.error_summary`.
 
         >>> chart = ev.plot.errors()
         """
@@ -98,7 +98,7 @@ class Plots:
     ) -> alt.LayerChart:
         """Class against class. Past 16 classes, the least confused are folded together.
 
-        min_score, iou_threshold: As in `confusion`.
+        min_score, iou_threshold: As in `ev.confusion`.
 
         >>> chart = ev.plot.confusion(min_score=0.5)
         """
@@ -111,7 +111,7 @@ class Plots:
     ) -> alt.LayerChart:
         """The reliability diagram, with the expected calibration error.
 
-        bins, min_score, iou_threshold: As in `calibration`.
+        bins, min_score, iou_threshold: As in `ev.calibration`.
 
         >>> chart = ev.plot.calibration()
         """

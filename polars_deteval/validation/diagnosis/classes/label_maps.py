@@ -84,7 +84,10 @@ def _of_other_values(votes: pl.DataFrame, known: list[int]) -> dict[str, str]:
     is_plain = (pl.col("iou") >= CLOSE) & ~LABEL.is_in(list(map(str, known)))
     is_one_to_one = pairs["label"].n_unique() == pairs["truth"].n_unique() == pairs.height >= _FEWEST_RENAMED
     is_whole = right["truth"].n_unique() <= 1 and wrong.select(is_plain.all()).item()
-    return dict(pairs.rows()) if is_one_to_one and is_whole else {}
+    if not (is_one_to_one and is_whole):
+        return {}
+    # A model may confuse a few classes, but not with values so far beyond them as gray levels are.
+    return dict(pairs.rows()) if max(map(int, pairs["label"])) > 4 * max(known) else {}
 
 
 def _mappings(votes: pl.DataFrame, classes: list[int]) -> Iterator[tuple[str, dict[int, int]]]:
@@ -152,6 +155,9 @@ def are_surely_blended(strays: list[int], pixels: pl.DataFrame, side: str) -> bo
         return False
     if max(strays) > _FEW_CLASSES and len(strays) >= 5 * len(solid):
         return bool(min(solid) < min(strays) and max(strays) < max(solid))
+    between = max(strays) - min(solid) + 1 - sum(value <= max(strays) for value in solid)
+    if len(strays) < 0.9 * between:  # A blend leaves out few values.
+        return False
     # Noise would scatter the same values in every image. A blend stays under its own image's highest class.
     value = pl.col(side)
     images = pixels.group_by("image_id").agg(
