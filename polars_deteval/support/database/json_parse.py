@@ -1,7 +1,7 @@
 """Has DuckDB parse a large file of JSON records in the background, making no Python object of each value.
 
 It parses on one core, for as long as Python takes to import this package. So the command starts it first,
-which saves about a seventh of its time, and this module imports little. DuckDB is lenient:
+which saves about a sixth of its time, and this module imports little. DuckDB is lenient:
 `formats.parsing.large_json` decides whether the rows can be used.
 """
 
