@@ -8,6 +8,7 @@ import polars as pl
 
 from polars_deteval.cli.options import together
 from polars_deteval.cli.targets import OutputPath
+from polars_deteval.columns import simplify
 from polars_deteval.columns.cells import as_number
 from polars_deteval.formats.parsing.tabular import DELIMITED, PARQUET, read_document, read_table
 from polars_deteval.formats.reading import Reading
@@ -42,6 +43,8 @@ def _read(path: Path) -> MinScore:
         cutoffs: MinScore = read_document(path, reading)
         return cutoffs
     table = read_table(path, reading)
+    ours = {"label": "label", "minscore": "min_score"}
+    table = pl.DataFrame({ours.get(simplify(column.name), column.name): column for column in table})
     if (texts := table.get_column("min_score", default=pl.Series())).dtype == pl.String:
         wrong = texts.filter(as_number(texts).is_null()).drop_nulls()
         raise reading.error(

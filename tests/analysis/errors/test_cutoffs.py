@@ -70,7 +70,9 @@ def test_the_command_finds_saves_and_applies_them(run, examples, deteval, tmp_pa
     assert found.json["operating_points"] == points.to_dicts()
     assert json.loads(file.read_text()) == dict(points["label", "min_score"].rows())
     points.write_csv(tmp_path / "cuts.csv")
-    points.write_csv(tmp_path / "sheet.csv", separator=";", decimal_comma=True, include_bom=True)
+    points.rename(str.upper).write_csv(
+        tmp_path / "sheet.csv", separator=";", decimal_comma=True, include_bom=True
+    )
     (tmp_path / "cuts.txt").write_bytes(file.read_bytes())
     (tmp_path / "typo.csv").write_text("label,min_score\ncar,0.5\nbus,o.3\n")
     assert "'o.3'" in deteval(*command, "--min-score", tmp_path / "typo.csv").err
