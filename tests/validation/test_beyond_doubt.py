@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import polars_deteval as de
+from benchmarks.workload import SHAPES, make
 from tests.validation.scenes import critical, findings, scene
 
 TRUTH, DETECTIONS = scene(images=30)
@@ -28,6 +29,14 @@ def box_area(row):
 def test_images_whose_detections_all_come_twice_are_refused(images):
     copies = [row for row in DETECTIONS if row["image_id"] <= images]
     assert "exact copy" in critical(TRUTH, DETECTIONS + copies)["duplicate_box"]
+
+
+@pytest.mark.parametrize("copies", [2, 3])
+def test_the_few_images_that_a_sampler_repeats_are_refused_and_named(copies):
+    truth, detections = make(SHAPES["coco"], 0, 0.2)
+    repeated = [image["id"] for image in truth["images"][:3]]
+    padding = [row for row in detections if row["image_id"] in repeated] * (copies - 1)
+    assert ", ".join(map(str, sorted(repeated))) in critical(truth, detections + padding)["duplicate_box"]
 
 
 def test_scattered_copies_are_a_warning():

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from polars_deteval.messages import some
 from polars_deteval.protocols import rules_of
 from polars_deteval.validation.diagnosis.sample import MOST_DETECTIONS, Sample
 from polars_deteval.validation.diagnosis.significance import HIT, compare
@@ -150,32 +151,45 @@ def _unlabelled_images(sample: Sample) -> str | None:
 
 
 def _joined_twice(sample: Sample) -> str | None:
-    """Images in which every detection has an exact copy. Clipping makes a few copies, but never of all."""
+    """Images in which every detection has an exact copy. Clipping makes a few copies, but never of all.
+
+    A distributed sampler repeats too few images for the sample to hold them, so the whole table is searched.
+    """
     if sample.detections["score"].n_unique() == 1:
         return None
-    # The last of a full image may have lost its copy to the sample's limit.
-    return _all_copied(sample, sample.detections, ["score"], pl.col("rank") == MOST_DETECTIONS - 1)
+    rows = sample.tables.detections
+    # Only an image whose best score comes twice can be one, and those are quick to find.
+    images = rows.group_by("image_id").agg(is_tied=(_SCORE.max() == _SCORE).sum() > 1)
+    rows = rows.filter(pl.col("image_id").is_in(images.filter("is_tied")["image_id"].implode()))
+    # Shards give only the best of an image, the last of which may have lost its copy.
+    is_last = (_SCORE.min() == _SCORE).over("image_id") & (pl.len().over("image_id") == MOST_DETECTIONS)
+    doubled = _doubled_images(sample, rows, ["score"], is_last)
+    return some(doubled, 3) if len(doubled) else None
 
 
 def truth_joined_twice(sample: Sample) -> str | None:
-    """Likewise for the objects, unless the protocol merges copies itself."""
-    return None if rules_of(sample.protocol).merges_identical else _all_copied(sample, sample.objects, [])
-
-
-def _all_copied(
-    sample: Sample, rows: pl.DataFrame, keys: list[str], excused: pl.Expr | bool = False
-) -> str | None:
-    if not sample.geometry.columns:
+    """Likewise for the objects, unless the protocol merges copies itself. Real data sets have a few such."""
+    if rules_of(sample.protocol).merges_identical:
         return None
-    is_copied = pl.struct("image", "label", *keys, *sample.geometry.columns).is_duplicated() | excused
-    images = rows.with_columns(copied=is_copied).group_by("image").agg(pl.all("copied"), pl.len())
+    objects = sample.objects.with_columns(sample.images["image_id"].gather(sample.objects["image"]))
+    share = len(_doubled_images(sample, objects, [])) / objects["image"].n_unique()
+    return f"{share:.0%}" if share >= _MATERIAL else None
+
+
+def _doubled_images(
+    sample: Sample, rows: pl.DataFrame, keys: list[str], excused: pl.Expr | bool = False
+) -> pl.Series:
+    """The images whose every row has a copy; none, unless they have enough rows to rule out chance."""
+    if not sample.geometry.columns:
+        return pl.Series()
+    is_copied = pl.struct("image_id", "label", *keys, *sample.geometry.columns).is_duplicated() | excused
+    images = rows.with_columns(copied=is_copied).group_by("image_id").agg(pl.all("copied"), pl.len())
     # The copies that come with an image listed twice have their own rule.
     ids = sample.tables.images["image_id"]
-    relisted = sample.images.filter(pl.col("image_id").is_in(ids.filter(ids.is_duplicated()).implode()))
-    doubled = images.filter("copied").join(relisted, on="image", how="anti")
-    if doubled["len"].sum() < _FEWEST or doubled.height < _MATERIAL * images.height:
-        return None
-    return f"{doubled.height / images.height:.0%}"
+    doubled = images.filter("copied").remove(
+        pl.col("image_id").is_in(ids.filter(ids.is_duplicated()).implode())
+    )
+    return doubled["image_id"].sort() if doubled["len"].sum() >= _FEWEST else pl.Series()
 
 
 Sign = Callable[[Sample], str | None]
