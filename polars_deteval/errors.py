@@ -20,6 +20,9 @@ class DetevalError(Exception):
 class InputError(DetevalError, ValueError):
     """A file or frame that can't be read as its table, or an option that makes no sense."""
 
+    _role: str | None = None
+    """The argument that was being read, such as `detections`, if the fault is known to be in it."""
+
 
 class UnknownOptionError(InputError, TypeError):
     """A keyword that the function doesn't take."""

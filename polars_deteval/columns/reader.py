@@ -56,7 +56,9 @@ class Reader:
         """An error that names the file, or else the argument."""
         is_path = self.files or Path(self.name).exists()
         where = file or (self.name if is_path else f"{self.role} ({self.name})")
-        return InputError(*(" ".join(text.splitlines()) for text in (f"{where}: {cause}", remedy)))
+        error = InputError(*(" ".join(text.splitlines()) for text in (f"{where}: {cause}", remedy)))
+        error._role = self.role
+        return error
 
     @contextmanager
     def malformed(self, what: str, remedy: str = "export it again", file: object = None) -> Iterator[None]:

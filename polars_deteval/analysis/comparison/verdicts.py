@@ -24,6 +24,14 @@ def verdicts(differences: pl.DataFrame, alpha: float, costs: Sequence[str] = ())
     return ordered.select("row", verdict=verdict).sort("row")["verdict"]
 
 
+def regressions(differences: pl.DataFrame, metric: str, *, needs_verdict: bool) -> pl.DataFrame:
+    """The rows with a sure loss, the largest first. With `needs_verdict`, those with no interval too."""
+    fails = pl.col("verdict") == "worse"
+    if needs_verdict:
+        fails |= pl.col("difference_low").is_null()
+    return differences.filter(fails, metric=metric).sort("difference")
+
+
 def winner() -> pl.Expr:
     """`a` or `b` where the interval excludes 0, or without an interval where the difference isn't 0."""
     low, high = (pl.coalesce(f"^difference_{end}$", "difference") for end in ("low", "high"))

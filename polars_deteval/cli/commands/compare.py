@@ -7,6 +7,7 @@ import click
 import polars as pl
 
 from polars_deteval.analysis.comparison.runs import Comparison
+from polars_deteval.analysis.comparison.verdicts import regressions
 from polars_deteval.analysis.question import asked
 from polars_deteval.analysis.summary import Summary, key_names
 from polars_deteval.cli import gates, options
@@ -127,13 +128,10 @@ def _tables(
 def _regression_gate(
     tables: dict[str | None, pl.DataFrame], metric: str, allows_no_verdict: bool
 ) -> gates.Gate:
-    """It fails on a sure loss in any row, and on a whole that has no interval to judge it by."""
     failures = []
     for by, table in tables.items():
-        fails = pl.col("verdict") == "worse"
-        if by is None and not allows_no_verdict:
-            fails |= pl.col("difference_low").is_null()
-        for row in table.filter(fails, metric=metric).sort("difference").iter_rows(named=True):
+        rows = regressions(table, metric, needs_verdict=by is None and not allows_no_verdict)
+        for row in rows.iter_rows(named=True):
             values = {f"{metric}_difference": row["difference"]}
             if row["verdict"] is None:
                 values["no_verdict"] = "too little data to judge; --allow no_verdict passes without one"

@@ -15,7 +15,6 @@ from polars_deteval.cli.options import (
     take_read_options,
 )
 from polars_deteval.cli.scoring import asks_for_many, present, result_options, run_by_option, take_request
-from polars_deteval.cli.suspects import SUSPECTS, write_suspects
 from polars_deteval.cli.targets import OutputPath
 from polars_deteval.engines import ENGINES
 from polars_deteval.errors import InputError
@@ -24,6 +23,7 @@ from polars_deteval.tasks.detection.api import budget_of, evaluate
 from polars_deteval.tasks.detection.evaluation import Evaluation
 from polars_deteval.tasks.detection.task import MATCHES_FILE
 from polars_deteval.tasks.detection.view import DetectionView
+from polars_deteval.tasks.detection.view.suspects_file import SUSPECTS, write_suspects
 from polars_deteval.views.blocks import Section
 
 if TYPE_CHECKING:

@@ -108,7 +108,7 @@ def each_run(
             failure, findings[name] = run, run.findings
             continue
         if isinstance(run, InputError):
-            if name and (findings or run.cause.startswith("detections")):  # Else it may be the truth's.
+            if name and (findings or run._role == "detections"):  # Else it may be the truth's.
                 raise InputError(f"{name}: {run.cause}", run.remedy) from None
             raise run
         if name in findings:

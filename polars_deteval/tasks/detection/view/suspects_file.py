@@ -1,4 +1,4 @@
-"""`deteval evaluate --suspects`."""
+"""Writes the suspect labels as a file to work through in a labelling tool."""
 
 import polars as pl
 
