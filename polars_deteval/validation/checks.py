@@ -19,7 +19,8 @@ from polars_deteval.validation.diagnosis.sample import is_counted
 __all__ = ["CHECKS", "Check", "Columns", "Derived"]
 
 _ID, _LABEL = pl.col("image_id"), pl.col("label")
-FOLDED_LABEL = _LABEL.str.to_lowercase().str.replace_all(r"\s", "")
+FOLDED_LABEL = _LABEL.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]|\.\s*$", "")
+"""What the spellings of one name share. But a single character, as in OCR, may be a class in each case."""
 
 
 def _labels(tables: Tables, protocol: Protocol) -> Iterator[Derived]:
@@ -50,7 +51,19 @@ def _on_classes(tables: Tables, protocol: Protocol) -> Columns:
     return {
         "_folded_label": FOLDED_LABEL,
         "_counted_objects": per_class["counted"],
+        **_misspelled(tables, per_class["counted"] > 0),
     }
+
+
+def _misspelled(tables: Tables, has_objects: pl.Series) -> Columns:
+    """Classes that are detected only under another spelling. One with an id is meant as it is."""
+    classes = tables.categories
+    if not classes.select(FOLDED_LABEL.is_duplicated().any()).item():
+        return {}
+    is_detected = _LABEL.is_in(tables.detections["label"].unique().implode())
+    is_typed = pl.col("category_id").is_null() if "category_id" in classes.columns else pl.lit(True)
+    has_detected_twin = is_detected.any().over(FOLDED_LABEL) & (FOLDED_LABEL.str.len_chars() > 1)
+    return {"_misspelled": is_typed & has_objects & ~is_detected & has_detected_twin}
 
 
 def _repeats(tables: Tables, protocol: Protocol) -> Iterator[Derived]:
