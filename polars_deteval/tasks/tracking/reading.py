@@ -99,10 +99,11 @@ def read_tracks(
     tables = assembly.tables(truth, tracks)
     readings = {reading.role: reading for reading in assembly.readings}
     tables = replace(
-        sequences.with_frames(tables, readings["truth"]),
+        tables,
         annotations=sequences.with_track_ids(tables.annotations, readings["truth"]),
         detections=sequences.with_track_ids(tables.detections, readings["detections"]),
     )
+    tables = sequences.with_frames(tables, readings["truth"])
     sequences.note_unpaired(tables, readings["detections"])
     name = name or _recognised(tables, readings["truth"])
     if name in DISTRACTORS:

@@ -13,12 +13,23 @@ from polars_deteval.formats.reading import Reading
 from polars_deteval.geometry import geometry_of
 from polars_deteval.messages import some
 from polars_deteval.protocols import Protocol, protocol_of
-from polars_deteval.tables import ANNOTATIONS, Tables
+from polars_deteval.tables import ANNOTATIONS, BOX, Tables, has_bounds
 
-_TRACK_NAMES = (*TRACK_NAMES, "objectid", "instanceid", "sourceid")
+_TRACK_NAMES = (
+    *TRACK_NAMES,
+    "tid",
+    "trkid",
+    "trackletid",
+    "targetid",
+    "objectid",
+    "objid",
+    "instanceid",
+    "sourceid",
+)
 """The last is what a reader makes of an `id` that repeats."""
 _NUMBERED_NAME = r"^(?<sequence>.*?)(?:/img1)?[-_/ .]?(?<frame>[0-9]{1,18})(?:\.[A-Za-z]\w*)?$"
 _ONLY_SEQUENCE = "video"
+_GIVE_COLUMNS = "give the columns sequence and frame, in the rows or in `images=`"
 _FIRST_ROWS = 1000
 """Most columns vary within so many rows, which is quickly seen."""
 
@@ -52,6 +63,21 @@ def _by_image(tables: Tables, usual_names: Iterable[str], reading: Reading) -> p
     return tables.images.select("image_id").join(values, "image_id", "left", maintain_order="left")["value"]
 
 
+def _tracks_run_on(placed: pl.DataFrame, annotations: pl.DataFrame) -> bool:
+    """Whether most tracks that end a sequence start the next in the same place: a video was cut up."""
+    if not has_bounds(annotations) or placed["sequence"].n_unique() < 2:
+        return False
+    ends = placed.sort("sequence", "frame").group_by("sequence", maintain_order=True)
+    joints = ends.agg(last=pl.last("image_id"), first=pl.first("image_id")).with_columns(
+        pl.col("first").shift(-1)
+    )
+    boxes = annotations.select("image_id", "track_id", *BOX)
+    ending = joints.drop_nulls().join(boxes, left_on="last", right_on="image_id")
+    both = ending.join(boxes, left_on=["first", "track_id"], right_on=["image_id", "track_id"])
+    is_near = ((pl.col(at) - pl.col(f"{at}_right")).abs() < pl.col(size) / 2 for at, size in ("xw", "yh"))
+    return 2 * both.filter(is_near).height > ending.height
+
+
 def with_frames(tables: Tables, reading: Reading) -> Tables:
     """The tables, whose images have a `sequence` and a `frame`, and are in that order.
 
@@ -59,6 +85,7 @@ def with_frames(tables: Tables, reading: Reading) -> Tables:
     """
     images, ids = tables.images, tables.images["image_id"]
     sequences, frames = (_by_image(tables, names, reading) for names in (VIDEO_NAMES, FRAME_NAMES))
+    has_frames = frames is not None
     if sequences is None or frames is None:
         names = images.get_column("file_name", default=ids).cast(pl.String).fill_null(ids.cast(pl.String))
         in_name = names.str.replace_all("\\", "/", literal=True).str.extract_groups(_NUMBERED_NAME).struct
@@ -68,6 +95,14 @@ def with_frames(tables: Tables, reading: Reading) -> Tables:
                 frames = ids
         if sequences is None:
             sequences = in_name["sequence"].replace(["", "frame"], None).fill_null(_ONLY_SEQUENCE)
+            if _tracks_run_on(
+                pl.DataFrame({"image_id": ids, "sequence": sequences, "frame": as_whole(frames)}),
+                tables.annotations,
+            ):
+                if not has_frames:
+                    cause = f"has names whose last number isn't the frame of a video ({some(names, 3)})"
+                    raise reading.error(cause, _GIVE_COLUMNS)
+                sequences = pl.repeat(_ONLY_SEQUENCE, len(ids), eager=True)
         places = "image " + names + " is frame " + as_text(as_whole(frames)) + " of " + as_text(sequences)
         reading.note("read_as", places.drop_nulls().head(1), "images")
     placed = pl.DataFrame({"image_id": ids, "sequence": as_text(sequences), "frame": as_whole(frames)})
@@ -76,7 +111,7 @@ def with_frames(tables: Tables, reading: Reading) -> Tables:
     if len(unclear := placed.unique("image_id", maintain_order=True).filter(is_unplaced | is_repeated)):
         raise reading.error(
             f"has images with no frame of their own in a sequence ({some(unclear['image_id'], 3)})",
-            "give the columns sequence and frame, in the rows or in `images=`",
+            _GIVE_COLUMNS,
         )
     used = filter(None, (_find(images, names) for names in (VIDEO_NAMES, FRAME_NAMES)))
     rest = [column for column in images.drop(used) if column.name.lower() not in placed.columns]

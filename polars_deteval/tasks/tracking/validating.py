@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from math import gcd
 
 import polars as pl
 
@@ -50,7 +51,7 @@ def _on_ids(rows: pl.DataFrame, images: pl.DataFrame, protocol: TrackingProtocol
 
 
 def _uncovered(tables: Tables) -> Iterator[Derived]:
-    """A sequence whose tracks stop early or start late, as when a tracker was run on half of it."""
+    """A sequence whose tracks stop early, start late or skip frames, as when a tracker saw half of it."""
     is_true, frame = has_rows(tables.annotations["image_id", "ignore"].remove("ignore")), pl.col("frame")
     tracked = pl.when(has_rows(tables.detections)).then(frame)
     frames = tables.images.select("sequence", frame, is_true=is_true, tracked=tracked)
@@ -62,6 +63,11 @@ def _uncovered(tables: Tables) -> Iterator[Derived]:
     )
     for words in spans.filter("is_short")["words"]:
         yield noted("uncovered_frames", "detections", words)
+    for (name,), own in frames.partition_by("sequence", as_dict=True).items():
+        true, found = own.filter("is_true")["frame"], own["tracked"].drop_nulls()
+        true_step, step = (gcd(*numbers.diff().drop_nulls().unique()) for numbers in (true, found))
+        if len(found) >= _FEWEST_TO_TELL and step > true_step > 0:
+            yield noted("uncovered_frames", "detections", f"{name}, one frame in {step}")
 
 
 def validated(

@@ -212,3 +212,33 @@ def test_evaluate_says_that_it_passes_over_ids(tmp_path):
     assert "track_ids" in de.evaluate(*mot(tmp_path / "a")).findings.collect()["rule"]
     detector = mot(tmp_path / "b", found=FOUND.with_columns(track_id=-1))
     assert "track_ids" not in de.evaluate(*detector).findings.collect()["rule"]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{stamp:.6f}.png", "frame_{frame:06}_cam1.jpg", "20260101_{second:06}_{part}.jpg"]
+)
+def test_names_whose_last_number_is_no_frame_leave_a_video_whole(pattern):
+    names = {n: pattern.format(stamp=1.7e9 + n / 4, frame=n, second=n // 4, part=n % 4) for n in range(1, 31)}
+    sides = [
+        rows.drop("sequence").with_columns(file_name=FRAME.replace_strict(names)) for rows in (TRUTH, FOUND)
+    ]
+    assert scores(*sides) == close(EXPECTED)
+    with pytest.raises(de.InputError, match="isn't the frame of a video"):
+        scores(*(rows.drop("frame") for rows in sides))
+
+
+def test_a_frame_that_only_the_tracker_has_joins_its_video_without_zeros():
+    truth = TRUTH.filter(FRAME < 30).with_columns(sequence=pl.lit("0007"))
+    expected = scores(truth, FOUND.with_columns(sequence=pl.lit("0007")))
+    assert scores(truth, FOUND.with_columns(sequence=7)) == expected
+
+
+def test_a_trackers_own_name_for_its_ids_outranks_id():
+    found = FOUND.rename({"track_id": "tid"}).with_columns(id=pl.int_range(pl.len()).over("frame"))
+    assert scores(TRUTH, found) == close(EXPECTED)
+
+
+def test_tracks_on_every_second_frame_are_pointed_out():
+    truth = pl.concat([TRUTH, TRUTH.with_columns(FRAME + 30, TRACK + 9)])
+    findings = de.evaluate_tracking(truth, truth.filter(FRAME % 2 == 0)).findings.collect()
+    assert "one frame in 2" in findings.filter(rule="uncovered_frames")["message"].item()
