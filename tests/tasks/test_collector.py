@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -375,3 +376,48 @@ def test_class_names_on_both_sides_join_the_classes(labels):
 def test_rows_of_padding_are_not_missed_objects(side, label):
     with pytest.raises(de.InputError, match="padding"):
         two_objects({"boxes": [[0, 0, 9, 9], [side] * 4], "labels": [1, label]}, {})
+
+
+def with_boxes(count, **more):
+    boxes = [[20 * place, 0, 20 * place + 10, 10] for place in range(count)]
+    return {"boxes": np.reshape(boxes, (-1, 4)), "labels": np.ones(count, int), **more}
+
+
+def test_an_images_array_stays_its_own_whatever_the_number_of_boxes():
+    collector = de.Collector()
+    for count in range(4):
+        target = with_boxes(
+            count, camera=np.array([count % 2]), tags=["fog", "night"], hidden=[0] * max(count, 1)
+        )
+        collector.add([target], [with_boxes(count, scores=[0.5] * count)])
+    ev = collector.evaluate()
+    assert ev.images.collect()["camera", "tags"].rows() == [(n % 2, ["fog", "night"]) for n in range(4)]
+    assert set(ev.annotations.collect_schema()) & {"camera", "tags", "hidden"} == {"hidden"}
+
+
+def test_the_classes_that_an_epoch_finds_dont_make_another_truth(tmp_path):
+    for number, count in enumerate((1, 1, 2, 1)):
+        collector, more = de.Collector(), {"scores": [0.9, 0.8][:count], "class_name": ["cat", "dog"][:count]}
+        collector.add([with_boxes(2, labels=[1, 2])], [with_boxes(count, labels=[1, 2][:count], **more)])
+        collector.evaluate().save(tmp_path / "epochs.duckdb", append=True, name=f"epoch {number}")
+    epochs = de.load(tmp_path / "epochs.duckdb")
+    assert epochs.summary("label").filter(label="dog")["AP"].to_list() == [0, 0, 1, 0]
+
+
+def test_a_stray_inverted_prediction_is_scored_and_sizes_for_corners_are_not():
+    def collected_with(count):
+        collector, boxes = de.Collector(), [[0, 0, 10, 10], *([30, 30, 29.5, 40 + n] for n in range(count))]
+        collector.add(
+            [TARGET], [{"boxes": boxes, "labels": [1] * len(boxes), "scores": [0.9] + [0.1] * count}]
+        )
+        return collector
+
+    assert collected_with(1).evaluate().metrics["AP"] == 1
+    with pytest.raises(de.ValidationError, match="negative_size"):
+        collected_with(5).evaluate()
+
+
+def test_uuids_and_object_arrays_are_taken():
+    collector = de.Collector()
+    collector.add([{**TARGET, "image_id": uuid.UUID(int=1), "labels": np.array([1], object)}], [PREDICTION])
+    assert collector.evaluate().metrics["AP"] == 1

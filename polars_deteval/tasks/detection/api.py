@@ -171,11 +171,15 @@ def evaluate_fixed_format(
     truth: Source,
     detections: Source | None,
     notes: pl.DataFrame | None = None,
+    scored_anyway: tuple[str, ...] = (),
     *,
     protocol: str | Protocol | None = "coco",
     **options: Any,
 ) -> Evaluation:
-    """`evaluate` for a caller whose format is fixed, so that findings from evidence only warn."""
+    """`evaluate` for a caller whose format is fixed, so that findings from evidence only warn.
+
+    So do those of the rules that are `scored_anyway`.
+    """
     reading, varying = split_options(
         cast(Options, {k: options.pop(k) for k in Options.__annotations__ if k in options})
     )
@@ -183,4 +187,5 @@ def evaluate_fixed_format(
     tables = read(truth, detections, protocol=protocol, **reading)
     all_notes = pl.concat([tables._provenance.notes, NOTES.to_frame() if notes is None else notes])
     provenance = replace(tables._provenance, notes=all_notes, fixed_format=True)
+    provenance = replace(provenance, scored_anyway=provenance.scored_anyway + scored_anyway)
     return evaluate(replace(tables, _provenance=provenance), protocol=protocol, **options)

@@ -10,7 +10,13 @@ from pathlib import Path
 from polars_deteval import store
 from polars_deteval.errors import InputError
 from polars_deteval.run import Run, as_tags
-from polars_deteval.tasks.many.truth import on_one_truth, on_truth, require_detected, shared_truth
+from polars_deteval.tasks.many.truth import (
+    on_one_truth,
+    on_truth,
+    require_detected,
+    shared_truth,
+    with_shared_names,
+)
 from polars_deteval.tasks.registry import run_in
 
 
@@ -41,7 +47,8 @@ def _append(runs: Sequence[Run], path: str | os.PathLike[str], target: Path, for
         )
     if file.listed and not repeated:
         first = run_in(file, names[0])
-        truth = shared_truth({names[0]: first, **new})
+        both = with_shared_names({names[0]: first, **new})
+        truth, new = shared_truth(both), {name: both[name] for name in new}
         if on_truth(first, truth) is first:  # The usual case, in which no earlier run has to be read.
 
             def every_run() -> Iterator[Run]:

@@ -77,6 +77,30 @@ def _refuse(two: Mapping[str, Run], table: str) -> NoReturn:
     raise InputError(f"the {table} of {' and '.join(two)} differ in their ids or metadata", _REMEDY)
 
 
+def with_shared_names(runs: Mapping[str, Run]) -> dict[str, Run]:
+    """A class that goes by its id in one run takes its name from another.
+
+    A training loop may learn a class's name only from the first epoch that predicts it.
+    """
+    classes = [run.frame("categories") for run in runs.values()]
+    can_rename = all(
+        "detections" in run.table_names and run.task.memory_limit is None for run in runs.values()
+    )
+    if not can_rename or not all("category_id" in rows.columns for rows in classes):
+        return dict(runs)
+    digits = pl.col("category_id").cast(pl.String)
+    named = pl.concat(rows.select("label", digits=digits) for rows in classes).unique()
+    named = named.filter(pl.col("label") != pl.col("digits")).filter(pl.col("digits").is_unique())
+    renamed = dict(runs)
+    for (name, run), own in zip(runs.items(), classes, strict=True):
+        unnamed = own.filter(pl.col("label") == digits)["label"]
+        if (new := named.filter(pl.col("digits").is_in(unnamed.implode()))).height:
+            label = pl.col("^label$").replace(new["digits"], new["label"])
+            given = {table: run.table(table).with_columns(label) for table in run.task.sources(run.protocol)}
+            renamed[name] = replace(run, given=given, cache=Cache())
+    return renamed
+
+
 def shared_truth(runs: Mapping[str, Run]) -> dict[str, pl.DataFrame]:
     """The tables of truth that serve all the runs. Runs of different truths or protocols are refused."""
     require_same_protocol(runs)
@@ -131,6 +155,7 @@ def on_truth(run: Run, truth: Mapping[str, pl.DataFrame]) -> Run:
 
 
 def on_one_truth(runs: Mapping[str, Run]) -> dict[str, Run]:
+    runs = with_shared_names(runs)
     truth = shared_truth(runs)
     require_detected(runs, next(iter(truth.values())), runs.values)
     return {name: replace(on_truth(run, truth), name=name) for name, run in runs.items()}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ _NAMES = {"labels": "category_id", "scores": "score"}
 _COORDINATES = ("bbox", "x", "y", "z", "w", "h", "cx", "cy", "cz", "xmin", "ymin", "xmax", "ymax")
 _CLASS_NAME_KEYS = ("class_name", "category_name", "label_name")
 _ALWAYS_PER_OBJECT = ("labels", "scores", "area", "iscrowd", "ignore")
+_LONGEST_LIST = 100
+"""A longer array that isn't the objects' is no metadata, but an embedding or the like."""
 RESHAPED, FRAME, CLASS_NAMES = "__reshaped_to__", "__frame__", "__class_names__"
 """The keys under which an adapter gives an image's `reshaped_to`, its `Letterbox` and its `names`."""
 _SHAPES = ("masks", "keypoints", "corners", "obb")
@@ -57,6 +60,8 @@ class ImageObjects:
     """A Hugging Face target's `size`, if its proportions are not the picture's: stretched, or padded."""
     names: Mapping[int, str]
     """The names of class ids, if the record has any."""
+    lists: dict[str, list[Any] | None]
+    """The arrays that don't have a value for each object."""
 
     def equals(self, other: "ImageObjects") -> bool:
         """Whether two copies hold the same objects."""
@@ -86,7 +91,8 @@ def as_array(value: Any) -> NDArray[Any]:
     if hasattr(value, "detach"):
         tensor = value.detach().cpu()
         value = (tensor.double() if tensor.is_floating_point() else tensor).numpy()  # NumPy has no bfloat16
-    return np.array(os.fspath(value) if isinstance(value, os.PathLike) else value)
+    array = np.array(str(value) if isinstance(value, os.PathLike | UUID) else value)
+    return np.array(array.tolist()) if array.dtype == object else array  # as from a pandas column
 
 
 def box_format_of(boxes: Any) -> str | None:
@@ -159,6 +165,12 @@ def _shapes(record: Mapping[str, Any], count: int, where: str) -> dict[str, Any]
     return shapes
 
 
+def _column_name(key: str) -> str:
+    """A further array must not be read in place of the boxes, the labels or the scores."""
+    is_rival = key in _NAMES.values() or meaning(key) in ("label", *_COORDINATES)
+    return _NAMES.get(key, f"source_{key}" if is_rival else key)
+
+
 def read_objects(record: Mapping[str, Any], where: str, required: tuple[str, ...]) -> ImageObjects:
     """Any other shapes may stand in for its boxes."""
     columns: dict[str, NDArray[Any]] = {}
@@ -168,6 +180,7 @@ def read_objects(record: Mapping[str, Any], where: str, required: tuple[str, ...
     if "boxes" in record:
         columns = dict(zip(CORNERS, as_boxes(record["boxes"], where).T, strict=True))
     count, image = len(columns["x1"]) if columns else as_array(record["labels"]).size, {}
+    lists = {}
     for key, value in record.items():
         if key in _NOT_COLUMNS or (getattr(value, "ndim", 1) > 1 and key not in _ALWAYS_PER_OBJECT):
             continue
@@ -179,16 +192,17 @@ def read_objects(record: Mapping[str, Any], where: str, required: tuple[str, ...
             raise InputError(
                 f"{where}: {key} are lists of unequal lengths", "give one value per box"
             ) from None
-        if key in _ALWAYS_PER_OBJECT and array.shape != (count,):
+        is_per_object = key in _ALWAYS_PER_OBJECT or (key == "difficult" and array.ndim and count)
+        if is_per_object and array.shape != (count,):
             raise InputError(
                 f"{where}: {key} have shape {array.shape} for {count} boxes", "give one value per box"
             )
         if array.ndim == 0 or (key in ("image_id", "width", "height") and array.size == 1):
             image[key] = array.item()
         elif array.shape == (count,):
-            # A further array must not be read in place of the boxes, the labels or the scores.
-            is_rival = key in _NAMES.values() or meaning(key) in ("label", *_COORDINATES)
-            columns[_NAMES.get(key, f"source_{key}" if is_rival else key)] = array
+            columns[_column_name(key)] = array
+        elif array.ndim == 1:
+            lists[_column_name(key)] = array.tolist() if array.size <= _LONGEST_LIST else None
     names, ids = record.get(CLASS_NAMES, {}), columns["category_id"]
     for key in _CLASS_NAME_KEYS:
         if f"source_{key}" in columns and ids.dtype.kind in "iuf" and np.isfinite(ids).all():
@@ -197,7 +211,8 @@ def read_objects(record: Mapping[str, Any], where: str, required: tuple[str, ...
         raise InputError(
             f"{where} has rows of padding, which would count as missed objects", "leave them out"
         )
-    return ImageObjects(count, columns, image, _shapes(record, count, where), record.get(RESHAPED), names)
+    shapes, reshaped_to = _shapes(record, count, where), record.get(RESHAPED)
+    return ImageObjects(count, columns, image, shapes, reshaped_to, names, lists)
 
 
 def _has_padding(columns: dict[str, NDArray[Any]]) -> bool:

@@ -22,7 +22,7 @@ from polars_deteval.tasks.detection.evaluation import Evaluation
 from polars_deteval.tasks.detection.training.adapters import as_records
 from polars_deteval.tasks.detection.training.batches import FRAME, ImageObjects, read_objects
 from polars_deteval.tasks.detection.training.epochs import stale_images
-from polars_deteval.tasks.detection.training.frames import table_of, with_class_names
+from polars_deteval.tasks.detection.training.frames import table_of, with_class_names, with_image_lists
 from polars_deteval.tasks.detection.training.padding import without_padding
 from polars_deteval.validation.api import Options
 
@@ -131,15 +131,16 @@ class Collector:
         copies = self._by_id()
         # An id with two different targets is listed twice, which the expectations refuse.
         conflicts = {key: own for key, own in copies.items() if _differ([image.targets for image in own])}
-        rows = [{"image_id": key, **copies[key][0].targets.image} for key in (*copies, *conflicts)]
-        images = pl.DataFrame(rows, infer_schema_length=None)
         readings = Reading("truth", "Collector"), Reading("detections", "Collector")
         firsts, padding = without_padding([own[0] for own in copies.values()])
         if padding:
             readings[0].note(
                 padding, [str(key) for key, own in copies.items() if own[0].targets.reshaped_to], "images"
             )
-        sides = list(zip(*firsts, strict=True))
+        sides = list(map(with_image_lists, zip(*firsts, strict=True)))
+        described = {key: targets.image for key, targets in zip(copies, sides[0], strict=True)}
+        rows = [{"image_id": key, **described[key]} for key in (*copies, *conflicts)]
+        images = pl.DataFrame(rows, infer_schema_length=None)
         wanted = options.get("geometry") or _usual_geometry(resolve(protocol), sides)
         if wanted == DEFAULT_GEOMETRY:
             for side, reading in zip(sides, readings, strict=True):
@@ -163,6 +164,7 @@ class Collector:
             annotations,
             detections,
             gather_notes(*readings),
+            ("negative_size",) if _has_stray_inverted_boxes(annotations, detections) else (),
             protocol=protocol,
             engine=engine,
             name=name,
@@ -183,6 +185,15 @@ def _read(place: int, target: Mapping[str, Any], prediction: Mapping[str, Any]) 
             "give both in the same order",
         )
     return _Image(true, found)
+
+
+def _has_stray_inverted_boxes(annotations: pl.DataFrame, detections: pl.DataFrame) -> bool:
+    """Whether only some predictions end before they start. Many such would be sizes, taken for corners."""
+    is_inverted = (pl.col("x2") < pl.col("x1")) | (pl.col("y2") < pl.col("y1"))
+    true, found = (
+        rows.filter(is_inverted).height if "x1" in rows else 0 for rows in (annotations, detections)
+    )
+    return true == 0 and 0 < found <= max(1, detections.height / 10)
 
 
 def _differ(copies: list[ImageObjects]) -> bool:

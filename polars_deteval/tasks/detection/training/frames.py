@@ -1,6 +1,7 @@
 """Joins the arrays of many images into one side's table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -47,6 +48,27 @@ def table_of(side: Sequence[ImageObjects], image_ids: pl.Series, wanted: str) ->
     rows = pl.concat(frames, how="diagonal_relaxed", rechunk=True)
     rows = rows.with_columns(image_id=image_ids.gather(places))
     return rows.rename({"category_id": "label"}) if rows.schema["category_id"] == pl.String else rows
+
+
+def with_image_lists(side: Sequence[ImageObjects]) -> Sequence[ImageObjects]:
+    """An array that doesn't fit the objects of every image describes the image, even where it happens to.
+
+    An image without objects tells nothing, since its arrays may be placeholders.
+    """
+    keys = dict.fromkeys(key for objects in side if objects.count for key in objects.lists)
+    if not keys:
+        return side
+    described = [dict(objects.image) for objects in side]
+    for key in keys:
+        values = [one.columns[key].tolist() if key in one.columns else one.lists.get(key) for one in side]
+        are_single = all(len(value) == 1 for value in values if value)
+        for image, value in zip(described, values, strict=True):
+            if value:
+                image[key] = value[0] if are_single else value
+    return [
+        replace(one, image=image, columns={key: own for key, own in one.columns.items() if key not in keys})
+        for one, image in zip(side, described, strict=True)
+    ]
 
 
 def _class_names(side: Sequence[ImageObjects]) -> dict[int, str]:
