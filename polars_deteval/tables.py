@@ -4,7 +4,7 @@ Row order is part of the contract: it is the "input order" that breaks ties.
 `image_id` is Int64 or String, the same in every table, so the schemas here leave it out.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -105,6 +105,8 @@ class Input:
     """The path as given, or the type of a table in memory."""
     files: tuple[tuple[Path, int, int], ...] = ()
     """Each file read, with its size and `st_mtime_ns` then: a hash taken later is valid while those hold."""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """The given `split` and `box_format`, without which the same files would hold other objects."""
 
     def paths(self) -> list[Path]:
         """The files that no output may replace."""

@@ -97,17 +97,21 @@ protocol_options = together(
     flag("count_ignored", is_flag=True),
 )
 
+truth_options = together(
+    flag("columns", "--column", multiple=True, metavar="YOURS=OURS"),
+    flag("truth_box_format", type=click.Choice(BOX_FORMATS)),
+    flag("truth_format", type=click.Choice(TRUTH_FORMATS)),
+    flag("label_map", metavar="FILE"),
+    flag("split", metavar="NAME"),
+)
+
 read_options = together(
     flag("images", metavar="FILE"),
     flag("metadata", metavar="FILE"),
-    flag("columns", "--column", multiple=True, metavar="YOURS=OURS"),
+    truth_options,
     flag("box_format", type=click.Choice(BOX_FORMATS)),
-    flag("truth_box_format", type=click.Choice(BOX_FORMATS)),
-    flag("truth_format", type=click.Choice(TRUTH_FORMATS)),
     flag("detections_format", type=click.Choice(DETECTION_FORMATS)),
     flag("label_offset", type=int, metavar="N"),
-    flag("label_map", metavar="FILE"),
-    flag("split", metavar="NAME"),
     flag("excluded_findings", metavar="FILE"),
     flag("image_labels", metavar="FILE"),
     flag("hierarchy", metavar="FILE"),

@@ -191,6 +191,8 @@ class Columns:
         for name, values in self.left.items():
             if values.dtype == pl.Object:
                 values = pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
+            if isinstance(values.dtype, pl.BaseExtension):  # A saved run couldn't restore it.
+                values = values.ext.storage()
             free = set_aside(name, [*result, *reserved], self.reading, self.table)
             result[free] = values.cast(pl.String) if values.dtype == pl.Null else values
         if self.files is not None:

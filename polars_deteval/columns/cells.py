@@ -12,6 +12,7 @@ FLAGS = {
 }
 _DATE, _TIME = "[0-9]{4}-[0-9]{2}-[0-9]{2}", r"[0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6})?)?"
 _OFFSET = "(Z|[-+][0-9]{2}(:?[0-9]{2})?)"
+_UUID_PARTS = "^(.{8})(.{4})(.{4})(.{4})"
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"
 
 
@@ -49,9 +50,18 @@ def as_flag(values: pl.Series) -> pl.Series:
 
 
 def as_text(values: pl.Series) -> pl.Series:
-    if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary):
+    if values.dtype == pl.Binary:
+        return _bytes_as_text(values)
+    if values.dtype.is_nested() or values.dtype == pl.Object:
         return pl.Series(dtype=pl.String).clear(len(values))
     return values.cast(pl.String)
+
+
+def _bytes_as_text(values: pl.Series) -> pl.Series:
+    """Parquet gives a UUID as 16 bytes, and TFRecords give names as UTF-8."""
+    with suppress(pl.exceptions.PolarsError):
+        return values.cast(pl.String)
+    return values.bin.encode("hex").str.extract("^(.{32})$").str.replace(_UUID_PARTS, "$1-$2-$3-$4-")
 
 
 def as_name(values: pl.Series) -> pl.Series:
@@ -67,8 +77,8 @@ def as_name(values: pl.Series) -> pl.Series:
 
 def as_id(values: pl.Series) -> pl.Series:
     """Int64 for numbers, and String for text and for integers that Int64 can't hold."""
-    if _is_text(values):
-        return values.cast(pl.String)
+    if _is_text(values) or values.dtype == pl.Binary:
+        return as_text(values)
     whole = as_whole(values)
     too_large = values.dtype.is_integer() and whole.null_count() > values.null_count()
     return values.cast(pl.String) if too_large else whole

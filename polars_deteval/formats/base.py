@@ -40,6 +40,8 @@ class Format:
     """Whether it fits so many sources that it is tried after all the others."""
     region_labels: tuple[str, ...] = ()
     """The labels that mark regions to ignore, and are never classes."""
+    flags: tuple[str, ...] = ()
+    """Those of an object that it always states, so that a file with none set means it."""
     writer: str | None = None
     """The module of `formats.writing` that has its `WRITER`, if it can be written too."""
 

@@ -16,8 +16,8 @@ from polars_deteval.formats.classes.labels import categories_of
 from polars_deteval.formats.converted import MANIFEST, TABLES, with_sources, write_converted
 from polars_deteval.formats.joining.pixels import measured
 from polars_deteval.formats.reading import Reading, ReadOptions, Side, Source, gather_notes
-from polars_deteval.geometry import GEOMETRIES, Geometry
-from polars_deteval.messages import Message
+from polars_deteval.geometry import GEOMETRIES
+from polars_deteval.messages import Message, some
 from polars_deteval.protocols import Protocol
 from polars_deteval.support.files.targets import Kind, check_target
 from polars_deteval.tables import FINDINGS, paths_of
@@ -51,11 +51,20 @@ class Converted(NamedTuple):
     findings: pl.DataFrame
 
 
-def _lost(shape: Geometry, reading: Reading, count: int) -> tuple[object, ...]:
-    """The finding on a further shape of the source."""
-    cause = f"the tables hold {reading.geometry.plural}, and can't hold {shape.plural} too"
-    words = Message(cause, f"pass {shape.option} to write those")
-    return "not_written", "warning", reading.table, count, str(words), [], words.cause, words.remedy
+def _losses(reading: Reading, objects: int) -> pl.DataFrame:
+    """The findings on the source's further shapes and splits."""
+    lost = []
+    for shape in (GEOMETRIES[name] for name in reading.finer_shapes if name != reading.geometry.name):
+        cause = f"the tables hold {reading.geometry.plural}, and can't hold {shape.plural} too"
+        lost.append((reading.table, objects, Message(cause, f"pass {shape.option} to write those")))
+    if reading.split is None and len(reading.splits) > 1:
+        cause = f"the tables hold the validation split, and can't hold all of {some(reading.splits)}"
+        lost.append(("images", len(reading.splits) - 1, Message(cause, "write each with `split=`")))
+    rows: list[tuple[object, ...]] = [
+        ("not_written", "warning", table, count, str(words), [], words.cause, words.remedy)
+        for table, count, words in lost
+    ]
+    return pl.DataFrame(rows, schema=FINDINGS, orient="row")
 
 
 def convert(
@@ -75,9 +84,7 @@ def convert(
     def write(side: Side, notes: pl.DataFrame, declared: bool) -> Converted:
         check(paths_of(one.input for one in assembly.readings))
         rows = write_converted(folder.expanduser(), side, reading, notes, declared=declared)
-        others = [name for name in reading.finer_shapes if name != reading.geometry.name]
-        lost = [_lost(GEOMETRIES[name], reading, side.objects.height) for name in others]
-        return Converted(rows, pl.DataFrame(lost, schema=FINDINGS, orient="row"))
+        return Converted(rows, _losses(reading, side.objects.height))
 
     if role == "detections":
         if "images" in options:

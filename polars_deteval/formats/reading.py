@@ -104,7 +104,9 @@ class Reading(Reader):
 
     @property
     def input(self) -> Input:
-        return Input(self.role, self.name, tuple(dict.fromkeys(self.files)))
+        given = {"split": self.split, "box_format": self.box_format}
+        options = {name: value for name, value in given.items() if value is not None}
+        return Input(self.role, self.name, tuple(dict.fromkeys(self.files)), options)
 
     def wants(self, column: str) -> bool:
         """Whether the geometry is read from a column that a format can offer. `Side` lists those."""

@@ -16,7 +16,7 @@ from polars_deteval.formats.parsing.lines import is_notice
 from polars_deteval.formats.parsing.tabular import read_table
 from polars_deteval.formats.reading import Reading, Side
 from polars_deteval.formats.shared import Shared
-from polars_deteval.messages import some
+from polars_deteval.messages import Message, some
 from polars_deteval.tables import Tables
 
 _TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
@@ -31,7 +31,7 @@ def _in_file(module: str, **traits: Any) -> Format:
 
 FORMATS: dict[str, Format] = {
     "pycocotools": _in_file("pycocotools", roles=()),
-    "coco": _in_file("coco", writer="coco"),
+    "coco": _in_file("coco", flags=("iscrowd",), writer="coco"),
     "nuscenes": _in_file("benchmarks.nuscenes"),
     "label-studio": _in_file("tools.label_studio", needs_truth=True),
     "bdd": _in_file("benchmarks.bdd"),
@@ -41,7 +41,7 @@ FORMATS: dict[str, Format] = {
     "dota-results": _in_file("benchmarks.dota_results", roles=("detections",)),
     "yolo": _in_file("yolo.labels", needs_truth=True, has_splits=True, writer="yolo"),
     "cvat": _in_file("tools.cvat", roles=("truth",)),
-    "voc": _in_file("benchmarks.voc", roles=("truth",), has_splits=True, writer="voc"),
+    "voc": _in_file("benchmarks.voc", roles=("truth",), has_splits=True, flags=("difficult",), writer="voc"),
     "labelme": _in_file("tools.labelme", needs_truth=True),
     "kitti": _in_file("benchmarks.kitti", region_labels=("DontCare",)),
     "dota": _in_file("benchmarks.dota", roles=("truth",)),
@@ -85,6 +85,9 @@ def read_side(source: object, reading: Reading, name: str | None) -> Side:
         side = found.read(probe)
         if probe.is_folder:
             _note_skipped_files(reading)
+        if reading.split is None and len(reading.splits) > 1:
+            cause = f"of the splits {some(reading.splits)}, only the one for validation is read"
+            reading.note("unread_split", Message(cause, "choose another with `split=`"), "images")
         return side
     return tables_side(source, reading) if isinstance(source, Tables) else read_converted(probe.path, reading)
 

@@ -35,6 +35,7 @@ class _Listed(msgspec.Struct):
     files: tuple[dict[str, Any], ...]
     relative: bool = False
     """Whether `name` starts at the run file's folder. Earlier releases kept it as it was typed."""
+    options: dict[str, str] = {}
 
 
 @lru_cache(maxsize=16)
@@ -72,6 +73,8 @@ def inputs_to_json(inputs: tuple[Input, ...], folder: Path | None) -> str:
         if folder is not None and is_relative:
             name = relative_path(name, folder)
         listed.append({"role": source.role, "name": name, "files": records, "relative": is_relative})
+        if source.options:
+            listed[-1]["options"] = dict(source.options)
     return json.dumps(listed)
 
 
@@ -79,7 +82,9 @@ def inputs_from_json(text: str, saved_in: Path) -> tuple[Input, ...]:
     inputs = []
     for source in msgspec.convert(json.loads(text), list[_Listed]):
         name = os.path.normpath(saved_in.parent / source.name) if source.relative else source.name
-        inputs.append(_SavedInput(source.role, name, records=source.files, saved_in=saved_in))
+        inputs.append(
+            _SavedInput(source.role, name, options=source.options, records=source.files, saved_in=saved_in)
+        )
     return tuple(inputs)
 
 

@@ -13,12 +13,13 @@ from polars_deteval.analysis.comparison.runs import Comparison
 from polars_deteval.analysis.question import USUAL_CI, By, Question, asked, without_intervals
 from polars_deteval.errors import InputError, require_choice
 from polars_deteval.formats import Source
+from polars_deteval.formats.reading import ReadOptions
 from polars_deteval.messages import Message, log
 from polars_deteval.run import Run
 from polars_deteval.support.options import takes
 from polars_deteval.tasks.many.runs import Runs
-from polars_deteval.tasks.many.shared_images import on_shared_images
-from polars_deteval.tasks.many.truth import require_same_protocol
+from polars_deteval.tasks.many.shared_images import on_shared_images, with_empty_images
+from polars_deteval.tasks.many.truth import require_same_protocol, with_shared_names
 from polars_deteval.tasks.registry import open_runs
 from polars_deteval.tasks.result import Result, Stored, notes_about
 
@@ -71,12 +72,34 @@ def named_runs(given: Sequence[Compared]) -> dict[str, Run]:
     return dict(zip(_names(sources, runs), runs, strict=True))
 
 
+def _lack_only_background(runs: dict[str, Run]) -> bool:
+    """Whether their images differ though they had one truth and no list: that truth is a flat table."""
+    first, *others = runs.values()
+    if any(run.task.name != first.task.name or "detections" not in run.table_names for run in runs.values()):
+        return False
+    if all(run.frame("images")["image_id"].equals(first.frame("images")["image_id"]) for run in others):
+        return False
+    sources = {
+        (one.role, Path(one.name).name)
+        for run in runs.values()
+        for one in run.inputs
+        if one.role in ("truth", "images")
+    }
+    return len(sources) == 1
+
+
 def comparable(
-    runs: dict[str, Run], shared_images: bool, truth: Source | None
+    runs: dict[str, Run], shared_images: bool, truth: Source | None, reading: ReadOptions
 ) -> tuple[dict[str, Run], list[Message]]:
-    """The runs on one truth, in the way that was asked for, and a note on what that left out."""
+    """The runs on one truth, in the way that was asked for, and a note on what that left out.
+
+    `reading` says how to read the new `truth`.
+    """
+    if truth is None and reading:
+        raise InputError(f"`{next(iter(reading))}=` says how to read a new truth", "give one with `truth=`")
+    runs = with_shared_names(runs)
     if truth is None and not shared_images:
-        return runs, []
+        return with_empty_images(runs) if _lack_only_background(runs) else runs, []
     require_same_protocol(runs)
     task = next(iter(runs.values())).task
     if truth is None:
@@ -86,7 +109,7 @@ def comparable(
             f"a {task.name} run can't be scored again", "evaluate again, or use `shared_images=True`"
         )
     else:
-        runs, note = resolve_name(task.rescoring)(runs, truth)
+        runs, note = resolve_name(task.rescoring)(runs, truth, reading)
     return runs, [note]
 
 
@@ -138,7 +161,7 @@ def compare(
     if question["min_score"] is not None and table == "thresholds":
         raise InputError("AP at a threshold has no confidence cut-off", "leave out `min_score=`")
     given = [one for one in (a, b, *more) if one is not None]
-    runs, left_out = comparable(named_runs(given), shared_images, truth)
+    runs, left_out = comparable(named_runs(given), shared_images, truth, {})
     log(left_out)
     comparison = comparison_of(runs, without_intervals(question) if table == "objects" else question)
     if table != "objects" and by is None:

@@ -140,7 +140,7 @@ def recompute_area(case: Case) -> Changed:
 
 
 def merge_labels(case: Case) -> Changed:
-    """Takes the commonest spelling without stray spaces. Single letters, such as `k` and `K`, stay apart."""
+    """Takes the commonest tidy spelling and the lowest id. Single letters, as `k` and `K`, stay apart."""
     tables, label = case.tables, pl.col("label")
     counts = pl.concat([tables.annotations["label"], tables.detections["label"]]).value_counts()
     similar = case.rows[["label"]].filter(case.failing).join(counts, "label", "left", maintain_order="left")
@@ -149,7 +149,8 @@ def merge_labels(case: Case) -> Changed:
     kin = pl.when(FOLDED_LABEL.str.len_chars() > 1).then(FOLDED_LABEL).otherwise(label.str.strip_chars())
     old, new = ranked.select(label, new=label.first().over(kin)).filter(label != pl.col("new"))
     changed = {name: getattr(tables, name).with_columns(label.replace(old, new)) for name in OBJECT_KEYS}
-    return changed | {"categories": case.rows.remove(label.is_in(old.implode()))}
+    categories = case.rows.with_columns(pl.col("^category_id$").min().over(label.replace(old, new)))
+    return changed | {"categories": categories.remove(label.is_in(old.implode()))}
 
 
 def renumber(case: Case) -> Changed:

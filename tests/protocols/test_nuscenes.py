@@ -170,7 +170,8 @@ def test_a_faulty_box_is_refused(truth, results, fault, words):
 
 
 def test_too_many_boxes_and_broken_tables_are_refused(tmp_path, folder, truth, results):
-    next(iter(results["results"].values())).extend(next(iter(results["results"].values())) * 8)
+    boxes = next(iter(results["results"].values()))
+    boxes += [box | {"detection_score": box["detection_score"] / n} for n in range(2, 10) for box in boxes]
     with pytest.raises(de.InputError, match="allows 500 boxes"):
         de.evaluate(truth, results)
     tables = shutil.copytree(folder / "v1.0-trainval", tmp_path / "tables")

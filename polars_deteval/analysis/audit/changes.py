@@ -4,6 +4,7 @@ import polars as pl
 
 from polars_deteval.analysis.audit.pairing import pair_images, pair_objects
 from polars_deteval.analysis.audit.pictures import image_names
+from polars_deteval.formats.registry import FORMATS
 from polars_deteval.geometry import GEOMETRIES, geometry_of
 from polars_deteval.metrics.sums import ratio
 from polars_deteval.protocols import Protocol
@@ -36,11 +37,19 @@ def _attributes(old: Tables, new: Tables) -> list[pl.DataFrame]:
     columns = [{name: text(rows, name) for name in names} for rows in sides]
     if old._provenance.formats.get("truth") != new._provenance.formats.get("truth"):
         # A format that can't hold an attribute lacks it, or gives it one value. Flags are spelt two ways.
-        names = [name for name in names if all(side[name].drop_nulls().n_unique() > 1 for side in columns)]
+        held = set.intersection(*map(_held, (old, new), columns))
+        names = [name for name in names if name in held]
         columns = [
             {name: side[name].replace({"0": "false", "1": "true"}) for name in names} for side in columns
         ]
     return [pl.DataFrame(side) for side in columns]
+
+
+def _held(export: Tables, attributes: dict[str, pl.Series]) -> set[str]:
+    """The attributes that vary, and the flags that the export's format always states."""
+    known = FORMATS.get(export._provenance.formats.get("truth", ""))
+    varying = (name for name, values in attributes.items() if values.drop_nulls().n_unique() > 1)
+    return {*varying, *(known.flags if known else ())}
 
 
 def _changed_attributes(old: pl.DataFrame, new: pl.DataFrame, pairs: pl.DataFrame) -> pl.Series:

@@ -119,6 +119,7 @@ class Catalogue:
         homes = [table for table, frame in self.tables.items() if name in frame.columns]
         if homes == ["images", "annotations"]:  # A flat truth repeats its images' columns on every row.
             objects = self.tables["annotations"]
+            objects = objects.filter(objects[name].is_not_null())
             if self._widened(objects, {name: "images"}).to_series().equals(objects[name], check_dtypes=True):
                 return ["images"]
         return homes

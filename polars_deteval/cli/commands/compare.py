@@ -40,6 +40,7 @@ from polars_deteval.views.summaries import gate_block
     "--shared-images", is_flag=True, help="Compare on the images where the runs' truth is the same."
 )
 @click.option("--truth", metavar="FILE", help="Score all the runs again on this truth.")
+@options.truth_options
 @options.slice_options
 @min_score_option
 @options.default_ci_option
@@ -71,7 +72,8 @@ def command(
     question = asked(options.take_question(flags))
     if no_regression and question["ci"] is None:
         raise InputError("--no-regression tells a loss from chance by its interval", "leave out --ci none")
-    named, left_out = comparable(named_runs(runs), shared_images, truth)
+    reading = options.take_read_options(flags)
+    named, left_out = comparable(named_runs(runs), shared_images, truth, reading)
     comparison, baseline = comparison_of(named, question), next(iter(named.values()))
     metrics, in_full = _needed_metrics(comparison, require), details or as_json
     tables = _tables(comparison, by, metrics, in_full)

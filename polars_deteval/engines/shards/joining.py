@@ -20,7 +20,7 @@ from polars_deteval.formats.assemble import Assembly
 from polars_deteval.formats.joining.metadata import repeated_columns, subject_names
 from polars_deteval.formats.joining.objects import shape_keys, shape_side
 from polars_deteval.formats.joining.pixels import in_pixels
-from polars_deteval.formats.joining.videos import frame_key
+from polars_deteval.formats.joining.videos import frame_key, video_files
 from polars_deteval.formats.reading import SOURCE, Reading, Side, gather_notes
 from polars_deteval.formats.recognition import with_protocol
 from polars_deteval.tables import Tables
@@ -53,7 +53,9 @@ class _Layout:
         if side.images is None:  # so a width and a height are the box's
             taken = [name for name in taken if meaning(name, reading) not in ("width", "height")]
         keys = {kind: [n for n in taken if meaning(n, reading) in _MEANINGS[kind]] for kind in _MEANINGS}
-        if side.images is not None and template.images is None and (by_frame := frame_key(taken)):
+        if side.images is not None and template.images is None:
+            videos = video_files({name: template.objects.get_column(name) for name in taken})
+            by_frame = frame_key(taken) or ([videos] if videos else [])
             keys["image"] = list(dict.fromkeys([*keys["image"], *by_frame]))
         keys["image"] += [n for n in template.objects.columns if n in kept and n.casefold() in metadata]
         return replace(bare, keys=keys)

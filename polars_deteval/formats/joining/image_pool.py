@@ -8,7 +8,7 @@ from polars_deteval.columns.cells import as_id
 from polars_deteval.formats.joining.images import add_columns, is_named, refuse_second_names
 from polars_deteval.formats.joining.locate import ids_for_unknown_images, in_type_of, locate
 from polars_deteval.formats.joining.unjoined import note_unjoined_names
-from polars_deteval.formats.joining.videos import frame_key, is_keyed_by_frame
+from polars_deteval.formats.joining.videos import as_known_videos, frame_ids, frame_key, is_keyed_by_frame
 from polars_deteval.formats.reading import Reading, Side
 from polars_deteval.messages import some
 from polars_deteval.protocols import Protocol, rules_of
@@ -131,7 +131,7 @@ class ImagePool:
         if side.images is not None and side.images["image_id"].dtype != side.objects["image_id"].dtype:
             own = ImagePool(side, reading)
             side = replace(side, objects=own.annotations, images=own.images)
-        side = self._by_frame_alone(side)
+        side = self._by_frame_alone(self._with_known_videos(side))
         seen = _seen(side.objects)
         references = seen if side.images is None else _references(side.images, seen, reading)
         given = references["image_id"]
@@ -178,6 +178,18 @@ class ImagePool:
         is_other_split = len(missing) > _FEW_MISSING * len(ids) and not may_be_many
         rule = "many_missing_results" if is_other_split else "missing_results"
         reading.note(rule, missing.cast(pl.String), "images")
+
+    def _with_known_videos(self, side: Side) -> Side:
+        """The side's videos as the images spell them, so that a frame which only it has joins its video."""
+        images, known = side.images, frame_key(self.images.columns)
+        if images is None or known is None or not is_keyed_by_frame(images):
+            return side
+        video, frame = frame_key(images.columns) or ("", "")
+        if (videos := as_known_videos(images[video], self.images[known[0]])) is None:
+            return side
+        ids = frame_ids(videos, images[frame])
+        objects = _with_ids(side.objects, images["image_id"], ids)
+        return replace(side, objects=objects, images=images.with_columns(ids, videos.alias(video)))
 
     def _by_frame_alone(self, side: Side) -> Side:
         """Where the images know of no videos, frames go by their numbers, unless those repeat."""

@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from polars_deteval.columns import Columns, meaning, set_aside
+from polars_deteval.columns import Columns, meaning, set_aside, simplify
 from polars_deteval.columns.cells import as_id, as_text, as_whole, spells_integers
 from polars_deteval.columns.json_values import to_series
 from polars_deteval.columns.reader import Reader
-from polars_deteval.formats.joining.locate import PICTURE_SUFFIXES, SUFFIX
+from polars_deteval.formats.joining.locate import BARE_NUMBERS, PICTURE_SUFFIXES, SUFFIX
 from polars_deteval.formats.joining.pictures import picture_sizes
 from polars_deteval.formats.joining.videos import take_frames
 from polars_deteval.formats.parsing.delimited import read_delimited
@@ -22,6 +22,10 @@ from polars_deteval.formats.reading import PICTURE, Reading, as_path
 from polars_deteval.tables import IMAGES, MATCHES, Tables
 
 _KNOWN = (*IMAGES, PICTURE)
+_ABOUT_IMAGES = ("images", "metadata")
+"""The roles of tables that were made apart from the truth, so that their ids may be their own."""
+_OF_FILES = ("stem", "file", "path")
+"""Numbers in these columns are names, and not ids."""
 
 
 def shape_images(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:
@@ -34,20 +38,39 @@ def shape_images(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     file_name = columns.take("file_name", as_text)
     if key := next(filter(columns.has, ("image_id", "id")), None):
         image_id = columns.require(key, as_id)
+        if file_name is None and reading.role in _ABOUT_IMAGES:
+            file_name = _picture_names(columns, is_row_number=key == "id")
     elif file_name is not None:
         image_id = file_name
     elif columns.has("image") or "name" in columns.left:
-        image_id = columns.require("image" if columns.has("image") else "name", as_id)
-        if image_id.dtype == pl.String and image_id.str.contains(SUFFIX).all():
+        key = columns.find("image") or "name"
+        image_id = columns.convert(columns.left.pop(key), as_id, key)
+        if image_id.dtype == pl.Int64 and reading.role in _ABOUT_IMAGES and simplify(key) in _OF_FILES:
+            image_id = file_name = as_text(image_id)
+        elif image_id.dtype == pl.String and image_id.str.contains(SUFFIX).all():
             file_name = image_id
     else:
         raise columns.missing("image_id or file_name column", "image_id")
     known = {"image_id": image_id} | ({} if file_name is None else {"file_name": file_name})
-    for side in ("width", "height"):
-        size = columns.take(side if columns.has(side) else f"image_{side}", as_whole)
-        if size is not None:
-            known[side] = size
+    sides = [side for side in ("width", "height") if columns.has(side) or columns.has(f"image_{side}")]
+    if reading.role == "metadata" and len(sides) == 1:  # A height alone is a drone's, or a camera's.
+        sides = []
+    for side in sides:
+        known[side] = columns.require(side if columns.has(side) else f"image_{side}", as_whole)
     return columns.finish(known, [*IMAGES, *MATCHES])
+
+
+def _picture_names(columns: Columns, *, is_row_number: bool) -> pl.Series | None:
+    """The column of pictures' file names: one that is usually so, or else the only one beside a mere `id`."""
+    found = {
+        name: values
+        for name, values in columns.left.items()
+        if values.dtype == pl.String and values.count() and values.str.contains(SUFFIX).all()
+    }
+    for name in (columns.find("image"), "name"):
+        if name in found:
+            return found[name]
+    return next(iter(found.values())) if is_row_number and len(found) == 1 else None
 
 
 def is_named(images: pl.DataFrame) -> bool:
@@ -99,6 +122,7 @@ def _text_list(path: Path, reading: Reading) -> pl.DataFrame:
     if has_header or any(re.search("[,;\t]", line) for line in lines[:30]):
         return read_delimited(text, reading)
     names = pl.Series("image", lines, dtype=pl.String)
+    reading.hints[BARE_NUMBERS] = spells_integers(names)
     return (as_whole(names) if spells_integers(names) else names).to_frame()
 
 
@@ -113,7 +137,8 @@ def add_columns(images: pl.DataFrame, other: pl.DataFrame, reading: Reading) -> 
     for series in (series for series in other if series.name != "image_id"):
         name, values = series.name, series.alias("").gather(rows)
         own = columns.get(name)
-        if own is not None and own.dtype == values.dtype and (name in _KNOWN or (own == values).all()):
+        is_known = name in _KNOWN and not (reading.role == "metadata" and name in ("width", "height"))
+        if own is not None and own.dtype == values.dtype and (is_known or (own == values).all()):
             columns[name] = own.zip_with(own.is_not_null(), values)
         else:
             columns[set_aside(name, columns, reading, "images")] = values

@@ -19,6 +19,8 @@ SUFFIX = rf"(?i)\.({_PICTURES}|dcm|mhd|nii|nii\.gz|npy|txt|xml)$"
 """Only these are cut from a name: ids such as DICOM's hold dots of their own."""
 SECOND_NAME = "ultralytics_name"
 """A column of images: the stem that each picture had when a model ran on it, if it was renamed for that."""
+BARE_NUMBERS = "bare_numbers"
+"""A hint: the source is a text file of numbers, and no header says whether they are ids or file stems."""
 
 
 def _path(names: pl.Series) -> pl.Series:
@@ -216,10 +218,18 @@ def locate(
     `named` says that the references' ids are file names. Any join but by equal ids is noted.
     """
     given = references["image_id"]
-    if table == "detections" and "file_name" not in references.columns and _may_be_stems(given, images):
+    may_be_stems = "file_name" not in references.columns and _may_be_stems(given, images)
+    if may_be_stems and table == "detections":
         cause = "the image ids are taken as ids, though all fit the numbers in the file names too"
         remedy = "if those are meant, as by Ultralytics, pass `columns={'image_id': 'file_name'}`"
         reading.note("image_join", Message(cause, remedy))
+    elif may_be_stems and reading.hints.get(BARE_NUMBERS):
+        if given.is_in(images["image_id"].implode()).all():
+            raise reading.error(
+                f"its numbers ({some(given, 3)}) are the ids of some images, and the file names of others",
+                "write image_id or file_name as its first line",
+            )
+        references = references.with_columns(file_name=as_text(given))
     may_be_renamed = table == "detections" and SECOND_NAME in images.columns
     if _agree(references, images) and not may_be_renamed:
         return given

@@ -14,6 +14,7 @@ from polars_deteval.messages import some
 from polars_deteval.tables import ANNOTATIONS, DETECTIONS
 
 _BY_CHANCE = 0.01
+_FEW_BLANKS = 0.1
 _NOT_METADATA = {*ANNOTATIONS, *DETECTIONS, "image_id", "category_id", "source_id", "difficult", "group_of"}
 
 
@@ -56,6 +57,15 @@ def _agree(column: pl.DataFrame, detections: pl.DataFrame) -> bool:
     return found.height > 0 and both["image_id"].is_unique().all()
 
 
+def _without_few_blanks(objects: pl.DataFrame, name: str) -> pl.DataFrame:
+    """The rows, less those that lack the value which the others of their image have, if such are rare."""
+    if not objects[name].has_nulls():
+        return objects
+    filled = objects["image_id"].filter(objects[name].is_not_null())
+    is_gap = objects[name].is_null() & objects["image_id"].is_in(filled.implode())
+    return objects.filter(~is_gap) if is_gap.sum() <= _FEW_BLANKS * len(filled) else objects
+
+
 def _describes_images(objects: pl.DataFrame, name: str, detections: pl.DataFrame | None = None) -> bool:
     """Whether all the rows of an image have one value, and not by chance.
 
@@ -63,6 +73,7 @@ def _describes_images(objects: pl.DataFrame, name: str, detections: pl.DataFrame
     """
     if objects[name].dtype.is_nested() or objects[name].dtype == pl.Object:
         return False
+    objects = _without_few_blanks(objects, name)
     if not all(_by_image(rows, name)["image_id"].is_unique().all() for rows in (objects.head(1000), objects)):
         return False
     if subject_of(name) in SUBJECTS:
@@ -109,7 +120,8 @@ def with_repeated_columns(
     for name in repeated_columns(truth, reading, detections):
         if name.casefold() in taken:
             continue
-        sides = _by_image(annotations, name), _as_in_truth(detections, annotations[name]).drop_nulls()
+        stated = _by_image(_without_few_blanks(annotations, name), name)
+        sides = stated, _as_in_truth(detections, annotations[name]).drop_nulls()
         values = pl.concat(sides, how="vertical_relaxed").drop_nulls("image_id")
         images = add_columns(images, values, reading)
         detected = detections["image_id"].drop_nulls().unique()

@@ -4,8 +4,16 @@ from dataclasses import replace
 
 import polars as pl
 
-from polars_deteval.columns import Columns
-from polars_deteval.columns.cells import as_flag, as_id, as_name, as_number, as_text, as_whole
+from polars_deteval.columns import Columns, meaning, simplify
+from polars_deteval.columns.cells import (
+    as_flag,
+    as_id,
+    as_name,
+    as_number,
+    as_text,
+    as_whole,
+    spells_integers,
+)
 from polars_deteval.errors import InputError
 from polars_deteval.formats.classes.labels import shape_categories
 from polars_deteval.formats.joining.images import refuse_second_names, shape_images
@@ -29,9 +37,10 @@ def shape_side(side: Side, reading: Reading) -> Side:
     columns = Columns(objects, reading, reading.table, keep_own=side.images is not None)
     if side.objects.height and not side.objects.width:
         raise columns.missing("image_id column", "image_id")
+    key = columns.find("image_id") or columns.find("file_name") or columns.find("image")
     image_id, names = _take_image(columns, side)
-    if side.images is None:
-        note_merged_images(columns, image_id)
+    if side.images is None and key:
+        note_merged_images(columns, key, image_id)
     shape, box_format = take_shape(columns, side, reading)
     known = {"image_id": image_id, **_take_class(columns, side, reading), **shape}
     if is_truth:
@@ -141,20 +150,41 @@ def _take_class(columns: Columns, side: Side, reading: Reading) -> dict[str, pl.
         found["category_id"] = columns.require("category_id", as_whole)
         if side.categories is not None and not columns.chosen("label"):
             return found
-    if (given := columns.get("label")) is not None:
-        if not given.dtype.is_numeric():
+    if not found and _has_class_ids(columns):
+        found["category_id"] = columns.require("label", as_whole)
+    if (name := columns.find("label")) is not None and not columns.left[name].dtype.is_numeric():
+        # Ultralytics and YOLOv5 frames have both `class` and `name`. But a `name` may be anything's.
+        is_sure = simplify(name) != "name" and (given is not None or not found)
+        if not found or is_sure or _pair_up(found["category_id"], columns.left[name]):
             found["label"] = columns.require("label", as_name)
-        elif not found:
-            found["category_id"] = columns.require("label", as_whole)
-            # Ultralytics and YOLOv5 frames have both `class` and `name`.
-            if (given := columns.get("label")) is not None and given.dtype == pl.String:
-                found["label"] = columns.require("label", as_name)
     if found:
         return found
     if not (reading.protocol.class_agnostic or reading.has_tracks):
         missing = columns.missing("label or category_id column", "label")
         raise InputError(missing.cause, f"{missing.remedy}, or pass `class_agnostic=True`")
     return {"label": pl.repeat(ANY_CLASS, columns.height, eager=True)}
+
+
+def _has_class_ids(columns: Columns) -> bool:
+    """Whether the `label` holds numbers. Digits, as in a CSV file, are ids if names go with them."""
+    if (given := columns.get("label")) is None:
+        return False
+    if given.dtype.is_numeric():
+        return True
+    others = (
+        columns.left[name]
+        for name in columns.left
+        if meaning(name) == "label" and columns.left[name] is not given
+    )
+    return given.dtype == pl.String and any(spells_integers(given) and _pair_up(given, one) for one in others)
+
+
+def _pair_up(ids: pl.Series, names: pl.Series) -> bool:
+    """Whether each class id has one name of its own."""
+    if names.dtype.is_numeric():
+        return False
+    pairs = pl.DataFrame({"id": ids, "name": as_text(names)}).drop_nulls().unique()
+    return pairs["id"].is_unique().all() and pairs["name"].is_unique().all()
 
 
 def _take_flags(columns: Columns) -> dict[str, pl.Series]:

@@ -24,6 +24,7 @@ _NUMBER = r"^[-+]?[0-9.,]*[0-9][.,]?([eE][-+]?[0-9]+)?$"
 DECIMAL_COMMA = r"^[-+]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)?$"
 COMMA_GROUPS = r"^[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?$"
 _POINT_GROUPS = r"^[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?$"
+_IP_ADDRESS = r"^[0-9]{1,3}(\.[0-9]{1,3}){3}$"
 
 
 def _find_header(lines: list[str], reading: Reading) -> tuple[int, str, list[str]]:
@@ -144,6 +145,7 @@ def _with_decimal_points(columns: Named, separator: str, reading: Reading) -> Na
         for name, values in columns.items()
         if meaning(name, reading) not in (*_NAMES, "bbox")
         and (values.head(100).str.contains(_NUMBER).mean() or 0) > 0.5  # type: ignore[operator]
+        and not values.head(100).str.contains(_IP_ADDRESS).all()
     }
     # Where semicolons part the cells, a point may mark thousands though no number has a comma.
     marks = "[,.]" if separator == ";" else ","
@@ -167,6 +169,8 @@ def _with_decimal_points(columns: Named, separator: str, reading: Reading) -> Na
     if commas and points and len(doubtful):
         raise reading.error(f"mixes decimal commas and points, so {doubtful[0]!r} is ambiguous", "use one")
     pattern = f"{DECIMAL_COMMA}|{_POINT_GROUPS}" if decimal_comma else COMMA_GROUPS
+    if decimal_comma and not known and separator == ",":  # What may be a list can't make 1.125 a thousand.
+        pattern = DECIMAL_COMMA
     marks_now = {".": "", ",": "."} if decimal_comma else {",": ""}
     return columns | {
         name: values.str.replace_many(marks_now).zip_with(values.str.contains(pattern), values)

@@ -124,5 +124,8 @@ def _from_pandas(frame: Any, reading: Reading) -> pl.DataFrame:
         if values.dtype == object:
             columns.append(to_series(values.where(values.notna(), None).tolist()).alias(str(name)))
         else:
-            columns.append(pl.Series(pl.from_pandas(values)).alias(str(name)))
+            column = pl.Series(pl.from_pandas(values))
+            if isinstance(column.dtype, pl.BaseExtension):  # Intervals and periods go by their text.
+                column = pl.Series(pl.from_pandas(values.astype("string")))
+            columns.append(column.alias(str(name)))
     return pl.DataFrame(columns)

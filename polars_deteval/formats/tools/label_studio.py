@@ -20,7 +20,8 @@ from polars_deteval.support.progress import track
 
 _SHAPES = ("rectangle", "polygon", "ellipse", "keypoint", "brush", "bitmask", "vector", "videorectangle")
 _LISTS = {"annotations", "completions", "predictions"}
-_ANSWERS = ("choices", "text", "rating", "number")
+_ANSWERS = ("choices", "text", "rating", "number", "taxonomy", "datetime")
+_PLACE = {"x", "y", "width", "height", "points", "rle"}
 Record = Mapping[str, Any]
 Picture = tuple[str, int | None]
 """The key in a task's data, and the position in it where that is a list."""
@@ -154,10 +155,14 @@ def _read_task(
         for result in _all_regions(task)
         if result.get("original_width")
     }
-    regions = defaultdict(list)
+    regions: dict[Hashable, list[Record]] = defaultdict(list)
     for position, result in enumerate(chosen["result"]):
         if result["type"] != "relation":
-            regions[result.get("id", position)].append(result)
+            # A region's results share its id and its place. A script may give many regions one id, or none.
+            key = result.get("id")
+            if key is None or any(_is_elsewhere(result, other) for other in regions.get(key, ())[:1]):
+                key = position, key
+            regions[key].append(result)
     metadata = {key: value for key, value in data.items() if key not in dict(pictures)}
     points, boxes = [], dict[Hashable, list[float]]()
     for key, results in regions.items():
@@ -196,6 +201,11 @@ def _read_task(
     return len(ids)
 
 
+def _is_elsewhere(result: Record, other: Record) -> bool:
+    shared = _PLACE & result["value"].keys() & other["value"].keys()
+    return any(result["value"][key] != other["value"][key] for key in shared)
+
+
 def _picture_of(region: Record, pictures: Sequence[Picture]) -> Picture:
     keys = Counter(key for key, _ in pictures)
     key = next(iter(keys)) if len(keys) == 1 else region["to_name"]
@@ -210,7 +220,11 @@ def _answers(results: Sequence[Record]) -> dict[str, Any]:
     answers = {}
     for one in results:
         for value in (one["value"][key] for key in _ANSWERS if key in one["value"]):
-            answers[one["from_name"]] = ", ".join(map(str, value)) if isinstance(value, list) else value
+            if isinstance(value, list):  # A taxonomy's answers are paths.
+                value = ", ".join(
+                    "/".join(map(str, item)) if isinstance(item, list) else str(item) for item in value
+                )
+            answers[one["from_name"]] = value
     return answers
 
 

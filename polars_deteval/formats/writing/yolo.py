@@ -89,8 +89,15 @@ def _with_classes(export: Export, rows: pl.DataFrame) -> tuple[pl.DataFrame, lis
     if "category_id" in classes.columns:
         classes = classes.sort("category_id", nulls_last=True, maintain_order=True)
     names = classes["label"].to_list()
-    if names and all(re.fullmatch("0|[1-9][0-9]{0,4}", name or "") for name in names):
+    ids = classes.get_column("category_id", default=classes["label"]).cast(pl.String)
+    are_unnamed = (ids == classes["label"]).all()
+    if names and are_unnamed and all(re.fullmatch("0|[1-9][0-9]{0,4}", name or "") for name in names):
         names = list(map(str, range(max(map(int, names)) + 1)))  # Classes with no names keep their numbers.
+    elif ids.head(1).to_list() == ["0"]:  # They were numbered for YOLO, and a model may know them so.
+        moved = sum(given != str(place) for place, given in enumerate(ids))
+        export.note(
+            "written_as", "warning", "categories", moved, "classes after a gap in the ids are renumbered"
+        )
     if export.is_truth:
         is_ignored |= pl.col("iscrowd") | pl.col("ignore")
     ordinary = rows.remove(is_ignored)

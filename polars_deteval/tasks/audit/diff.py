@@ -31,7 +31,7 @@ class Diff:
     classes: pl.DataFrame
     """A row per class that was `added` or `removed`."""
     findings: pl.DataFrame
-    """The warnings on how either export was read, such as on rows that were left out."""
+    """What was left out of either export, such as rows, splits or finer shapes."""
     _objects: pl.DataFrame
     _inputs: tuple[Input, ...]
 
@@ -125,10 +125,10 @@ def diff(
         )
     # Other warnings are about scores, and would only bury the changes.
     on_reading = [*allow, *(expectation.rule for expectation in shipped_suite("notes").expectations)]
+    is_shown = pl.col("rule").is_in(on_reading) & (pl.col("severity") == "warning")
+    is_shown |= pl.col("rule").is_in(["unread_split", "unused_geometry"])  # These go uncompared.
     findings = pl.concat(
-        rows.filter(pl.col("rule").is_in(on_reading), severity="warning").with_columns(
-            table_name=f"{side} " + pl.col("table_name")
-        )
+        rows.filter(is_shown).with_columns(table_name=f"{side} " + pl.col("table_name"))
         for side, rows in (("old", old_findings), ("new", new_findings))
     )
     objects, images, classes = compare_exports(before, after, settings, tolerance, iou_threshold)

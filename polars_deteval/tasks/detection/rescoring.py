@@ -7,7 +7,9 @@ import polars as pl
 
 from polars_deteval.errors import InputError
 from polars_deteval.formats import Source
-from polars_deteval.formats.reading import Side
+from polars_deteval.formats.joining.images import is_named
+from polars_deteval.formats.joining.locate import ids_for_unknown_images, locate
+from polars_deteval.formats.reading import Reading, ReadOptions, Side, gather_notes
 from polars_deteval.formats.sources import Sources
 from polars_deteval.geometry import geometry_of
 from polars_deteval.matching.marks import as_given
@@ -21,20 +23,33 @@ from polars_deteval.tasks.many.shared_images import with_empty_images
 from polars_deteval.validation.detection import built_in_suites
 
 
-def _new_ids(images: pl.DataFrame, truth: Side) -> pl.Series:
-    """Each image's id in the truth, or null. File names decide if they can, since exports renumber images."""
-    if truth.images is None:
-        return images["image_id"]
-    key = "image_id"
-    if all(
-        "file_name" in own.columns and own["file_name"].is_unique().all() for own in (images, truth.images)
-    ):
-        key = "file_name" if images["file_name"].is_in(truth.images["file_name"].implode()).any() else key
-    if not truth.listed and key == "image_id":  # It has no row for an empty image.
-        return images["image_id"]
-    known = truth.images.select("image_id", key=pl.col(key).cast(pl.String)).unique("key")
-    own = images.select(key=pl.col(key).cast(pl.String))
-    return own.join(known, on="key", how="left", maintain_order="left")["image_id"]
+def _new_ids(images: pl.DataFrame, first: Run, truth: Side, reading: Reading) -> pl.Series:
+    """Each image's id in the truth, or null. Names outrank ids, since exports renumber images."""
+    given = images["image_id"]
+    if truth.images is None or not (truth.listed or "file_name" in truth.images.columns):
+        return given
+    ids = locate(images, truth.images, reading, "images", named=is_named(images))
+    if truth.listed:
+        return ids
+    # A flat truth has no row for an empty image, whose false positives must still count.
+    is_empty = ids.is_null() & ~given.is_in(first.frame("annotations")["image_id"].implode())
+    new_ids = ids_for_unknown_images(given.filter(is_empty), truth.images["image_id"])
+    return ids.clone().scatter(is_empty.arg_true(), new_ids) if ids.count() else ids
+
+
+def _read_as_before(truth: Source, first: Run, options: ReadOptions) -> tuple[Side, Reading, ReadOptions]:
+    """The new truth, in the split that the runs were of. A guess at the form of its boxes is refused."""
+    before = next((one.options for one in first.inputs if one.role == "truth"), {})
+    side, reading = Sources(first.protocol, options).side("truth", truth)
+    is_guess = not (isinstance(truth, Tables) or side.fixed or "truth_box_format" in options)
+    if is_guess and before.get("box_format", side.box_format) != side.box_format:
+        raise InputError(
+            f"the runs' truth had its boxes as {before['box_format']}, and the new one may have them so too",
+            "say how it has them, by reading it with `truth_box_format=`",
+        )
+    if "split" in before and "split" not in options and len(reading.splits) > 1:
+        return _read_as_before(truth, first, options | {"split": before["split"]})
+    return side, reading, options
 
 
 def _allowed(runs: Mapping[str, Run]) -> set[str]:
@@ -46,7 +61,7 @@ def _allowed(runs: Mapping[str, Run]) -> set[str]:
     return known & set(findings.filter(table_name="detections")["rule"])
 
 
-def rescored(runs: Mapping[str, Run], truth: Source) -> tuple[dict[str, Run], Message]:
+def rescored(runs: Mapping[str, Run], truth: Source, options: ReadOptions) -> tuple[dict[str, Run], Message]:
     """The runs on the truth's images that all of them have, and a note on what is left out."""
     runs = with_empty_images(runs)
     first, *others = runs.values()
@@ -58,12 +73,12 @@ def rescored(runs: Mapping[str, Run], truth: Source) -> tuple[dict[str, Run], Me
         raise InputError(
             f"the new truth needs its {needed[0]} too", "evaluate again, or give what de.read makes of both"
         )
-    side, _ = Sources(protocol, {}).side("truth", truth)
+    side, reading, options = _read_as_before(truth, first, options)
     images = first.frame("images")
     for run in others:
         theirs = run.frame("images")["image_id"].cast(pl.String)
         images = images.filter(pl.col("image_id").cast(pl.String).is_in(theirs.implode()))
-    ids = _new_ids(images, side)
+    ids = _new_ids(images, first, side, reading)
     images, ids = images.filter(ids.is_not_null()), ids.drop_nulls()
     if images.is_empty():
         raise InputError("the new truth has no image that all the runs have", "check its ids or file names")
@@ -89,7 +104,8 @@ def rescored(runs: Mapping[str, Run], truth: Source) -> tuple[dict[str, Run], Me
         if set(images.columns) - set(own)
         else ids
     )
-    again = evaluate_runs(truth, detections, protocol=protocol, images=listed, allow=_allowed(runs))
+    options = options | {"images": listed}
+    again = evaluate_runs(truth, detections, protocol=protocol, allow=_allowed(runs), **options)
 
     kept = ids.cast(pl.String).implode()
     unseen = side.objects.remove(pl.col("image_id").cast(pl.String).is_in(kept))
@@ -100,4 +116,5 @@ def rescored(runs: Mapping[str, Run], truth: Source) -> tuple[dict[str, Run], Me
     note = (
         f"scored again on the {len(ids):,} images that the new truth and all the runs have, which leaves out "
     )
-    return dict(again._runs), Message(note + ("; ".join(losses) or "nothing"))
+    joins = gather_notes(reading).filter(rule="image_join")["detail"].head(1)
+    return dict(again._runs), Message("; ".join([note + ("; ".join(losses) or "nothing"), *joins]))

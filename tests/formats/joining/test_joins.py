@@ -229,9 +229,9 @@ def test_a_frame_alone_joins_one_video_and_no_more(coco):
             read(*sides)
 
 
-def test_one_id_in_two_videos_is_noted(notes):
-    [note] = notes(read(flat([1, 1, 2], video=["A", "B", "B"])), "unjoined_images")
-    assert note.startswith("image 1 has rows of more than one video")
+def test_one_id_in_two_cameras_is_noted(notes):
+    [note] = notes(read(flat([1, 1, 2], camera=["A", "B", "B"])), "unjoined_images")
+    assert note.startswith("image 1 has rows of more than one camera")
 
 
 def test_a_folder_that_tells_images_apart_is_not_dropped():

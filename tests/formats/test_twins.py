@@ -1,0 +1,192 @@
+"""A table as people make it gives the numbers of its clean twin, which are pycocotools'."""
+
+import copy
+import uuid
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pytest
+import yaml
+
+import polars_deteval as de
+from tests.formats.twins import (
+    AP,
+    BY_WEATHER,
+    CLASS_ID,
+    DETECTIONS,
+    FILE,
+    ID,
+    IDS,
+    IMAGES,
+    NAMES,
+    SIDES,
+    TRUTH,
+    WEATHER,
+    official,
+)
+from tests.oracles import close
+
+
+def ap(*sides, **options):
+    return de.evaluate(*sides, **options).metrics["AP"]
+
+
+def by_weather(*sides, **options):
+    return dict(de.evaluate(*sides, **options).summary("weather")["weather", "AP"].rows())
+
+
+def as_csv(path, rows, **options):
+    rows.write_csv(path, **options)
+    return path
+
+
+@pytest.mark.parametrize("column", ["filename", "path", "source", "video_path"])
+def test_a_video_file_beside_a_frame_is_half_of_the_key(column):
+    keys = {column: pl.format("clips/v{}.mp4", ID % 3), "frame": ID // 3}
+    assert ap(*(side.with_columns(**keys).drop("image_id") for side in SIDES)) == close(AP)
+
+
+@pytest.mark.parametrize(
+    ("whole", "part"), [("file_name", "page"), ("folder", "file_name"), ("video", "image_id")]
+)
+def test_images_that_share_a_key_are_refused_and_the_remedy_works(whole, part):
+    keys = {whole: pl.format("doc{}", ID % 3), part: (ID // 3).cast(pl.String)}
+    sides = [side.select(pl.exclude("image_id"), **keys) for side in SIDES]
+    renames = {old: new for old, new in ((whole, "video"), (part, "frame")) if old != new}
+    with pytest.raises(de.ValidationError, match="merged_images") as refused:
+        de.evaluate(*sides)
+    assert f"`columns={renames}`" in str(refused.value)
+    assert ap(*sides, columns=renames) == close(AP)
+
+
+def test_videos_join_whatever_their_folder_suffix_and_zeros():
+    truth, found = (side.with_columns(frame=ID // 3) for side in SIDES)
+    truth = truth.with_columns(video=pl.format("clips/00{}.mp4", ID % 3)).drop("image_id")
+    assert ap(truth, found.with_columns(video=ID % 3).drop("image_id")) == close(AP)
+
+
+@pytest.mark.parametrize("column", ["image", "path", "File", "name", "photo"])
+def test_file_names_outrank_a_sheets_row_numbers(tmp_path, column):
+    sheet = IMAGES.reverse().select(FILE.alias(column), "weather").with_row_index("id", 1)
+    assert by_weather(TRUTH, DETECTIONS, metadata=as_csv(tmp_path / "m.csv", sheet)) == close(BY_WEATHER)
+    assert ap(TRUTH, DETECTIONS, images=sheet.head(9)) == close(official(IDS[-9:]))
+
+
+def test_numbers_that_are_ids_and_stems_go_by_their_header(tmp_path):
+    stem = dict(zip(IDS, IDS[1:] + IDS[:1], strict=True))
+    truth = TRUTH | {"images": [one | {"file_name": f"{stem[one['id']]}.jpg"} for one in TRUTH["images"]]}
+    sheet = IMAGES.select("weather", stem=ID.replace(stem))
+    assert by_weather(truth, DETECTIONS, metadata=as_csv(tmp_path / "m.csv", sheet)) == close(BY_WEATHER)
+    listed, lines = tmp_path / "val.txt", "".join(f"{stem[number]}\n" for number in IDS[:9])
+    listed.write_text(lines)
+    with pytest.raises(de.InputError, match="ids of some images, and the file names of others"):
+        de.evaluate(truth, DETECTIONS, images=listed)
+    for header, ids in (("file_name", IDS[:9]), ("image_id", IDS[1:10])):
+        listed.write_text(f"{header}\n{lines}")
+        assert ap(truth, DETECTIONS, images=listed) == close(official(ids))
+
+
+def test_names_beside_a_models_own_class_ids_decide_in_csv_too(tmp_path):
+    found = SIDES[1].with_columns((CLASS_ID * 7).alias("class")).rename({"label": "name"})
+    assert ap(TRUTH, as_csv(tmp_path / "found.csv", found)) == close(AP)
+
+
+@pytest.mark.parametrize("ids", ["label", "category_id"])
+def test_a_name_that_is_not_the_classs_stays_metadata(ids):
+    sides = (side.select(pl.exclude("label"), CLASS_ID.alias(ids), name=FILE) for side in SIDES)
+    assert ap(*sides) == close(AP)
+
+
+def test_one_blank_cell_leaves_a_column_the_images():
+    is_blank = pl.int_range(pl.len()) == ID.is_duplicated().arg_max()
+    truth = SIDES[0].with_columns(weather=pl.when(~is_blank).then(WEATHER))
+    assert by_weather(truth, SIDES[1]) == close(BY_WEATHER)
+
+
+@pytest.mark.parametrize("sides", [["height"], ["width", "height"]])
+def test_a_height_in_the_metadata_is_not_lost_to_the_pictures(sides):
+    ev = de.evaluate(TRUTH, DETECTIONS, metadata=IMAGES.with_columns(**dict.fromkeys(sides, ID + 30)))
+    assert ev.images.collect()["height_2"].to_list() == [number + 30 for number in IDS]
+
+
+@pytest.mark.parametrize(("separator", "other"), [(",", "1,2"), (";", "10.100.200.101")])
+def test_metadata_that_only_resembles_numbers_changes_no_other(tmp_path, separator, other):
+    value = pl.lit("1.125" if separator == "," else "1,125")
+    sheet = IMAGES.with_columns(gsd=value, other=pl.lit(other))
+    ev = de.evaluate(TRUTH, DETECTIONS, metadata=as_csv(tmp_path / "m.csv", sheet, separator=separator))
+    assert set(ev.images.collect()["gsd"]) == {1.125}
+
+
+def test_pandas_intervals_and_periods_are_text_in_a_saved_run(tmp_path):
+    months = pd.PeriodIndex(["2026-01", "2026-02"] * 12, freq="M")
+    sheet = pd.DataFrame({"image_id": IDS, "band": pd.cut(IDS, [0, 12, 24]), "month": months})
+    de.evaluate(TRUTH, DETECTIONS, metadata=sheet).save(tmp_path / "run.duckdb")
+    loaded = de.load(tmp_path / "run.duckdb")
+    assert dict(loaded.summary("band")["band", "AP"].rows())["(0, 12]"] == close(official(IDS[:12]))
+    assert loaded.summary("month")["month"].to_list() == ["2026-01", "2026-02"]
+
+
+def test_uuids_in_parquet_are_ids(tmp_path):
+    ids = {number: str(uuid.UUID(int=2**127 + number)) for number in IDS}
+    for name, side in zip(("truth", "found"), SIDES, strict=True):
+        as_csv(tmp_path / "side.csv", side.with_columns(ID.replace_strict(ids)))
+        rows = duckdb.read_csv(str(tmp_path / "side.csv"), dtype={"image_id": "uuid"})
+        rows.write_parquet(str(tmp_path / f"{name}.parquet"))
+    ev = de.evaluate(tmp_path / "truth.parquet", tmp_path / "found.parquet")
+    assert ev.metrics["AP"] == close(AP)
+    assert set(ev.images.collect()["image_id"]) == set(ids.values())
+
+
+@pytest.mark.parametrize("key", [None, "result1"])
+def test_label_studio_regions_with_one_id_stay_apart(key):
+    def region(row):
+        value = dict(zip(("x", "y", "width", "height"), row["bbox"], strict=True))
+        sizes = {"original_width": 100, "original_height": 100}
+        labels = {"rectanglelabels": [NAMES[row["category_id"]]]}
+        return {"id": key, "type": "rectanglelabels", "from_name": "l", **sizes, "value": value | labels}
+
+    tasks = [
+        {
+            "id": number,
+            "data": {"image": f"p{number}.jpg"},
+            "annotations": [
+                {"result": [region(row) for row in TRUTH["annotations"] if row["image_id"] == number]}
+            ],
+        }
+        for number in IDS
+    ]
+    assert ap(tasks, SIDES[1]) == close(AP)
+
+
+def test_yolo_classes_whose_names_are_numbers_keep_their_ids(tmp_path):
+    names = [str(10 * number) for number in NAMES]
+    classes = [{"id": number, "name": name} for number, name in zip(NAMES, names, strict=True)]
+    de.write(TRUTH | {"categories": classes}, tmp_path / "a", format="yolo")
+    de.write(tmp_path / "a", tmp_path / "b", format="yolo")
+    assert yaml.safe_load((tmp_path / "b/data.yaml").read_text())["names"] == dict(enumerate(names))
+
+
+def test_merging_two_spellings_keeps_the_id_that_a_model_knows(tmp_path):
+    truth, (number, name) = copy.deepcopy(TRUTH), next(iter(NAMES.items()))
+    truth["categories"].append({"id": 99, "name": name.upper()})
+    for row in [row for row in truth["annotations"] if row["category_id"] == number][1:]:
+        row["category_id"] = 99
+    de.write(truth, tmp_path / "fixed.json", fix=True)
+    assert ap(tmp_path / "fixed.json", DETECTIONS) == close(AP)
+
+
+def test_a_split_that_goes_unread_is_named(tmp_path, deteval):
+    for split in ("train", "val"):
+        de.write(TRUTH, tmp_path / f"{split}.json")
+        de.write(tmp_path / f"{split}.json", tmp_path / "set", format="yolo")
+    config = tmp_path / "set/data.yaml"
+    assert "unread_split" in de.validate(config).findings["rule"]
+    assert "unread_split" not in de.validate(config, split="val").findings["rule"]
+    assert "unread_split" in de.diff(config, config).findings["rule"]
+    assert "not_written" in deteval("convert", config, tmp_path / "tables").err
+
+
+def test_a_new_crowd_is_a_change_between_formats_too():
+    crowded = SIDES[0].with_columns(file_name=FILE, iscrowd=pl.int_range(pl.len()) < 3)
+    assert de.diff(TRUTH, crowded).counts["attribute_changed"] == 3
