@@ -105,8 +105,10 @@ class Input:
     """The path as given, or the type of a table in memory."""
     files: tuple[tuple[Path, int, int], ...] = ()
     """Each file read, with its size and `st_mtime_ns` then: a hash taken later is valid while those hold."""
-    options: Mapping[str, str] = field(default_factory=dict)
-    """The given `split` and `box_format`, without which the same files would hold other objects."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The given `split`, `box_format` and `columns`, without which its files would hold other objects."""
+    is_flat: bool = False
+    """Whether it is a truth that had no list of images, so that the run's are those seen on either side."""
 
     def paths(self) -> list[Path]:
         """The files that no output may replace."""

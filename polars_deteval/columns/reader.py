@@ -31,6 +31,8 @@ class Reader:
     """As the user declared it."""
     first_has_box: bool | None = None
     """Whether the first detection came with a box. Later batches of the table go by it."""
+    box_columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Likewise, those that held each table's boxes."""
     rows_before: int = 0
     """Where a table is read in batches, how many of its rows came before this one."""
     files: list[tuple[Path, int, int]] = field(default_factory=list)

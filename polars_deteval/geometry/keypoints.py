@@ -44,6 +44,7 @@ _COCO_PARTS = {
 COCO_SIGMAS = {"nose": 0.26 / 10} | {
     f"{side}_{part}": sigma / 10 for part, sigma in _COCO_PARTS.items() for side in ("left", "right")
 }
+_PAIR_IN_TEXT = r"[\[(]\s*([-+.\w]+[\s,]+[-+.\w]+)\s*[\])]"
 
 
 def oks(
@@ -155,7 +156,16 @@ def _take_triples(columns: Columns) -> pl.Series:
         point = pl.element()
         with_flag = pl.when(point.list.len() == 2).then(pl.concat_list(point, pl.lit(2.0))).otherwise(point)
         columns.left[name] = as_nested_numbers(columns.left[name]).list.eval(with_flag)
-    return take_numbers(columns, "keypoints")
+    elif columns.left[name].dtype == pl.String:
+        columns.left[name] = columns.left[name].str.replace_all(_PAIR_IN_TEXT, "[${1}, 2]")
+    triples = take_numbers(columns, "keypoints")
+    thirds = triples.head(100).filter(triples.head(100).list.len() % 3 == 0).list.gather_every(3, 2).explode()
+    if columns.table == "annotations" and ((thirds < 0) & (thirds != thirds.round())).any():
+        raise columns.reading.error(
+            "its keypoints' third numbers look like depths, and those under 0 would count as not labelled",
+            "give x, y and visibility, or a list of x and y for each point",
+        )
+    return triples
 
 
 class Keypoints(Bounded):

@@ -10,6 +10,7 @@ from polars_deteval.formats.reading import Reading, Side
 from polars_deteval.geometry import GEOMETRIES, Geometry, if_finer, shapes_in
 from polars_deteval.geometry.base import Taken
 from polars_deteval.geometry.parsing import boxes
+from polars_deteval.geometry.parsing.spellings import corner_and_size
 from polars_deteval.messages import Message
 from polars_deteval.protocols.protocol import geometry_is_default
 from polars_deteval.tables import BOX, has_bounds
@@ -84,6 +85,6 @@ def reinterpreted(side: Side, reading: Reading) -> Side:
     boxes.refuse_other_format(side, reading)
     if side.box_format != "xywh":
         raise reading.error(f"its boxes were already read as {side.box_format}", "read the original again")
-    box = boxes.corner_and_size([side.objects[name] for name in BOX], declared)
+    box = corner_and_size([side.objects[name] for name in BOX], declared)
     relative = declared.startswith("rel-")
     return replace(side, objects=side.objects.with_columns(**box), box_format=declared, relative=relative)

@@ -6,7 +6,7 @@ import io
 import polars as pl
 
 from polars_deteval.columns import free_name, meaning, simplify
-from polars_deteval.columns.cells import as_flag, as_moments, as_whole, spells_integers
+from polars_deteval.columns.cells import FLAGS, as_flag, as_moments, as_whole, spells_integers
 from polars_deteval.columns.reader import MAX_COLUMNS
 from polars_deteval.formats.reading import Reading
 from polars_deteval.geometry.base import Named
@@ -24,6 +24,8 @@ _NUMBER = r"^[-+]?[0-9.,]*[0-9][.,]?([eE][-+]?[0-9]+)?$"
 DECIMAL_COMMA = r"^[-+]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+),[0-9]+([eE][-+]?[0-9]+)?$"
 COMMA_GROUPS = r"^[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?$"
 _POINT_GROUPS = r"^[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?$"
+_TAGS = r"^\[('[^'\\]*',? ?)*\]$"
+"""A list of words, as pandas writes it."""
 _IP_ADDRESS = r"^[0-9]{1,3}(\.[0-9]{1,3}){3}$"
 
 
@@ -203,5 +205,15 @@ def typed(values: pl.Series, column: str | None) -> pl.Series:
         return values if are_versions else numbers
     if column is None and (moments := as_moments(present)).dtype != pl.String:
         return moments
-    is_flag = simplify(present.drop_nulls()[0]) in ("true", "false")
-    return as_flag(present) if is_flag and as_flag(present).null_count() == present.null_count() else values
+    if column is None and present.drop_nulls()[0].startswith("[") and present.str.contains(_TAGS).all():
+        tags = present.str.extract_all("'[^']*'").list.eval(pl.element().str.strip_chars("'"))
+        return tags if tags.list.len().sum() else values
+    return _as_flags(present, values)
+
+
+def _as_flags(present: pl.Series, values: pl.Series) -> pl.Series:
+    """Flags, where they are `true` and `false`, or are spelled in several ways. Else the `values`."""
+    first = simplify(present.drop_nulls()[0])
+    if first not in FLAGS or (flags := as_flag(present)).null_count() > present.null_count():
+        return values
+    return flags if first in ("true", "false") or flags.n_unique() < present.n_unique() else values

@@ -8,24 +8,11 @@ from polars_deteval.columns.reader import Reader
 from polars_deteval.geometry.base import Layout, Named
 from polars_deteval.geometry.parsing.depth import FORMS, depth_columns, is_turn, not_flat, not_upright
 from polars_deteval.geometry.parsing.lists import as_items, only_where
-from polars_deteval.tables import BOX
-
-# The ways to spell a box, in the order in which they are looked for. `width` and `height` come last
-# because beside corners or a list they are the image's.
-_SPELLINGS = (
-    ("xywh", ("x", "y", "w", "h")),
-    ("xyxy", ("xmin", "ymin", "xmax", "ymax")),
-    ("xywh", ("bbox",)),
-    ("cxcywh", ("cx", "cy", "w", "h")),
-    ("xywh", ("xmin", "ymin", "w", "h")),
-    ("xywh", ("x", "y", "width", "height")),
-    ("cxcywh", ("cx", "cy", "width", "height")),
-    ("xywh", ("xmin", "ymin", "width", "height")),
-)
+from polars_deteval.geometry.parsing.spellings import SPELLINGS, corner_and_size, spelling_of
 
 
 def has_box(columns: Columns) -> bool:
-    return any(columns.has(*names) for _, names in _SPELLINGS)
+    return any(columns.has(*names) for _, names in SPELLINGS)
 
 
 def has_own_box(columns: Columns) -> bool:
@@ -50,11 +37,16 @@ def has_flat_box(columns: Columns) -> bool:
     return bool((as_items(boxes.drop_nulls()).list.len() == 4).all())
 
 
+def _with_fields(columns: Columns) -> Named:
+    """The table's columns, and the fields of a `bbox` struct."""
+    if (boxes := columns.get("bbox")) is None or boxes.dtype != pl.Struct:
+        return columns.left
+    return columns.left | {field.name: field.alias("") for field in boxes.struct.unnest()}
+
+
 def _depth_columns(columns: Columns) -> list[str]:
-    """Those of the table, and of a `bbox` struct, that hold numbers and give its boxes a third axis."""
-    named = dict(columns.left)
-    if (boxes := columns.get("bbox")) is not None and boxes.dtype == pl.Struct:
-        named |= {field.name: field.alias("") for field in boxes.struct.unnest()}
+    """Those that hold numbers and give its boxes a third axis."""
+    named = _with_fields(columns)
     found = [named[name].alias(name) for name in depth_columns(named)]
     return depth_columns(one.name for one in found if one.dtype.is_numeric() or as_number(one).count())
 
@@ -67,8 +59,9 @@ def refuse_depth(columns: Columns) -> None:
 
 def refuse_angle(columns: Columns) -> None:
     """Refuse rotated boxes."""
-    is_centred = columns.has("cx", "cy")
-    for name, values in columns.left.items():
+    named = _with_fields(columns)
+    is_centred = {"cx", "cy"} <= set(map(meaning, named))
+    for name, values in named.items():
         if is_turn(values.alias(name), columns.table, is_centred=is_centred) and has_box(columns):
             raise columns.reading.error(*not_upright(name, "pass `geometry='box'`"))
 
@@ -84,12 +77,7 @@ def sizing_box(box: Named, columns: Columns) -> Named:
 def take_box(columns: Columns, layout: Layout) -> tuple[Named, str]:
     """The corner and size, and the format in which they were written."""
     reading = columns.reading
-    spellings = [spelling for spelling in _SPELLINGS if columns.has(*spelling[1])]
-    if not spellings:
-        raise columns.missing("box: x y w h, xmin ymin xmax ymax, cx cy w h or a bbox list", "xmin")
-    if columns.has("z"):  # Then `x` and `y` are a place in space, and any other box is the picture's.
-        spellings.sort(key=lambda spelling: spelling[1][0] == "x")
-    implied, names = max(spellings, key=lambda spelling: any(map(columns.chosen, spelling[1])))
+    implied, names = spelling_of(columns, layout)
     if names == ("bbox",):
         implied, numbers = _split_bbox(columns)
     else:
@@ -110,7 +98,7 @@ def _split_bbox(columns: Columns) -> tuple[str, list[pl.Series]]:
     given = boxes = columns.require("bbox")
     if boxes.dtype == pl.Struct:
         fields = {meaning(field.name) or field.name: field.alias("") for field in boxes.struct.unnest()}
-        for implied, names in _SPELLINGS:
+        for implied, names in SPELLINGS:
             if len(names) == 4 and set(names) <= set(fields):
                 return implied, [columns.convert(fields[name], as_number, "bbox") for name in names]
         if len(fields) == 4 and all(name.isdigit() for name in fields):
@@ -136,12 +124,3 @@ def _split_bbox(columns: Columns) -> tuple[str, list[pl.Series]]:
     items = (flat.gather_every(4, item) for item in range(4))
     numbers = [item.replace("null", None) if item.dtype == pl.String else item for item in items]
     return "xywh", [columns.convert(number, as_number, "bbox") for number in numbers]
-
-
-def corner_and_size(numbers: list[pl.Series], box_format: str) -> Named:
-    a, b, c, d = numbers
-    if box_format.endswith("xyxy"):
-        numbers = [a, b, c - a, d - b]
-    elif box_format.endswith("cxcywh"):
-        numbers = [a - c * 0.5, b - d * 0.5, c, d]
-    return dict(zip(BOX, numbers, strict=True))

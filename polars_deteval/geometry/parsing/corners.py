@@ -28,6 +28,11 @@ def corners_of(obb: pl.Expr) -> pl.Expr:
 
 def gather_eight_columns(columns: Columns) -> None:
     """Make `x1`, `y1` to `x4`, `y4` one column of corners. With a fifth point, they are something else."""
+    box = columns.get("bbox")
+    if box is not None and isinstance(box.dtype, pl.Struct) and set(box.struct.fields) == set(_EIGHT_COLUMNS):
+        columns.left |= {
+            field.name: field.alias("value") for field in columns.require("bbox").struct.unnest()
+        }
     if columns.has(*_EIGHT_COLUMNS) and not columns.has("x5") and not columns.has("corners"):
         numbers = [columns.require(name, as_number) for name in _EIGHT_COLUMNS]
         columns.left["corners"] = pl.select(value=pl.concat_arr(numbers).arr.to_list()).to_series()

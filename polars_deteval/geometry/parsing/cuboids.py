@@ -21,7 +21,8 @@ _IN_CAMERA = ("x_3d", "y_3d", "z_3d", "length_3d", "width_3d", "height_3d", "rot
 _YAWS = ("yaw", "heading", "yaw_rad", "heading_rad", "yaw_radians", "heading_radians")
 _YAWS_IN_DEGREES = ("yaw_deg", "heading_deg", "yaw_degrees", "heading_degrees")
 _TURN = re.compile(
-    r"yaw|heading|rotation|orientation|quaternion|theta|(\b|_)(angle|rot[yz]?|quat)(\b|_)|^(r_?[yz]?|q_?w)$"
+    r"yaw|heading|rotation|orientation|quaternion|theta|azimuth|(\b|_)((angle|rot)[yz]?|quat|psi|phi)(\b|_)"
+    r"|^(r_?[yz]?|q_?w)$"
 )
 """Names that leave the axis or the unit in doubt."""
 

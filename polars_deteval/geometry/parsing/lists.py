@@ -75,7 +75,8 @@ def as_items(values: pl.Series) -> pl.Series:
     if values.dtype == pl.List:
         return values
     # A colon marks the text of a mapping, whose keys must not pass for numbers.
-    return as_text(values).str.replace(r"(?s).*:.*", "").str.extract_all(r'[^\s,;\[\](){}"]+')
+    texts = as_text(values).str.replace(r"(?s).*:.*", "").str.replace_all(r"np\.\w+", "")  # np.float64(1.5)
+    return texts.str.extract_all(r'[^\s,;\[\](){}"]+')
 
 
 def take_numbers(columns: Columns, name: str) -> pl.Series:

@@ -1,6 +1,8 @@
 """Takes masks from polygons and from plain or compressed runs."""
 
 import json
+from ast import literal_eval
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -59,13 +61,16 @@ def _no_mask(reading: Reader, name: str) -> Exception:
 
 
 def _parsed(texts: pl.Series, columns: Columns, name: str) -> pl.Series:
-    """The JSON in the cells of a text file."""
+    """The JSON in the cells of a text file, or what Python printed there."""
 
     def parse(text: str | None) -> Any:
-        try:
-            return json.loads(text.replace("'", '"')) if text else None  # Python prints with single quotes.
-        except (ValueError, RecursionError):
-            return text
+        if not text:
+            return None
+        with suppress(ValueError, RecursionError):
+            return json.loads(text.replace("'", '"'))
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):  # tuples and bytes
+            return literal_eval(text)
+        return text
 
     values = [parse(text) for text in texts]
     wrong = pl.Series([not isinstance(value, list | dict | None) for value in values], dtype=pl.Boolean)
@@ -103,6 +108,8 @@ def _as_polygons(values: pl.Series, reading: Reader, name: str) -> pl.Series:
     if not 1 <= depth <= 3 or items in (pl.Boolean, pl.Struct):
         raise _no_mask(reading, name)
     numbers = lists.as_nested_numbers(values)
+    if depth == 3 and (numbers.head(_ROWS_SAMPLED).explode().list.len() == 1).all():  # OpenCV's contours
+        numbers, depth = flattened(numbers), 2
     if depth == 3:
         return numbers.list.eval(pl.element().list.eval(pl.element().explode(empty_as_null=False)))
     if depth == 2:
