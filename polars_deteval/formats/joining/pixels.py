@@ -24,8 +24,12 @@ def in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading: 
         # Rows on unknown images stay as they are, for validation to find.
         sizes = _sizes(objects, images, reading, f"its {geometry.plural} are fractions of the image")
         objects = geometry.scaled(objects, sizes["width"].fill_null(1), sizes["height"].fill_null(1))
-    elif finer and objects.height >= _ENOUGH_ROWS and _are_fractions(finer.xs(objects[:_SAMPLED]), images):
-        reading.note("shapes_in_fractions", f"`{reading.option('box_format')}='rel-xywh'`")
+    elif finer and objects.height >= _ENOUGH_ROWS and _are_fractions(finer.xs(objects[:_SAMPLED])):
+        if "w" in objects.columns and (objects["w"] > 2).any():
+            reading.note("shapes_in_fractions", "as the boxes beside them are")
+        elif "width" in images.columns and (images["width"] > 2).any():
+            option = f"`{reading.option('box_format')}='rel-xywh'`"
+            reading.note("shapes_in_fractions", f"or read any boxes and shapes as fractions with {option}")
     if finer and finer.needs_sizes(objects):
         sizes = _sizes(objects, images, reading, "its polygons become masks of the image's size")
         objects = finer.drawn(objects, sizes, reading, relative=side.relative)
@@ -52,10 +56,8 @@ def measured(objects: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     return objects
 
 
-def _are_fractions(xs: pl.Series, images: pl.DataFrame) -> bool:
-    """Whether some shapes all lie within one pixel, on images that have many more."""
-    if "width" not in images.columns or not (images["width"] > 2).any():
-        return False
+def _are_fractions(xs: pl.Series) -> bool:
+    """Whether some shapes all lie within one pixel."""
     x = xs.explode().cast(pl.Float64).drop_nulls()
     return bool((x.abs() <= _NEARLY_ONE).all() and (x != x.round()).sum() >= _ENOUGH_ROWS)
 

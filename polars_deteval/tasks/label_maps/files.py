@@ -1,5 +1,8 @@
 """Reads the numbers that a label map file stores, never the picture that a viewer would show."""
 
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -15,6 +18,7 @@ _STRETCH = {"L;2": 85, "L;4": 17}
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _SAMPLE_FORMAT, _SIGNED = 339, (2,)
 _SUBFILE_TYPE, _OVERVIEW = 254, 1
+_SHORT_PALETTE, _PALETTES_SAMPLED = 64, 40
 
 
 def read_map(path: Path) -> NDArray[Any]:
@@ -73,6 +77,30 @@ def _read_image(path: Path) -> NDArray[Any]:
         if layout[:3] in _STRETCH:
             values = values // _STRETCH[layout[:3]]
         return _without_alpha(values) if image.mode.endswith("A") else values
+
+
+def _short_palette(path: Path) -> dict[int, tuple[int, ...]]:
+    """The colour of each index that has one of its own, if a PNG has few. Only its header is read."""
+    unreadable = OSError, ValueError, SyntaxError, Image.DecompressionBombError
+    with suppress(*unreadable), Image.open(path, formats=["PNG"]) as image:
+        data = bytes(image.palette.palette) if image.palette else b""
+        colours = [tuple(data[start : start + 3]) for start in range(0, len(data), 3)]
+        counts = Counter(colours)
+        if len(counts) <= _SHORT_PALETTE:
+            return {index: colour for index, colour in enumerate(colours) if counts[colour] == 1}
+    return {}
+
+
+def clashing_palettes(paths: Sequence[Path]) -> list[str]:
+    """Indices that change their colour from file to file, as when an optimiser drops the unused colours."""
+    first: dict[int, tuple[tuple[int, ...], Path]] = {}
+    clashes = {}
+    for path in paths[:: len(paths) // _PALETTES_SAMPLED + 1]:
+        for index, colour in _short_palette(path).items():
+            known, where = first.setdefault(index, (colour, path))
+            if known != colour:
+                clashes[index] = f"{index} is {known} in {where.name} and {colour} in {path.name}"
+    return list(clashes.values())
 
 
 def _without_alpha(values: NDArray[Any]) -> NDArray[Any]:

@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_deteval.formats.classes.label_map import read_label_map
 from polars_deteval.formats.joining.metadata import with_metadata
-from polars_deteval.formats.reading import LabelMap, Reading, Source, gather_notes
+from polars_deteval.formats.reading import LabelMap, Reading, Source, as_path, gather_notes
 from polars_deteval.run import Run, Task
 from polars_deteval.support.forks import require_working_polars
 from polars_deteval.support.slice_names import check_slice_names
@@ -126,6 +126,7 @@ def evaluate_segmentation(
     >>> evaluate_segmentation([[[0, 1, 255]]], [[[0, 1, 1]]]).metrics["mIoU"]
     1.0
     """
+    from polars_deteval.tasks.label_maps.files import clashing_palettes
     from polars_deteval.tasks.label_maps.scan import scan
     from polars_deteval.tasks.semantic.labels import read_labels
     from polars_deteval.tasks.semantic.validating import validated
@@ -152,7 +153,13 @@ def evaluate_segmentation(
 
     pairs, inputs = pair_maps(truth, predictions, truth_suffix, prediction_suffix)
     scanned = scan(pairs, partial(read_labels, colours), describe)
-    tables = validated(scanned, gather_notes(*readings.values()), names, protocol, allow=allow, suites=suites)
+    of_maps = Reading("truth", "label maps")
+    for side in ("truth", "prediction") if isinstance(pairs, list) else ():
+        paths = filter(None, (as_path(getattr(pair, side)) for pair in pairs))
+        of_maps.note("clashing_palettes", clashing_palettes(list(paths)), "label_maps")
+    tables = validated(
+        scanned, gather_notes(*readings.values(), of_maps), names, protocol, allow=allow, suites=suites
+    )
     inputs += tuple(reading.input for reading in readings.values()) + suite_inputs(suites)
     lazy = {table: rows.lazy() for table, rows in tables.items()}
     return SegmentationEvaluation(Run(SEMANTIC, protocol, inputs, lazy, name))

@@ -18,6 +18,7 @@ from polars_deteval.validation.diagnosis.classes.label_maps import (
 from polars_deteval.validation.running.suites import SuitePath, shipped_suite
 
 _PIXELS = ("image_id", "truth", "predicted", "pixels")
+_VOID_16 = 2**16 - 1
 
 
 def _is_class(side: str, protocol: SegmentationProtocol) -> pl.Expr:
@@ -75,6 +76,8 @@ def _diagnosed(
 ) -> tuple[pl.DataFrame, dict[str, str]]:
     """The pixels with the columns that a diagnosis derives, and its parameters."""
     truth, predicted = pl.col("truth"), pl.col("predicted")
+    if _VOID_16 in pixels["truth"] and _VOID_16 not in [*declared, *pixels["predicted"].unique()]:
+        return pixels.with_columns(_void=pl.when(truth == _VOID_16).then(truth)), {}
     strays = {}
     for side, other in (("truth", "predicted"), ("predicted", "truth")):
         if values := stray_values(pixels, scan.images, side, other, declared):
