@@ -35,7 +35,8 @@ class _Listed(msgspec.Struct):
     files: tuple[dict[str, Any], ...]
     relative: bool = False
     """Whether `name` starts at the run file's folder. Earlier releases kept it as it was typed."""
-    options: dict[str, str] = {}
+    options: dict[str, Any] = {}
+    flat: bool = False
 
 
 @lru_cache(maxsize=16)
@@ -73,8 +74,8 @@ def inputs_to_json(inputs: tuple[Input, ...], folder: Path | None) -> str:
         if folder is not None and is_relative:
             name = relative_path(name, folder)
         listed.append({"role": source.role, "name": name, "files": records, "relative": is_relative})
-        if source.options:
-            listed[-1]["options"] = dict(source.options)
+        further = {"options": dict(source.options), "flat": source.is_flat}
+        listed[-1] |= {key: value for key, value in further.items() if value}
     return json.dumps(listed)
 
 
@@ -82,9 +83,7 @@ def inputs_from_json(text: str, saved_in: Path) -> tuple[Input, ...]:
     inputs = []
     for source in msgspec.convert(json.loads(text), list[_Listed]):
         name = os.path.normpath(saved_in.parent / source.name) if source.relative else source.name
-        inputs.append(
-            _SavedInput(source.role, name, options=source.options, records=source.files, saved_in=saved_in)
-        )
+        inputs.append(_SavedInput(source.role, name, (), source.options, source.flat, source.files, saved_in))
     return tuple(inputs)
 
 

@@ -72,22 +72,6 @@ def named_runs(given: Sequence[Compared]) -> dict[str, Run]:
     return dict(zip(_names(sources, runs), runs, strict=True))
 
 
-def _lack_only_background(runs: dict[str, Run]) -> bool:
-    """Whether their images differ though they had one truth and no list: that truth is a flat table."""
-    first, *others = runs.values()
-    if any(run.task.name != first.task.name or "detections" not in run.table_names for run in runs.values()):
-        return False
-    if all(run.frame("images")["image_id"].equals(first.frame("images")["image_id"]) for run in others):
-        return False
-    sources = {
-        (one.role, Path(one.name).name)
-        for run in runs.values()
-        for one in run.inputs
-        if one.role in ("truth", "images")
-    }
-    return len(sources) == 1
-
-
 def comparable(
     runs: dict[str, Run], shared_images: bool, truth: Source | None, reading: ReadOptions
 ) -> tuple[dict[str, Run], list[Message]]:
@@ -99,7 +83,8 @@ def comparable(
         raise InputError(f"`{next(iter(reading))}=` says how to read a new truth", "give one with `truth=`")
     runs = with_shared_names(runs)
     if truth is None and not shared_images:
-        return with_empty_images(runs) if _lack_only_background(runs) else runs, []
+        are_flat = all(any(one.is_flat for one in run.inputs) for run in runs.values())
+        return (with_empty_images(runs) if are_flat else runs), []
     require_same_protocol(runs)
     task = next(iter(runs.values())).task
     if truth is None:

@@ -23,32 +23,46 @@ from polars_deteval.tasks.many.shared_images import with_empty_images
 from polars_deteval.validation.detection import built_in_suites
 
 
-def _new_ids(images: pl.DataFrame, first: Run, truth: Side, reading: Reading) -> pl.Series:
+def _new_ids(images: pl.DataFrame, truth: Side, reading: Reading) -> pl.Series:
     """Each image's id in the truth, or null. Names outrank ids, since exports renumber images."""
     given = images["image_id"]
     if truth.images is None or not (truth.listed or "file_name" in truth.images.columns):
         return given
+    if "file_name" in images.columns and images["file_name"].is_duplicated().any():
+        images = images.drop("file_name")
     ids = locate(images, truth.images, reading, "images", named=is_named(images))
-    if truth.listed:
+    if truth.listed or not ids.count():
         return ids
     # A flat truth has no row for an empty image, whose false positives must still count.
-    is_empty = ids.is_null() & ~given.is_in(first.frame("annotations")["image_id"].implode())
-    new_ids = ids_for_unknown_images(given.filter(is_empty), truth.images["image_id"])
-    return ids.clone().scatter(is_empty.arg_true(), new_ids) if ids.count() else ids
+    new_ids = ids_for_unknown_images(given.filter(ids.is_null()), truth.images["image_id"])
+    return ids.clone().scatter(ids.is_null().arg_true(), new_ids)
 
 
-def _read_as_before(truth: Source, first: Run, options: ReadOptions) -> tuple[Side, Reading, ReadOptions]:
-    """The new truth, in the split that the runs were of. A guess at the form of its boxes is refused."""
+def _read_as_before(truth: Source, first: Run, given: ReadOptions) -> tuple[Side, Reading, ReadOptions]:
+    """The new truth, with the runs' split and columns if it has them. Its boxes' form is never guessed."""
     before = next((one.options for one in first.inputs if one.role == "truth"), {})
-    side, reading = Sources(first.protocol, options).side("truth", truth)
-    is_guess = not (isinstance(truth, Tables) or side.fixed or "truth_box_format" in options)
-    if is_guess and before.get("box_format", side.box_format) != side.box_format:
+    side, reading = Sources(first.protocol, given).side("truth", truth)
+    if isinstance(truth, Tables):
+        return side, reading, given
+    earlier_form = before.get("box_format")
+    if (
+        earlier_form
+        and earlier_form != side.box_format
+        and not side.fixed
+        and "truth_box_format" not in given
+    ):
         raise InputError(
-            f"the runs' truth had its boxes as {before['box_format']}, and the new one may have them so too",
+            f"the runs' truth had its boxes as {earlier_form}, and the new one may have them so too",
             "say how it has them, by reading it with `truth_box_format=`",
         )
-    if "split" in before and "split" not in options and len(reading.splits) > 1:
-        return _read_as_before(truth, first, options | {"split": before["split"]})
+    options: ReadOptions = {}
+    if "split" in before and len(reading.splits) > 1:
+        options["split"] = before["split"]
+    if renames := {old: new for old, new in before.get("columns", {}).items() if old in side.objects.columns}:
+        options["columns"] = renames
+    options |= given
+    if options != given:
+        side, reading = Sources(first.protocol, options).side("truth", truth)
     return side, reading, options
 
 
@@ -78,7 +92,7 @@ def rescored(runs: Mapping[str, Run], truth: Source, options: ReadOptions) -> tu
     for run in others:
         theirs = run.frame("images")["image_id"].cast(pl.String)
         images = images.filter(pl.col("image_id").cast(pl.String).is_in(theirs.implode()))
-    ids = _new_ids(images, first, side, reading)
+    ids = _new_ids(images, side, reading)
     images, ids = images.filter(ids.is_not_null()), ids.drop_nulls()
     if images.is_empty():
         raise InputError("the new truth has no image that all the runs have", "check its ids or file names")

@@ -59,3 +59,21 @@ def test_a_false_positive_on_an_empty_image_is_no_other_truth():
     assert [row["a"], row["b"]] == close([run.metrics["AP"] for run in runs])
     with pytest.raises(de.InputError, match="truth differs"):
         de.compare(de.evaluate(truth, found, images=IDS), runs[1])
+
+
+def test_truths_that_list_other_images_differ_under_one_name(tmp_path):
+    more = TRUTH | {"images": [*TRUTH["images"], {"id": 900}]}
+    runs = de.evaluate(TRUTH, DETECTIONS), de.evaluate(more, [*DETECTIONS, DETECTIONS[0] | {"image_id": 900}])
+    with pytest.raises(de.InputError, match="truth differs"):
+        de.compare(*runs)
+
+
+def test_the_runs_own_columns_are_read():
+    truth = SIDES[0].with_columns(checked="label", label=pl.col("label").reverse())
+    assert again(de.evaluate(truth, SIDES[1], columns={"checked": "label"}), truth) == close(AP)
+
+
+def test_an_image_whose_labels_were_all_removed_keeps_its_false_positives():
+    truth, found = (side.with_columns(file_name=FILE).drop("image_id") for side in SIDES)
+    fewer = truth.remove(file_name="p1.jpg")
+    assert again(de.evaluate(truth, found), fewer) == close(de.evaluate(fewer, found).metrics["AP"])
