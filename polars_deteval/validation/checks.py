@@ -20,7 +20,7 @@ __all__ = ["CHECKS", "Check", "Columns", "Derived"]
 
 _ID, _LABEL = pl.col("image_id"), pl.col("label")
 FOLDED_LABEL = _LABEL.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]|\.\s*$", "")
-"""What the spellings of one name share. But a single character, as in OCR, may be a class in each case."""
+"""What the spellings of one name share."""
 
 
 def _labels(tables: Tables, protocol: Protocol) -> Iterator[Derived]:
@@ -62,6 +62,7 @@ def _misspelled(tables: Tables, has_objects: pl.Series) -> Columns:
         return {}
     is_detected = _LABEL.is_in(tables.detections["label"].unique().implode())
     is_typed = pl.col("category_id").is_null() if "category_id" in classes.columns else pl.lit(True)
+    # A single character, as in OCR, may be a class in each letter case.
     has_detected_twin = is_detected.any().over(FOLDED_LABEL) & (FOLDED_LABEL.str.len_chars() > 1)
     return {"_misspelled": is_typed & has_objects & ~is_detected & has_detected_twin}
 

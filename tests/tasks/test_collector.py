@@ -421,3 +421,10 @@ def test_uuids_and_object_arrays_are_taken():
     collector = de.Collector()
     collector.add([{**TARGET, "image_id": uuid.UUID(int=1), "labels": np.array([1], object)}], [PREDICTION])
     assert collector.evaluate().metrics["AP"] == 1
+
+
+def test_extra_values_that_no_column_could_hold_are_passed_over():
+    collector = de.Collector()
+    for count, value in enumerate([1.5, [1.0, 2.0, 3.0], "fog", [{"a": [1]}, {"a": {"b": 2}}]], 1):
+        collector.add([with_boxes(count, odd=value)], [with_boxes(count, scores=[0.5] * count)])
+    assert collector.evaluate().metrics["AP"] == 1

@@ -39,14 +39,20 @@ def test_the_few_images_that_a_sampler_repeats_are_refused_and_named(copies):
     assert ", ".join(map(str, sorted(repeated))) in critical(truth, detections + padding)["duplicate_box"]
 
 
-def typed_by_hand(*labels):
+def test_a_models_rows_of_padding_are_no_second_copy():
+    padding = [{"image_id": 1, "category_id": 1, "bbox": [0, 0, 0, 0], "score": 0}] * 100
+    others = [row for row in DETECTIONS if row["image_id"] != 1]
+    assert findings(TRUTH, others + padding)["duplicate_box"]["severity"] == "warning"
+
+
+def typed_out(*labels):
     truth = pl.DataFrame({"image_id": range(len(labels)), "label": labels, "x": 5, "y": 5, "w": 40, "h": 40})
     return truth, truth.with_columns(label=pl.lit(labels[0]), score=1 / (pl.col("image_id") + 2))
 
 
 @pytest.mark.parametrize("typo", ["Red car", "red car.", "red_car", "redcar", "ｒｅｄ car"])
 def test_a_class_that_is_only_a_misspelling_is_refused(typo):
-    truth, found = typed_by_hand("red car", "red car", typo)
+    truth, found = typed_out("red car", "red car", typo)
     with pytest.raises(de.ValidationError, match="another spelling"):
         de.evaluate(truth, found)
     assert de.evaluate(truth, found, allow=["similar_labels"]).metrics["AP"] == pytest.approx(0.5)
@@ -54,7 +60,7 @@ def test_a_class_that_is_only_a_misspelling_is_refused(typo):
 
 @pytest.mark.parametrize("labels", [("a", "A"), ("C", "C++"), ("1.0", "10"), ("car", "cart")])
 def test_classes_that_only_look_alike_are_scored_apart(labels):
-    assert de.evaluate(*typed_by_hand(*labels)).metrics["AP"] == pytest.approx(0.5)
+    assert de.evaluate(*typed_out(*labels)).metrics["AP"] == pytest.approx(0.5)
 
 
 def test_scattered_copies_are_a_warning():

@@ -16,6 +16,7 @@ from polars_deteval.support.slice_names import BUILT_INS, no_such_column
 from polars_deteval.tables import ANNOTATIONS, BOX, KEYS, has_bounds
 
 _BORDER = 1.0  # pixels
+_MANY = 20
 _X, _Y, _W, _H = map(pl.col, BOX)
 _MARGINS = (_X, _Y, pl.col("width") - _X - _W, pl.col("height") - _Y - _H)
 BY_BOUNDS = {
@@ -184,11 +185,30 @@ class Catalogue:
             table, _, own = name.partition(".")
         else:
             table, own = self._home(name), name
-        shared = with_detections and table == "annotations" and own in self._detections.columns
         values = self.tables[table].get_column(own)
         if (table, own) == ("categories", "label"):
             values = values.cast(pl.Enum(values))  # keeps the classes in their declared order
-        return Column(name, table, values, self._detections.get_column(own) if shared else None)
+        return Column(
+            name,
+            table,
+            values,
+            self._of_detections(own, values) if with_detections and table == "annotations" else None,
+        )
+
+    def _of_detections(self, name: str, of_objects: pl.Series) -> pl.Series | None:
+        """The detections' own values of an object column. A namesake that can't place them is none."""
+        if name == "area" and name not in self._detections.columns:
+            areas = self._detections.with_columns(area=self._detection_area)["area"]
+            return areas if areas.count() else None
+        if name not in self._detections.columns:
+            return None
+        values = self._detections.get_column(name)
+        if values.is_empty() or not can_slice(values):
+            return values
+        is_placeholder = values.n_unique() == 1 and (len(values) >= _MANY or not values.count())
+        are_words = values.dtype == of_objects.dtype == pl.String
+        is_foreign = are_words and not values.is_in(of_objects.unique().implode()).any()
+        return None if is_placeholder or is_foreign else values
 
     def _widened(self, objects: pl.DataFrame, homes: dict[str, str]) -> pl.DataFrame:
         """The named columns for each object, with those of its image and its class looked up."""

@@ -4,8 +4,11 @@ import math
 from contextlib import suppress
 from xml.etree.ElementTree import Element
 
+import polars as pl
+
 from polars_deteval.formats import drawn
 from polars_deteval.formats.base import Probe
+from polars_deteval.formats.joining.locate import stems
 from polars_deteval.formats.joining.pictures import with_pictures
 from polars_deteval.formats.parsing.files import common_folder, files_in, read_xml, relative_stem
 from polars_deteval.formats.parsing.rows import CORNERS, Rows
@@ -49,8 +52,18 @@ def read(probe: Probe) -> Side:
         present = some(list(sets)) or "none"
         raise reading.error(f"has no ImageSets/Main/{reading.split}.txt", f"choose `split=` from: {present}")
     reading.hints |= {"image_sets": sets, "parts": parts}
-    table = with_pictures(images.frame(), probe)
+    table = with_pictures(_without_stale_names(images.frame()), probe)
     return Side(objects.frame(), table, named=True, box_format="xyxy", fixed=True)
+
+
+def _without_stale_names(images: pl.DataFrame) -> pl.DataFrame:
+    """Where most files name their own picture, one that names another file's was renamed since."""
+    if images.schema.get("file_name") != pl.String:
+        return images
+    own, stated = stems(images["image_id"]), stems(images["file_name"])
+    is_stale = (own != stated) & stated.is_in(own.implode()) & (2 * (own == stated).sum() > images.height)
+    name = own + images["file_name"].str.extract(r"(\.\w+)$").fill_null("")
+    return images.with_columns(file_name=name.zip_with(is_stale.fill_null(False), images["file_name"]))
 
 
 def _unread_boxes(document: Element) -> int:

@@ -11,7 +11,7 @@ from polars_deteval.columns import Columns, meaning, set_aside, simplify
 from polars_deteval.columns.cells import as_id, as_text, as_whole, spells_integers
 from polars_deteval.columns.json_values import to_series
 from polars_deteval.columns.reader import Reader
-from polars_deteval.formats.joining.locate import BARE_NUMBERS, PICTURE_SUFFIXES, SUFFIX
+from polars_deteval.formats.joining.locate import BARE_NUMBERS, OTHER_NAMES, PICTURE_SUFFIXES, SUFFIX
 from polars_deteval.formats.joining.pictures import picture_sizes
 from polars_deteval.formats.joining.videos import take_frames
 from polars_deteval.formats.parsing.delimited import read_delimited
@@ -24,7 +24,7 @@ from polars_deteval.tables import IMAGES, MATCHES, Tables
 _KNOWN = (*IMAGES, PICTURE)
 _ABOUT_IMAGES = ("images", "metadata")
 """The roles of tables that were made apart from the truth, so that their ids may be their own."""
-_OF_FILES = ("stem", "file", "path")
+_OF_FILES = ("stem", "file", "path", "name")
 """Numbers in these columns are names, and not ids."""
 
 
@@ -39,15 +39,18 @@ def shape_images(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     if key := next(filter(columns.has, ("image_id", "id")), None):
         image_id = columns.require(key, as_id)
         if file_name is None and reading.role in _ABOUT_IMAGES:
-            file_name = _picture_names(columns, is_row_number=key == "id")
+            file_name = _names_beside_ids(columns, key, reading)
     elif file_name is not None:
         image_id = file_name
     elif columns.has("image") or "name" in columns.left:
         key = columns.find("image") or "name"
         image_id = columns.convert(columns.left.pop(key), as_id, key)
-        if image_id.dtype == pl.Int64 and reading.role in _ABOUT_IMAGES and simplify(key) in _OF_FILES:
+        are_numbers = image_id.dtype == pl.Int64 or spells_integers(image_id)
+        if are_numbers and reading.role in _ABOUT_IMAGES and simplify(key) in _OF_FILES:
             image_id = file_name = as_text(image_id)
-        elif image_id.dtype == pl.String and image_id.str.contains(SUFFIX).all():
+        elif image_id.dtype == pl.Int64:
+            reading.hints[BARE_NUMBERS] = reading.role in _ABOUT_IMAGES
+        elif image_id.str.contains(SUFFIX).all():
             file_name = image_id
     else:
         raise columns.missing("image_id or file_name column", "image_id")
@@ -60,17 +63,21 @@ def shape_images(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     return columns.finish(known, [*IMAGES, *MATCHES])
 
 
-def _picture_names(columns: Columns, *, is_row_number: bool) -> pl.Series | None:
-    """The column of pictures' file names: one that is usually so, or else the only one beside a mere `id`."""
-    found = {
-        name: values
-        for name, values in columns.left.items()
-        if values.dtype == pl.String and values.count() and values.str.contains(SUFFIX).all()
+def _names_beside_ids(columns: Columns, key: str, reading: Reading) -> pl.Series | None:
+    """The pictures' names, if a column that is usually so has one for each row.
+
+    A mere `id` may be a row's number, so any other such column is left for `locate` to check it against.
+    """
+    texts = {name: values for name, values in columns.left.items() if values.dtype == pl.String}
+    keys = {
+        name: values for name, values in texts.items() if values.drop_nulls().n_unique() == columns.height
     }
+    pictures = [name for name, values in keys.items() if values.str.contains(SUFFIX).all()]
     for name in (columns.find("image"), "name"):
-        if name in found:
-            return found[name]
-    return next(iter(found.values())) if is_row_number and len(found) == 1 else None
+        if name in pictures or (key == "id" and name in keys and name != "name"):
+            return keys[name]
+    reading.hints[OTHER_NAMES] = pictures if key == "id" else []
+    return None
 
 
 def is_named(images: pl.DataFrame) -> bool:
@@ -108,7 +115,8 @@ def read_images(source: object, reading: Reading) -> pl.DataFrame:
     if isinstance(source, pl.Series | range) or getattr(source, "ndim", None) == 1:
         source = list(source)  # type: ignore[call-overload]
     if isinstance(source, list | tuple) and not any(isinstance(item, Mapping) for item in source):
-        return shape_images(to_series(source).alias("image").to_frame(), reading)
+        items = to_series(source)
+        return shape_images(items.to_frame("image_id" if items.dtype.is_numeric() else "image"), reading)
     return shape_images(read_table(source, reading), reading)
 
 
@@ -122,7 +130,6 @@ def _text_list(path: Path, reading: Reading) -> pl.DataFrame:
     if has_header or any(re.search("[,;\t]", line) for line in lines[:30]):
         return read_delimited(text, reading)
     names = pl.Series("image", lines, dtype=pl.String)
-    reading.hints[BARE_NUMBERS] = spells_integers(names)
     return (as_whole(names) if spells_integers(names) else names).to_frame()
 
 

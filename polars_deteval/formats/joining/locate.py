@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from polars_deteval.columns.cells import as_text, as_whole
-from polars_deteval.formats.joining.videos import ids_by_frame, is_keyed_by_frame
+from polars_deteval.formats.joining.videos import ids_by_frame, is_keyed_by_frame, with_plain_videos
 from polars_deteval.formats.reading import Reading
 from polars_deteval.geometry.parsing.lists import only_where
 from polars_deteval.messages import Message, some
@@ -20,7 +20,9 @@ SUFFIX = rf"(?i)\.({_PICTURES}|dcm|mhd|nii|nii\.gz|npy|txt|xml)$"
 SECOND_NAME = "ultralytics_name"
 """A column of images: the stem that each picture had when a model ran on it, if it was renamed for that."""
 BARE_NUMBERS = "bare_numbers"
-"""A hint: the source is a text file of numbers, and no header says whether they are ids or file stems."""
+"""A hint: the images are named by numbers, and no header says whether those are ids or file stems."""
+OTHER_NAMES = "other_names"
+"""A hint: the columns of pictures' names that may, in the place of its `id`, say which image a row is."""
 
 
 def _path(names: pl.Series) -> pl.Series:
@@ -152,7 +154,14 @@ def _best(*groups: Iterator[_Attempt]) -> _Attempt | None:
 def _search(references: pl.DataFrame, images: pl.DataFrame, named: bool) -> _Attempt | None:
     given, ids = references["image_id"], images["image_id"]
     if is_keyed_by_frame(references) and (frames := ids_by_frame(images)) is not None:
-        return _best(_attempts([given], [frames], {"video and frame": _path}, ids))
+        return _best(
+            _attempts(
+                [given],
+                [frames],
+                {"video and frame": _path, "video's name and frame": with_plain_videos},
+                ids,
+            )
+        )
     names = [ids] if ids.dtype == pl.String else []
     names += [images["file_name"]] if "file_name" in images.columns else []
     own_names = [given] if named else []
@@ -210,6 +219,18 @@ def _may_be_stems(given: pl.Series, images: pl.DataFrame) -> bool:
     return bool(given.is_in(as_whole(_number(names)).implode()).all())
 
 
+def _require_same_images(references: pl.DataFrame, name: str, images: pl.DataFrame, reading: Reading) -> None:
+    """Refuse a column that names other images than the ids do."""
+    if name not in references.columns or "file_name" not in images.columns:
+        return
+    by_name = _best(_by_name([references[name]], [images["file_name"]], images["image_id"]))
+    if by_name and (as_text(by_name.ids) != as_text(references["image_id"])).any():
+        raise reading.error(
+            f"its 'id' and its {name!r} name different images",
+            f"pass `columns={{{name!r}: 'file_name'}}`, or `columns={{'id': 'image_id'}}`",
+        )
+
+
 def locate(
     references: pl.DataFrame, images: pl.DataFrame, reading: Reading, table: str, *, named: bool = False
 ) -> pl.Series:
@@ -227,9 +248,11 @@ def locate(
         if given.is_in(images["image_id"].implode()).all():
             raise reading.error(
                 f"its numbers ({some(given, 3)}) are the ids of some images, and the file names of others",
-                "write image_id or file_name as its first line",
+                "head them image_id, or file_name",
             )
         references = references.with_columns(file_name=as_text(given))
+    for name in reading.hints.get(OTHER_NAMES, ()):
+        _require_same_images(references, name, images, reading)
     may_be_renamed = table == "detections" and SECOND_NAME in images.columns
     if _agree(references, images) and not may_be_renamed:
         return given

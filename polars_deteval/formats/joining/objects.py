@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from polars_deteval.columns import Columns, meaning, simplify
+from polars_deteval.columns import Columns, simplify
 from polars_deteval.columns.cells import (
     as_flag,
     as_id,
@@ -20,9 +20,12 @@ from polars_deteval.formats.joining.images import refuse_second_names, shape_ima
 from polars_deteval.formats.joining.shapes import reinterpreted, take_shape
 from polars_deteval.formats.joining.videos import note_merged_images, take_frames
 from polars_deteval.formats.reading import TRUTH_FIRST, Reading, Side
+from polars_deteval.messages import some
 from polars_deteval.protocols import ANY_CLASS, rules_of
 from polars_deteval.protocols.marking import is_marked, unmarked
 from polars_deteval.tables import ANNOTATIONS, BOX, DETECTIONS, MATCHES
+
+_CLASS_NAMES = ("labelname", "classname", "categoryname", "name")
 
 
 def shape_side(side: Side, reading: Reading) -> Side:
@@ -40,10 +43,12 @@ def shape_side(side: Side, reading: Reading) -> Side:
     key = columns.find("image_id") or columns.find("file_name") or columns.find("image")
     image_id, names = _take_image(columns, side)
     if side.images is None and key:
-        note_merged_images(columns, key, image_id)
+        note_merged_images(columns, key, image_id, is_flat=reading.geometry.has_bounds)
     shape, box_format = take_shape(columns, side, reading)
     known = {"image_id": image_id, **_take_class(columns, side, reading), **shape}
     if is_truth:
+        if {"category_id", "label"} <= known.keys():
+            _note_clashing_ids(known["category_id"], known["label"], reading)
         known |= _take_flags(columns)
         if reading.geometry.has_area and (area := columns.take("area", as_number)) is not None:
             known["area"] = area
@@ -152,11 +157,8 @@ def _take_class(columns: Columns, side: Side, reading: Reading) -> dict[str, pl.
             return found
     if not found and _has_class_ids(columns):
         found["category_id"] = columns.require("label", as_whole)
-    if (name := columns.find("label")) is not None and not columns.left[name].dtype.is_numeric():
-        # Ultralytics and YOLOv5 frames have both `class` and `name`. But a `name` may be anything's.
-        is_sure = simplify(name) != "name" and (given is not None or not found)
-        if not found or is_sure or _pair_up(found["category_id"], columns.left[name]):
-            found["label"] = columns.require("label", as_name)
+    if _has_class_names(columns, found.get("category_id")):
+        found["label"] = columns.require("label", as_name)
     if found:
         return found
     if not (reading.protocol.class_agnostic or reading.has_tracks):
@@ -169,22 +171,27 @@ def _has_class_ids(columns: Columns) -> bool:
     """Whether the `label` holds numbers. Digits, as in a CSV file, are ids if names go with them."""
     if (given := columns.get("label")) is None:
         return False
-    if given.dtype.is_numeric():
-        return True
-    others = (
-        columns.left[name]
-        for name in columns.left
-        if meaning(name) == "label" and columns.left[name] is not given
-    )
-    return given.dtype == pl.String and any(spells_integers(given) and _pair_up(given, one) for one in others)
+    names = [values for name, values in columns.left.items() if simplify(name) in _CLASS_NAMES]
+    if given.dtype != pl.String or not names or simplify(columns.find("label") or "") in _CLASS_NAMES:
+        return given.dtype.is_numeric()
+    return spells_integers(given) and names[0].dtype == pl.String and _has_one_name_each(given, names[0])
 
 
-def _pair_up(ids: pl.Series, names: pl.Series) -> bool:
-    """Whether each class id has one name of its own."""
-    if names.dtype.is_numeric():
+def _has_class_names(columns: Columns, ids: pl.Series | None) -> bool:
+    """YOLOv5's frames have both `class` and `name`. But a `name` beside ids may be anything's."""
+    if (name := columns.find("label")) is None or columns.left[name].dtype.is_numeric():
         return False
-    pairs = pl.DataFrame({"id": ids, "name": as_text(names)}).drop_nulls().unique()
-    return pairs["id"].is_unique().all() and pairs["name"].is_unique().all()
+    return ids is None or simplify(name) != "name" or _has_one_name_each(ids, columns.left[name])
+
+
+def _has_one_name_each(ids: pl.Series, names: pl.Series) -> bool:
+    return pl.DataFrame({"id": ids, "name": as_text(names)}).drop_nulls().unique()["id"].is_unique().all()
+
+
+def _note_clashing_ids(ids: pl.Series, names: pl.Series, reading: Reading) -> None:
+    pairs = pl.DataFrame({"id": ids, "name": names}).drop_nulls().unique().sort("id", "name")
+    clashes = pairs.filter(pl.col("id").is_duplicated()).group_by("id", maintain_order=True).agg("name")
+    reading.note("class_ids", [f"{number} is {some(own, 3)}" for number, own in clashes.rows()])
 
 
 def _take_flags(columns: Columns) -> dict[str, pl.Series]:

@@ -1,6 +1,7 @@
 """Frames of videos: a frame's number is only half of its image's id."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 
 import polars as pl
 
@@ -11,15 +12,28 @@ from polars_deteval.messages import Message, some
 
 _MAX_EMPTY_FRAMES = 1_000_000
 VIDEO_NAMES = [
-    f"{word}{ending}"
+    word + ending
+    for endings in (("", "id", "name"), ("path", "file", "filename"))  # One file may hold several clips.
     for word in ("video", "sequence", "seq", "clip")
-    for ending in ("", "id", "name", "path", "file", "filename")
+    for ending in endings
 ]
 _VIDEO_FILE = r"(?i)\.(mp4|m4v|avi|mov|mkv|webm|wmv|mpe?g|flv|mts)$"
-_WHOLES = [*VIDEO_NAMES, "folder", "directory", "dir"]
+_WHOLES = [name for name in (*VIDEO_NAMES, "folder", "directory") if name != "seq"]
 _PARTS = [*FRAME_NAMES, "page", "pageid", "pageindex", "pagenumber", "pagenum", "pageno"]
 """An image is in only one of the wholes, and is only one of the parts."""
-_OTHER_SOURCES = ["camera", "cameraid", "cam", "scene", "sceneid"]
+_SLICES = ["slice", "sliceid", "sliceidx", "sliceindex", "slicenumber", "slicenum", "sliceno"]
+_OTHER_SOURCES = [
+    "camera",
+    "cameraid",
+    "cam",
+    "view",
+    "scene",
+    "sceneid",
+    "episode",
+    "game",
+    "recording",
+    "seq",
+]
 """Columns that may be half of a key too, but are more often plain metadata."""
 
 
@@ -56,23 +70,32 @@ def is_keyed_by_frame(images: pl.DataFrame) -> bool:
     return ids is not None and images["image_id"].dtype == pl.String and ids.equals(images["image_id"])
 
 
+def _plain(videos: pl.Series) -> pl.Series:
+    """Their names without a folder, a suffix and leading zeros."""
+    stems = videos.str.replace(r"^.*[/\\]", "").str.replace(_VIDEO_FILE, "")
+    return stems.str.replace("^0+([0-9]+)$", "${1}")
+
+
+def with_plain_videos(ids: pl.Series) -> pl.Series:
+    """`frame_ids`, with each video's plain name."""
+    videos, frames = ids.str.extract_groups("^(.*)/([^/]*)$").struct.unnest()
+    return _plain(videos) + "/" + frames
+
+
 def as_known_videos(videos: pl.Series, known: pl.Series) -> pl.Series | None:
     """The `known` name of each video, which may have a folder, a suffix or zeros more or less.
 
-    None if they are spelled alike already, or don't pair up one to one.
+    None if no name has to change, or they don't pair up one to one. Two lone video files are one video.
     """
-
-    def plain(names: pl.Series) -> pl.Series:
-        stems = as_text(names).str.replace(r"^.*[/\\]", "").str.replace(_VIDEO_FILE, "")
-        return stems.str.replace("^0+([0-9]+)$", "${1}")
-
-    own, known = videos.drop_nulls().unique(), known.drop_nulls().unique()
-    if as_text(own).is_in(as_text(known).implode()).all():
+    own, names = (as_text(side).drop_nulls().unique() for side in (videos, known))
+    if not (_plain(own).is_unique().all() and _plain(names).is_unique().all()):
         return None
-    are_distinct = plain(own).is_unique().all() and plain(known).is_unique().all()
-    if not (are_distinct and plain(own).is_in(plain(known).implode()).all()):
+    are_lone_files = len(own) == len(names) == 1 and pl.concat([own, names]).str.contains(_VIDEO_FILE).all()
+    new = names if are_lone_files else _plain(own).replace_strict(_plain(names), names, default=own)
+    if new.equals(own):
         return None
-    return plain(videos).replace_strict(plain(known), known, default=None)
+    renamed = as_text(videos).replace(own, new)
+    return renamed.cast(known.dtype) if new.is_in(names.implode()).all() else renamed
 
 
 def video_files(columns: Mapping[str, pl.Series]) -> str | None:
@@ -88,34 +111,41 @@ def take_frames(columns: Columns) -> dict[str, pl.Series]:
 
     A column of video files is the `video`, whatever it is called.
     """
-    given = columns.left
-    if frame_key(given) is None and frame_key(["video", *given]) and (files := video_files(given)):
-        columns.left = {"video" if name == files else name: values for name, values in given.items()}
-    key = frame_key(columns.left)
-    is_keyed = key and not (
-        columns.has("image_id") or columns.has("file_name") or columns.find("image") != key[1]
-    )
-    if key is None or not is_keyed or (columns.height and not as_text(columns.left[key[0]]).count()):
-        columns.left = given
+    named = copy(columns)
+    if frame_key(columns.left) is None and (files := video_files(columns.left)):
+        named.left = {"video" if name == files else name: values for name, values in columns.left.items()}
+    key = frame_key(named.left)
+    if key is None or named.has("image_id") or named.has("file_name") or named.find("image") != key[1]:
         return {}
+    if columns.height and not as_text(named.left[key[0]]).count():
+        return {}
+    columns.left = named.left
     video, frame = (columns.left.pop(name) for name in key)
     return {"image_id": frame_ids(video, frame), key[0]: video, key[1]: frame}
 
 
-def note_merged_images(columns: Columns, key: str, image_ids: pl.Series) -> None:
+def note_merged_images(columns: Columns, key: str, image_ids: pl.Series, *, is_flat: bool) -> None:
     """Rows of several videos, folders, frames or pages under one image id are not of one image.
 
-    Those of several cameras may be. `key` is the column that gave the ids.
+    Those of several cameras may be, unless the `key` that gave the ids is only the frame of a picture. Shapes
+    that are not `is_flat` span a scan's slices, and a detector's slices may be tiles.
     """
+    if video_files({key: image_ids}):
+        cause = f"its images are whole videos ({some(image_ids.unique().sort(), 3)})"
+        remedy = "name the column of frame numbers with `columns={'YOURS': 'frame'}`"
+        columns.reading.note("merged_images", Message(cause, remedy))
+        return
+    wholes = _WHOLES + _OTHER_SOURCES if is_flat and simplify(key) in FRAME_NAMES else _WHOLES
+    parts = _PARTS + _SLICES if is_flat and columns.table == "annotations" else _PARTS
     for name, values in columns.left.items():
-        if simplify(name) not in (*_WHOLES, *_PARTS, *_OTHER_SOURCES) or values.dtype.is_nested():
+        if simplify(name) not in (*wholes, *parts, *_OTHER_SOURCES) or values.dtype.is_nested():
             continue
         ids = pl.DataFrame({"id": image_ids, "source": as_text(values)}).drop_nulls().unique()["id"]
         merged = ids.filter(ids.is_duplicated()).unique().sort().cast(pl.String)
-        if simplify(name) in _OTHER_SOURCES:
+        if simplify(name) not in wholes + parts:
             columns.reading.note("unjoined_images", "image " + merged + f" has rows of more than one {name}")
         elif len(merged):
-            whole, part = (name, key) if simplify(name) in _WHOLES else (key, name)
+            whole, part = (name, key) if simplify(name) in wholes else (key, name)
             renames = {old: new for old, new in ((whole, "video"), (part, "frame")) if old != new}
             cause = (
                 f"images ({some(merged, 3)}) have rows of more than one {name}, which would be scored as one"

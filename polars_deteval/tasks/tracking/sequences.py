@@ -15,19 +15,10 @@ from polars_deteval.messages import some
 from polars_deteval.protocols import Protocol, protocol_of
 from polars_deteval.tables import ANNOTATIONS, BOX, Tables, has_bounds
 
-_TRACK_NAMES = (
-    *TRACK_NAMES,
-    "tid",
-    "trkid",
-    "trackletid",
-    "targetid",
-    "objectid",
-    "objid",
-    "instanceid",
-    "sourceid",
-)
+_TRACK_NAMES = (*TRACK_NAMES, "objectid", "instanceid", "tid", "trkid", "trackletid", "sourceid")
 """The last is what a reader makes of an `id` that repeats."""
 _NUMBERED_NAME = r"^(?<sequence>.*?)(?:/img1)?[-_/ .]?(?<frame>[0-9]{1,18})(?:\.[A-Za-z]\w*)?$"
+_CLOCK = "[0-9]{6}$|[0-9]{2}([-_.:][0-9]{2}){2}$"
 _ONLY_SEQUENCE = "video"
 _GIVE_COLUMNS = "give the columns sequence and frame, in the rows or in `images=`"
 _FIRST_ROWS = 1000
@@ -63,9 +54,21 @@ def _by_image(tables: Tables, usual_names: Iterable[str], reading: Reading) -> p
     return tables.images.select("image_id").join(values, "image_id", "left", maintain_order="left")["value"]
 
 
+def _is_cut_up(placed: pl.DataFrame, annotations: pl.DataFrame, *, has_frames: bool) -> bool:
+    """Whether the sequences that names suggest are parts of one: single frames, or the seconds of a clock."""
+    count = placed["sequence"].n_unique()
+    if count < 2:
+        return False
+    if count == placed.height:
+        return True
+    if not placed["sequence"].str.contains(_CLOCK).all():
+        return False
+    return (has_frames and placed["frame"].is_unique().all()) or _tracks_run_on(placed, annotations)
+
+
 def _tracks_run_on(placed: pl.DataFrame, annotations: pl.DataFrame) -> bool:
-    """Whether most tracks that end a sequence start the next in the same place: a video was cut up."""
-    if not has_bounds(annotations) or placed["sequence"].n_unique() < 2:
+    """Whether most tracks that end a sequence start the next in about the same place."""
+    if not has_bounds(annotations):
         return False
     ends = placed.sort("sequence", "frame").group_by("sequence", maintain_order=True)
     joints = ends.agg(last=pl.last("image_id"), first=pl.first("image_id")).with_columns(
@@ -74,7 +77,7 @@ def _tracks_run_on(placed: pl.DataFrame, annotations: pl.DataFrame) -> bool:
     boxes = annotations.select("image_id", "track_id", *BOX)
     ending = joints.drop_nulls().join(boxes, left_on="last", right_on="image_id")
     both = ending.join(boxes, left_on=["first", "track_id"], right_on=["image_id", "track_id"])
-    is_near = ((pl.col(at) - pl.col(f"{at}_right")).abs() < pl.col(size) / 2 for at, size in ("xw", "yh"))
+    is_near = ((pl.col(at) - pl.col(f"{at}_right")).abs() < pl.col(size) for at, size in ("xw", "yh"))
     return 2 * both.filter(is_near).height > ending.height
 
 
@@ -95,10 +98,8 @@ def with_frames(tables: Tables, reading: Reading) -> Tables:
                 frames = ids
         if sequences is None:
             sequences = in_name["sequence"].replace(["", "frame"], None).fill_null(_ONLY_SEQUENCE)
-            if _tracks_run_on(
-                pl.DataFrame({"image_id": ids, "sequence": sequences, "frame": as_whole(frames)}),
-                tables.annotations,
-            ):
+            guessed = pl.DataFrame({"image_id": ids, "sequence": sequences, "frame": as_whole(frames)})
+            if _is_cut_up(guessed, tables.annotations, has_frames=has_frames):
                 if not has_frames:
                     cause = f"has names whose last number isn't the frame of a video ({some(names, 3)})"
                     raise reading.error(cause, _GIVE_COLUMNS)

@@ -179,7 +179,7 @@ def truth_joined_twice(sample: Sample) -> str | None:
 def _doubled_images(
     sample: Sample, rows: pl.DataFrame, keys: list[str], excused: pl.Expr | bool = False
 ) -> pl.Series:
-    """The images whose every row has a copy; none, unless they have enough rows to rule out chance."""
+    """The images whose every row has a copy; none, unless they have enough shapes to rule out padding."""
     if not sample.geometry.columns:
         return pl.Series()
     is_copied = pl.struct("image_id", "label", *keys, *sample.geometry.columns).is_duplicated() | excused
@@ -189,7 +189,8 @@ def _doubled_images(
     doubled = images.filter("copied").remove(
         pl.col("image_id").is_in(ids.filter(ids.is_duplicated()).implode())
     )
-    return doubled["image_id"].sort() if doubled["len"].sum() >= _FEWEST else pl.Series()
+    shapes = rows.join(doubled, on="image_id", how="semi").select(*sample.geometry.columns)
+    return doubled["image_id"].sort() if 2 * shapes.n_unique() >= _FEWEST else pl.Series()
 
 
 Sign = Callable[[Sample], str | None]

@@ -242,3 +242,12 @@ def test_tracks_on_every_second_frame_are_pointed_out():
     truth = pl.concat([TRUTH, TRUTH.with_columns(FRAME + 30, TRACK + 9)])
     findings = de.evaluate_tracking(truth, truth.filter(FRAME % 2 == 0)).findings.collect()
     assert "one frame in 2" in findings.filter(rule="uncovered_frames")["message"].item()
+
+
+def test_videos_that_start_alike_stay_apart():
+    truth = pl.concat(
+        TRUTH.with_columns(x=100.0 * TRACK, y=50.0, file_name=pl.format(f"s{n}_{{}}.jpg", FRAME))
+        for n in range(3)
+    )
+    truth = truth.drop("sequence", "frame")
+    assert de.evaluate_tracking(truth, truth).sequences.collect().height == 3

@@ -19,6 +19,7 @@ _NAMES = {"labels": "category_id", "scores": "score"}
 _COORDINATES = ("bbox", "x", "y", "z", "w", "h", "cx", "cy", "cz", "xmin", "ymin", "xmax", "ymax")
 _CLASS_NAME_KEYS = ("class_name", "category_name", "label_name")
 _ALWAYS_PER_OBJECT = ("labels", "scores", "area", "iscrowd", "ignore")
+_FLAGS = ("iscrowd", "ignore", "difficult")
 _LONGEST_LIST = 100
 """A longer array that isn't the objects' is no metadata, but an embedding or the like."""
 RESHAPED, FRAME, CLASS_NAMES = "__reshaped_to__", "__frame__", "__class_names__"
@@ -192,7 +193,7 @@ def read_objects(record: Mapping[str, Any], where: str, required: tuple[str, ...
             raise InputError(
                 f"{where}: {key} are lists of unequal lengths", "give one value per box"
             ) from None
-        is_per_object = key in _ALWAYS_PER_OBJECT or (key == "difficult" and array.ndim and count)
+        is_per_object = key in _ALWAYS_PER_OBJECT or (meaning(key) in _FLAGS and array.ndim and count)
         if is_per_object and array.shape != (count,):
             raise InputError(
                 f"{where}: {key} have shape {array.shape} for {count} boxes", "give one value per box"

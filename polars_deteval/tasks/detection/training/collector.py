@@ -140,7 +140,7 @@ class Collector:
         sides = list(map(with_image_lists, zip(*firsts, strict=True)))
         described = {key: targets.image for key, targets in zip(copies, sides[0], strict=True)}
         rows = [{"image_id": key, **described[key]} for key in (*copies, *conflicts)]
-        images = pl.DataFrame(rows, infer_schema_length=None)
+        images = pl.DataFrame(rows, infer_schema_length=None, strict=False)
         wanted = options.get("geometry") or _usual_geometry(resolve(protocol), sides)
         if wanted == DEFAULT_GEOMETRY:
             for side, reading in zip(sides, readings, strict=True):

@@ -61,6 +61,10 @@ def with_image_lists(side: Sequence[ImageObjects]) -> Sequence[ImageObjects]:
     described = [dict(objects.image) for objects in side]
     for key in keys:
         values = [one.columns[key].tolist() if key in one.columns else one.lists.get(key) for one in side]
+        kinds = {type(item) for value in values for item in value or ()}
+        is_plain = kinds <= {int, float} or kinds == {str} or kinds == {bool}
+        if not is_plain or any(key in image for image in described):  # No one column could hold them.
+            continue
         are_single = all(len(value) == 1 for value in values if value)
         for image, value in zip(described, values, strict=True):
             if value:
