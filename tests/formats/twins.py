@@ -2,6 +2,7 @@
 
 import polars as pl
 
+import polars_deteval as de
 from tests.oracles import coco_metrics, cocoeval
 from tests.validation.scenes import scene
 
@@ -36,3 +37,17 @@ def flat(rows):
 
 SIDES = flat(TRUTH["annotations"]), flat(DETECTIONS)
 CLASS_ID = pl.col("label").replace_strict({name: number for number, name in NAMES.items()})
+X, Y, W, H = map(pl.col, "xywh")
+
+
+def ap(*sides, **options):
+    return de.evaluate(*sides, **options).metrics["AP"]
+
+
+def by_weather(*sides, **options):
+    return dict(de.evaluate(*sides, **options).summary("weather")["weather", "AP"].rows())
+
+
+def as_csv(path, rows, **options):
+    rows.write_csv(path, **options)
+    return path

@@ -6,7 +6,14 @@ from polars_deteval.columns import Columns, meaning
 from polars_deteval.columns.cells import as_number
 from polars_deteval.columns.reader import Reader
 from polars_deteval.geometry.base import Layout, Named
-from polars_deteval.geometry.parsing.depth import FORMS, depth_columns, is_turn, not_flat, not_upright
+from polars_deteval.geometry.parsing.depth import (
+    FORMS,
+    depth_columns,
+    is_turn,
+    may_be_turn,
+    not_flat,
+    not_upright,
+)
 from polars_deteval.geometry.parsing.lists import as_items, only_where
 from polars_deteval.geometry.parsing.spellings import SPELLINGS, corner_and_size, spelling_of
 
@@ -60,9 +67,13 @@ def refuse_depth(columns: Columns) -> None:
 def refuse_angle(columns: Columns) -> None:
     """Refuse rotated boxes."""
     named = _with_fields(columns)
-    is_centred = {"cx", "cy"} <= set(map(meaning, named))
+    meanings = set(map(meaning, named))
+    is_centred = {"cx", "cy"} <= meanings
+    needs_centre = is_centred and "xmin" not in meanings
     for name, values in named.items():
-        if is_turn(values.alias(name), columns.table, is_centred=is_centred) and has_box(columns):
+        column = values.alias(name)
+        is_angle = is_turn(column, columns.table, is_centred=is_centred)
+        if (is_angle or (needs_centre and may_be_turn(column))) and has_box(columns):
             raise columns.reading.error(*not_upright(name, "pass `geometry='box'`"))
 
 

@@ -27,7 +27,6 @@ ANGLE = (
 """Likewise, of a rotated box's angle."""
 
 _MAYBE_ANGLE = "r|a|phi|orientation|deg|degrees|rad|radians"
-"""These are one only beside a centre, and if they take many values."""
 
 FORMS = "cx cy cz length width height and any yaw, or x1 y1 z1 x2 y2 z2, or a list box3d of seven numbers"
 """The ways in which a 3-D box is read."""
@@ -46,10 +45,14 @@ def depth_columns(names: Iterable[str]) -> list[str]:
     return found
 
 
+def may_be_turn(values: pl.Series) -> bool:
+    """Whether a column has a vague name for an angle, and more values than EXIF's eight orientations."""
+    is_named = re.fullmatch(_MAYBE_ANGLE, values.name.lower()) is not None
+    return is_named and as_number(values).drop_nulls().n_unique() > 8
+
+
 def is_turn(values: pl.Series, table: str, *, is_centred: bool = False) -> bool:
     """Whether a column is an angle beside a centre, or one that a model predicts. Any other is metadata."""
-    if is_centred and re.fullmatch(_MAYBE_ANGLE, values.name.lower()):
-        return as_number(values).drop_nulls().n_unique() > 8  # EXIF has eight orientations.
     if not re.fullmatch(ANGLE, values.name.lower()) or values.dtype.is_nested():
         return False
     angles = as_number(values).drop_nulls()

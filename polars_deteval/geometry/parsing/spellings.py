@@ -15,20 +15,25 @@ class Spelling(NamedTuple):
     names: tuple[str, ...]
 
 
-# In the order in which they are looked for. `width` and `height` come last because beside corners or a list
+_STARTS = {("x", "y"): "xywh", ("cx", "cy"): "cxcywh", ("xmin", "ymin"): "xywh"}
+_HIDDEN_SIZES = (("bbox_w", "bbox_h"), ("bbox_width", "bbox_height"), ("box_width", "box_height"))
+"""These are `w` and `h`, unless the table has those too."""
+
+# In the order in which they are looked for. `width` and `height` come late because beside corners or a list
 # they are the image's.
 SPELLINGS = (
     Spelling("xywh", ("x", "y", "w", "h")),
     Spelling("xyxy", ("xmin", "ymin", "xmax", "ymax")),
     Spelling("xywh", ("bbox",)),
-    Spelling("xyxy", ("x0", "y0", "x1", "y1")),
-    Spelling("xyxy", ("x0", "top", "x1", "bottom")),
-    Spelling("xyxy", ("x", "y", "xmax", "ymax")),
     Spelling("cxcywh", ("cx", "cy", "w", "h")),
     Spelling("xywh", ("xmin", "ymin", "w", "h")),
     Spelling("xywh", ("x", "y", "width", "height")),
     Spelling("cxcywh", ("cx", "cy", "width", "height")),
+    Spelling("xyxy", ("x0", "y0", "x1", "y1")),
+    Spelling("xyxy", ("x0", "top", "x1", "bottom")),
+    Spelling("xyxy", ("x", "y", "xmax", "ymax")),
     Spelling("xywh", ("xmin", "ymin", "width", "height")),
+    *(Spelling(form, start + size) for size in _HIDDEN_SIZES for start, form in _STARTS.items()),
 )
 
 _SAMPLED, _FEWEST = 200, 10
@@ -46,10 +51,15 @@ def corner_and_size(numbers: list[pl.Series], box_format: str) -> Named:
     return dict(zip(BOX, numbers, strict=True))
 
 
+def _names(columns: Columns, spelling: Spelling) -> list[str]:
+    """As the table has them."""
+    return [columns.find(name) or name for name in spelling.names]
+
+
 def _numbers(columns: Columns, spelling: Spelling) -> list[pl.Series]:
     """Those of some rows from all over the table."""
     step = columns.height // _SAMPLED + 1
-    return [as_number(columns.left[columns.find(name) or name].gather_every(step)) for name in spelling.names]
+    return [as_number(columns.left[name].gather_every(step)) for name in _names(columns, spelling)]
 
 
 def _are_fractions(*numbers: pl.Series) -> bool:
@@ -60,11 +70,11 @@ def _has_image_sizes(columns: Columns, spelling: Spelling) -> bool:
     """Whether a few sizes serve for all the rows, and each place lies somewhere within its size."""
     if spelling.box_format == "xyxy" or len(spelling.names) == 1:
         return False
-    rows = pl.DataFrame(dict(zip(BOX, _numbers(columns, spelling), strict=True))).drop_nulls()
-    if rows.n_unique(["x", "y"]) < max(_FEWEST, 2 * rows.n_unique(["w", "h"])):
+    x, y, w, h = _numbers(columns, spelling)
+    if not all(share.is_between(-0.1, 1).all() and (share > 0.5).any() for share in (x / w, y / h)):
         return False
-    shares = rows["x"] / rows["w"], rows["y"] / rows["h"]
-    return all(share.is_between(-0.1, 1).all() and (share > 0.5).any() for share in shares)
+    rows = pl.DataFrame(dict(zip(BOX, map(columns.get, spelling.names), strict=True))).drop_nulls()
+    return rows.n_unique(["x", "y"]) >= max(_FEWEST, 2 * rows.n_unique(["w", "h"]))
 
 
 def _mixes_units(columns: Columns, spelling: Spelling) -> bool:
@@ -74,27 +84,28 @@ def _mixes_units(columns: Columns, spelling: Spelling) -> bool:
     return _are_fractions(a, b) != _are_fractions(c, d) and (a != a.round()).any()
 
 
-def _agree(a: Named, b: Named) -> bool:
-    tolerance = 0.01 if _are_fractions(*a.values(), *b.values()) else _ROUNDING
-    return all(((a[side] - b[side]).abs() <= tolerance).all() for side in BOX)
+def _agree(numbers: list[pl.Series], box: Named) -> bool:
+    tolerance = 0.01 if _are_fractions(*numbers, *box.values()) else _ROUNDING
+    pairs = zip(numbers, box.values(), strict=True)
+    return all(((one - other).abs() <= tolerance).all() for one, other in pairs)
 
 
-def _beside_corners(columns: Columns, bare: Spelling, cornered: Spelling) -> Spelling:
-    """A plain `x` and `y` are the corner, unless a named corner shows them to be a centre or fractions."""
-    numbers = _numbers(columns, bare)
+def _beside_corners(columns: Columns, sized: Spelling, cornered: Spelling) -> Spelling:
+    """A place and a size are the box, unless named corners show a centre, a far corner or fractions."""
+    x, y, w, h = numbers = _numbers(columns, sized)
     box = corner_and_size(_numbers(columns, cornered), cornered.box_format)
-    if _agree(corner_and_size(numbers, bare.box_format), box):
-        return bare
+    if _agree([x, y, w, h], box):
+        return sized
     is_finer = _are_fractions(*numbers) and not _are_fractions(*box.values())
-    if is_finer or _agree(corner_and_size(numbers, "cxcywh"), box):
+    if is_finer or _agree([x - w / 2, y - h / 2, w, h], box) or _agree([x - w, y - h, w, h], box):
         return cornered
-    if bare.names[2:] == cornered.names[2:]:
-        x, left = (columns.find(spelling.names[0]) for spelling in (bare, cornered))
+    first, second = _names(columns, sized), _names(columns, cornered)
+    if set(first) & set(second):
         raise columns.reading.error(
-            f"its {x!r} and {left!r} differ, and either could start the box",
-            f"say which with `columns={{{left!r}: 'xmin'}}`, or drop the other",
+            f"its columns {' '.join(first)} and {' '.join(second)} give different boxes",
+            "drop the columns that are not the box's",
         )
-    return bare
+    return sized
 
 
 def spelling_of(columns: Columns, layout: Layout) -> Spelling:
@@ -105,16 +116,15 @@ def spelling_of(columns: Columns, layout: Layout) -> Spelling:
         raise columns.missing("box: x y w h, xmin ymin xmax ymax, cx cy w h or a bbox list", "xmin")
     if columns.has("z"):  # Then `x` and `y` are a place in space, and any other box is the picture's.
         present.sort(key=lambda spelling: spelling.names[0] == "x")
+    earlier = reading.box_columns.get(columns.table)
     for spelling in present:
-        if any(map(columns.chosen, spelling.names)) or spelling.names == reading.box_columns.get(
-            columns.table
-        ):
+        if any(map(columns.chosen, spelling.names)) or spelling.names == earlier:
             return spelling
     if layout.fixed or layout.box_format or reading.box_format or not columns.height:
         return present[0]
     sound = [spelling for spelling in present if not _has_image_sizes(columns, spelling)]
     if not sound:
-        width, height = map(columns.find, present[0].names[2:])
+        width, height = _names(columns, present[0])[2:]
         raise reading.error(
             f"its {width!r} and {height!r} look like the image's size, and no other columns give the box's",
             "name those with `columns={'YOURS': 'w'}`; if these are the box's, say so with "
@@ -122,9 +132,9 @@ def spelling_of(columns: Columns, layout: Layout) -> Spelling:
         )
     if len(sound) > 1:
         sound = [spelling for spelling in sound if not _mixes_units(columns, spelling)] or sound
-    spelling = sound[0]
-    cornered = next((other for other in sound if other.names[0] in ("xmin", "x0")), None)
-    if spelling.names[0] == "x" and cornered is not None:
-        spelling = _beside_corners(columns, spelling, cornered)
+    spelling, *others = sound
+    cornered = [other for other in others if other.box_format == "xyxy" or other.names[0] == "xmin"]
+    if spelling.box_format == "xywh" and len(spelling.names) == 4 and cornered:
+        spelling = _beside_corners(columns, spelling, cornered[0])
     reading.box_columns[columns.table] = spelling.names
     return spelling
