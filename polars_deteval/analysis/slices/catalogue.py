@@ -17,6 +17,8 @@ from polars_deteval.tables import ANNOTATIONS, BOX, KEYS, has_bounds
 
 _BORDER = 1.0  # pixels
 _MANY = 20
+_SHARE_OF_SHAPE = (0.2, 1.1)
+"""What an area in pixels usually is of its shape's. COCO gives a box the area of its mask."""
 _X, _Y, _W, _H = map(pl.col, BOX)
 _MARGINS = (_X, _Y, pl.col("width") - _X - _W, pl.col("height") - _Y - _H)
 BY_BOUNDS = {
@@ -111,6 +113,10 @@ class Catalogue:
             else:
                 parts = [item] if self._knows(item) else [part.strip() for part in item.split(",")]
                 found += map(self._named, parts)
+        for dimension in found:
+            if dimension.table == "annotations" and dimension.detections is None:
+                cause = f"{dimension.name!r} describes objects, so false positives count against every slice"
+                self.notes.append(Message(f"{cause}: compare these slices by recall"))
         return found
 
     def homes(self, name: str) -> list[str]:
@@ -188,27 +194,28 @@ class Catalogue:
         values = self.tables[table].get_column(own)
         if (table, own) == ("categories", "label"):
             values = values.cast(pl.Enum(values))  # keeps the classes in their declared order
-        return Column(
-            name,
-            table,
-            values,
-            self._of_detections(own, values) if with_detections and table == "annotations" else None,
-        )
+        is_placed = with_detections and table == "annotations"
+        return Column(name, table, values, self._of_detections(own) if is_placed else None)
 
-    def _of_detections(self, name: str, of_objects: pl.Series) -> pl.Series | None:
+    def _of_detections(self, name: str) -> pl.Series | None:
         """The detections' own values of an object column. A namesake that can't place them is none."""
-        if name == "area" and name not in self._detections.columns:
-            areas = self._detections.with_columns(area=self._detection_area)["area"]
-            return areas if areas.count() else None
         if name not in self._detections.columns:
-            return None
-        values = self._detections.get_column(name)
+            return self._areas() if name == "area" else None
+        values, of_objects = self._detections.get_column(name), self.tables["annotations"].get_column(name)
         if values.is_empty() or not can_slice(values):
             return values
         is_placeholder = values.n_unique() == 1 and (len(values) >= _MANY or not values.count())
         are_words = values.dtype == of_objects.dtype == pl.String
         is_foreign = are_words and not values.is_in(of_objects.unique().implode()).any()
         return None if is_placeholder or is_foreign else values
+
+    def _areas(self) -> pl.Series | None:
+        """The detections' areas, unless the truth's are in another unit than its shapes."""
+        objects = self.tables["annotations"]
+        shares = objects.select(pl.col("area") / self._detection_area).to_series()
+        if not shares.count() or shares.is_between(*_SHARE_OF_SHAPE).sum() < shares.count() / 2:
+            return None
+        return self._detections.with_columns(area=self._detection_area)["area"]
 
     def _widened(self, objects: pl.DataFrame, homes: dict[str, str]) -> pl.DataFrame:
         """The named columns for each object, with those of its image and its class looked up."""
@@ -257,14 +264,16 @@ class Catalogue:
             raise InputError(f"{expression} mixes images and categories", "give an expression for each")
         objects = self._widened(self.tables["annotations"], homes)
         values = _evaluated(expression, objects)
-        if any(homes[name] == "annotations" and name not in self._detections.columns for name in names):
+        own = {name: self._of_detections(name) for name in names if homes[name] == "annotations"}
+        if any(column is None for column in own.values()):
             return Column(values.name, "annotations", values)
-        together = pl.concat([objects, self._widened(self._detections, homes)], how="vertical_relaxed")
+        detections = self._widened(self._detections.with_columns(**own), homes)
+        together = pl.concat([objects, detections], how="vertical_relaxed")
         both = _evaluated(expression, together)
         if both.head(len(values)).equals(values):
             return Column(values.name, "annotations", values, both.slice(len(values)))
         cause = f"{values.name!r} depends on other rows, as a quantile does, so it can't place a detection"
-        self.notes.append(Message(f"{cause}, and false positives count against every slice"))
+        self.notes.append(Message(cause))
         return Column(values.name, "annotations", values)
 
 

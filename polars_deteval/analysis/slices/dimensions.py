@@ -107,6 +107,8 @@ def dimension_of(column: Column, binning: str | None = None) -> Dimension:
     sides = [side.cast({"value": sides[0]["value"].dtype}) for side in sides]
     if (edges := _edges(column, own, binning)) is not None:
         sides = [side.with_columns(bins.binned(side["value"], edges)) for side in sides]
+    elif bins.is_continuous(other) and not bins.has_many_values(own):
+        sides = sides[:1]  # A measurement equals none of the truth's few values, so it places nothing.
     codes = sides[0].select(pl.col("value").unique().sort(nulls_last=True)).with_row_index("code")
     members = [
         side.join(codes, on="value", nulls_equal=True).select("row", "code").unique() for side in sides
