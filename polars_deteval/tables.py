@@ -107,7 +107,7 @@ class Input:
     """Each file read, with its size and `st_mtime_ns` then: a hash taken later is valid while those hold."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """The given `split`, `box_format` and `columns`, without which its files would hold other objects."""
-    is_flat: bool = False
+    lists_no_images: bool = False
     """Whether it is a truth that had no list of images, so that the run's are those seen on either side."""
 
     def paths(self) -> list[Path]:

@@ -169,7 +169,7 @@ class Assembly(Sources):
             truth_reading.note("read_as", f"the images are those listed in {listed}", "images")
         if listed is not None:
             pool.restrict(read_images(listed, reading := self.reading("images", listed)), reading)
-        truth_reading.is_flat = not pool.closed
+        truth_reading.lists_no_images = not pool.closed
         pool.drop_corrupt()
         if (source := options.get("excluded_findings")) is not None:
             pool.annotations = self._with_excluded(pool.annotations, source, pool)

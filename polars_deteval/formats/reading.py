@@ -87,7 +87,7 @@ class Reading(Reader):
     """What the truth's format tells the detections' own, such as a data.yaml's `kpt_shape`."""
     has_tracks: bool = False
     """Whether its tracks are what is scored. Such rows need neither a score nor a class."""
-    is_flat: bool = False
+    lists_no_images: bool = False
     """As in `Input`. It is known once the images are joined."""
     finer_shapes: dict[str, bool] = field(default_factory=dict)
     """The geometries that `record_unused_geometry` was told of, and whether boxes were made from each."""
@@ -109,7 +109,7 @@ class Reading(Reader):
         renames = {old: new for old, new in self.renames.items() if old in self.renamed}
         given = {"split": self.split, "box_format": self.box_format, "columns": renames}
         options = {name: value for name, value in given.items() if value}
-        return Input(self.role, self.name, tuple(dict.fromkeys(self.files)), options, self.is_flat)
+        return Input(self.role, self.name, tuple(dict.fromkeys(self.files)), options, self.lists_no_images)
 
     def wants(self, column: str) -> bool:
         """Whether the geometry is read from a column that a format can offer. `Side` lists those."""

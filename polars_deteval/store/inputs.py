@@ -74,7 +74,7 @@ def inputs_to_json(inputs: tuple[Input, ...], folder: Path | None) -> str:
         if folder is not None and is_relative:
             name = relative_path(name, folder)
         listed.append({"role": source.role, "name": name, "files": records, "relative": is_relative})
-        further = {"options": dict(source.options), "flat": source.is_flat}
+        further = {"options": dict(source.options), "flat": source.lists_no_images}
         listed[-1] |= {key: value for key, value in further.items() if value}
     return json.dumps(listed)
 

@@ -83,7 +83,7 @@ def comparable(
         raise InputError(f"`{next(iter(reading))}=` says how to read a new truth", "give one with `truth=`")
     runs = with_shared_names(runs)
     if truth is None and not shared_images:
-        are_flat = all(any(one.is_flat for one in run.inputs) for run in runs.values())
+        are_flat = all(any(one.lists_no_images for one in run.inputs) for run in runs.values())
         return (with_empty_images(runs) if are_flat else runs), []
     require_same_protocol(runs)
     task = next(iter(runs.values())).task

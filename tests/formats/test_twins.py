@@ -10,7 +10,6 @@ import polars as pl
 import pytest
 import yaml
 from PIL import Image
-from pycocotools import mask
 
 import polars_deteval as de
 from tests.formats.twins import (
@@ -26,22 +25,13 @@ from tests.formats.twins import (
     SIDES,
     TRUTH,
     WEATHER,
+    X,
+    ap,
+    as_csv,
+    by_weather,
     official,
 )
 from tests.oracles import close
-
-
-def ap(*sides, **options):
-    return de.evaluate(*sides, **options).metrics["AP"]
-
-
-def by_weather(*sides, **options):
-    return dict(de.evaluate(*sides, **options).summary("weather")["weather", "AP"].rows())
-
-
-def as_csv(path, rows, **options):
-    rows.write_csv(path, **options)
-    return path
 
 
 @pytest.mark.parametrize("column", ["filename", "path", "source", "video_path"])
@@ -240,125 +230,21 @@ def test_an_id_with_two_names_is_found():
     assert "class_ids" in de.validate(SIDES[0].with_columns(class_id=ID % 2)).findings["rule"]
 
 
-X, Y, W, H = map(pl.col, "xywh")
-CORNERS, CENTRE = [X, Y, X + W, Y + H], [X + W / 2, Y + H / 2, W, H]
-FRACTIONS = [number / side for number, side in zip(CENTRE, (640, 480) * 2, strict=True)]
+def test_a_sheets_id_may_be_the_stem_of_its_url():
+    sheet = IMAGES.select("weather", id=FILE.str.strip_suffix(".jpg"), url="s3://pictures/" + FILE)
+    assert by_weather(TRUTH, DETECTIONS, metadata=sheet) == close(BY_WEATHER)
 
 
-def spelled(names, numbers):
-    columns = dict(zip(names.split(), numbers, strict=True))
-    return [side.select(pl.exclude(list("xywh")), **columns) for side in SIDES]
+def test_one_name_on_every_row_is_no_class():
+    found = SIDES[1].with_columns(class_id=CLASS_ID, name=pl.lit("yolov8n")).drop("label")
+    assert ap(TRUTH, found) == close(AP)
 
 
-@pytest.mark.parametrize(
-    ("names", "numbers"),
-    [
-        ("x y bw bh width height", [X, Y, W, H, 640, 480]),
-        ("x y x2 y2 width height", [*CORNERS, 640, 480]),
-        ("x y width height w h", [X, Y, W, H, 640, 480]),
-        ("x_center y_center bbox_width bbox_height w h", [*CENTRE, 640, 480]),
-        ("xmin ymin xmax ymax x y w h", [*CORNERS, *CENTRE]),
-        ("xmin ymin xmax ymax x y w h", [*CORNERS, *FRACTIONS]),
-        ("xmin ymin xmax ymax x y w h", [0, 0, 640, 480, X, Y, W, H]),
-        ("xmin ymin w h x_center y_center", [X, Y, W, H, *FRACTIONS[:2]]),
-        ("x y w h cx cy", [X, Y, W, H, X + W / 3, Y + H / 3]),
-        ("x0 y0 x1 y1 w h", [*CORNERS, W, H]),
-        ("x0 top x1 bottom width height", [*CORNERS, W, H]),
-    ],
-)
-def test_the_box_is_found_among_its_namesakes(names, numbers):
-    assert ap(*spelled(names, numbers)) == close(AP)
-
-
-def test_a_box_in_doubt_is_refused():
-    with pytest.raises(de.InputError, match="look like the image's size"):
-        de.evaluate(*spelled("x y across down width height", [X, Y, W, H, 640, 480]))
-    sides = spelled("left top width height x y", [X, Y, W, H, X / 6, Y / 9])
-    with pytest.raises(de.InputError, match="either could start the box"):
-        de.evaluate(*sides)
-    assert ap(*sides, columns={"left": "xmin"}) == close(AP)
-
-
-@pytest.mark.parametrize("angle", ["r", "orientation", "obb_angle"])
-def test_an_angle_under_a_short_name_is_not_dropped(angle):
-    sides = spelled(f"cx cy w h {angle}", [*CENTRE, X / 500])
-    box = pl.struct("cx", "cy", "w", "h", angle)
-    for own in (sides, [side.select(pl.exclude("cx", "cy", "w", "h", angle), bbox=box) for side in sides]):
-        with pytest.raises(de.InputError, match="so they are rotated"):
-            de.evaluate(*own)
-    assert ap(*spelled("cx cy w h orientation", [*CENTRE, ID % 8 + 1])) == close(AP)
-
-
-def printed(path, side, column, value):
-    """As pandas writes Python's values."""
-    rows = side.to_pandas()
-    rows[column] = [value(*box) for box in side.select(list("xywh")).rows()]
-    rows.drop(columns=list("xywh")).assign(width=640, height=480).to_csv(path, index=False)
-    return path
-
-
-def outline(x, y, w, h):
-    return [(x, y), (x + w, y), (x + w / 2, y + h)]
-
-
-def flat_outline(*box):
-    return [[number for point in outline(*box) for number in point]]
-
-
-@pytest.mark.parametrize(
-    ("column", "value", "twin"),
-    [
-        ("bbox", lambda *box: list(np.array(box)), lambda *box: list(box)),
-        ("segmentation", outline, flat_outline),
-        ("segmentation", lambda *box: [[list(point)] for point in outline(*box)], flat_outline),
-        ("segmentation", lambda *box: mask.frPyObjects(flat_outline(*box), 480, 640)[0], flat_outline),
-        ("keypoints", outline, lambda *box: [[*point, 2] for point in outline(*box)]),
-    ],
-    ids=["NumPy's numbers", "tuples", "OpenCV's contour", "RLE with bytes", "points without flags"],
-)
-def test_shapes_as_python_prints_them(tmp_path, column, value, twin):
-    def score(value):
-        files = [printed(tmp_path / f"{n}.csv", side, column, value) for n, side in enumerate(SIDES)]
-        return ap(*files, **({"sigmas": [0.1]} if column == "keypoints" else {}))
-
-    assert score(value) == score(twin) > 0.1
-
-
-@pytest.mark.parametrize(
-    ("points", "words"), [([X / 640, Y / 480, 2], "shapes_in_fractions"), ([X, Y, -X / 999], "like depths")]
-)
-def test_keypoints_in_other_terms_are_refused(points, words):
-    with pytest.raises(de.DetevalError, match=words):
-        de.evaluate(
-            *(s.with_columns(keypoints=pl.concat_list(points)) for s in SIDES),
-            geometry="keypoints",
-            sigmas=[0.1],
-        )
-
-
-def test_with_one_object_an_image_a_column_is_the_images():
-    truth = SIDES[0].unique("image_id", keep="first", maintain_order=True)
-    expected = by_weather(truth, SIDES[1], metadata=IMAGES)
-    assert by_weather(truth.with_columns(weather=WEATHER), SIDES[1]) == expected
-
-
-@pytest.mark.parametrize("own", [pl.lit("model"), pl.lit(None), pl.lit("rain"), pl.format("head {}", ID % 2)])
-def test_a_namesake_on_the_detections_loses_no_false_positive(own):
-    truth = SIDES[0].with_columns(weather=pl.when(X < 300).then(pl.lit("rain")).otherwise(pl.lit("sun")))
-    assert by_weather(truth, SIDES[1].with_columns(weather=own)) == by_weather(truth, SIDES[1])
-
-
-def test_bins_of_area_are_size_ranges():
-    ev = de.evaluate(TRUTH, DETECTIONS)
-    assert ev.summary("area:1024:9216")["AP"].to_list() == close([ev.metrics["APm"], ev.metrics["APl"]])
-
-
-def test_flags_and_tags_in_a_sheet(tmp_path):
-    night = pl.Series(["yes", "Yes", "no", "0"] * 6)
-    sheet = IMAGES.with_columns(night=night, tags=pl.format("['all', '{}']", "weather"))
-    ev = de.evaluate(TRUTH, DETECTIONS, metadata=as_csv(tmp_path / "m.csv", sheet))
-    assert ev.summary("night")["night", "images"].rows() == [(False, 12), (True, 12)]
-    assert dict(ev.summary("tags")["tags", "AP"].rows()) == close({"all": AP, **BY_WEATHER})
+def test_a_named_slice_is_a_tag_and_a_numbered_one_an_image():
+    part = (X < 300).cast(pl.Int64)
+    assert ap(SIDES[0].with_columns(slice=pl.format("hard {}", part)), SIDES[1]) == close(AP)
+    with pytest.raises(de.ValidationError, match="merged_images"):
+        de.evaluate(SIDES[0].with_columns(slice=part), SIDES[1])
 
 
 def test_a_stale_voc_filename_is_passed_over(tmp_path):

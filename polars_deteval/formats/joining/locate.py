@@ -224,7 +224,8 @@ def _require_same_images(references: pl.DataFrame, name: str, images: pl.DataFra
     if name not in references.columns or "file_name" not in images.columns:
         return
     by_name = _best(_by_name([references[name]], [images["file_name"]], images["image_id"]))
-    if by_name and (as_text(by_name.ids) != as_text(references["image_id"])).any():
+    by_id = _search(references.select("image_id"), images, named=False)
+    if by_name and by_id and (by_name.ids != by_id.ids).any():
         raise reading.error(
             f"its 'id' and its {name!r} name different images",
             f"pass `columns={{{name!r}: 'file_name'}}`, or `columns={{'id': 'image_id'}}`",

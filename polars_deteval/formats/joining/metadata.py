@@ -14,8 +14,7 @@ from polars_deteval.messages import some
 from polars_deteval.tables import ANNOTATIONS, DETECTIONS
 
 _BY_CHANCE = 0.01
-_FEW = 0.1
-_MANY_IMAGES = 20
+_FEW_BLANKS = 0.1
 _NOT_METADATA = {*ANNOTATIONS, *DETECTIONS, "image_id", "category_id", "source_id", "difficult", "group_of"}
 
 
@@ -64,7 +63,7 @@ def _without_few_blanks(objects: pl.DataFrame, name: str) -> pl.DataFrame:
         return objects
     filled = objects["image_id"].filter(objects[name].is_not_null())
     is_gap = objects[name].is_null() & objects["image_id"].is_in(filled.implode())
-    return objects.filter(~is_gap) if is_gap.sum() <= _FEW * len(filled) else objects
+    return objects.filter(~is_gap) if is_gap.sum() <= _FEW_BLANKS * len(filled) else objects
 
 
 def _describes_images(objects: pl.DataFrame, name: str, detections: pl.DataFrame | None = None) -> bool:
@@ -72,24 +71,19 @@ def _describes_images(objects: pl.DataFrame, name: str, detections: pl.DataFrame
 
     Its name can rule chance out, as can the number of rows, or detections that agree.
     """
-    if objects[name].dtype.is_nested() or objects[name].dtype == pl.Object:
+    dtype = objects[name].dtype
+    if dtype == pl.Object or (dtype.is_nested() and dtype != pl.List(pl.String)):
         return False
     objects = _without_few_blanks(objects, name)
     if not all(_by_image(rows, name)["image_id"].is_unique().all() for rows in (objects.head(1000), objects)):
         return False
     if subject_of(name) in SUBJECTS:
         return True
-    shares = objects[name].alias("").unique_counts() / objects.height
+    shares = objects[name].alias("value").value_counts()["count"] / objects.height
     repeats = objects.height - objects["image_id"].n_unique()
     if float((shares**2).sum()) ** repeats < _BY_CHANCE:
         return True
-    if detections is None:
-        return False
-    # Where nearly every image has one object, its value is the image's, if no false positive is lost by that.
-    has_one_each = objects.height >= _MANY_IMAGES and repeats <= _FEW * objects.height and len(shares) > 1
-    if has_one_each and detections["image_id"].is_in(objects["image_id"].implode()).all():
-        return True
-    return _agree(_by_image(objects, name), detections)
+    return detections is not None and _agree(_by_image(objects, name), detections)
 
 
 def repeated_columns(side: Side, reading: Reading, detections: pl.DataFrame) -> list[str]:

@@ -43,7 +43,7 @@ def shape_side(side: Side, reading: Reading) -> Side:
     key = columns.find("image_id") or columns.find("file_name") or columns.find("image")
     image_id, names = _take_image(columns, side)
     if side.images is None and key:
-        note_merged_images(columns, key, image_id, is_flat=reading.geometry.has_bounds)
+        note_merged_images(columns, key, image_id, is_2d=reading.geometry.has_bounds)
     shape, box_format = take_shape(columns, side, reading)
     known = {"image_id": image_id, **_take_class(columns, side, reading), **shape}
     if is_truth:
@@ -185,7 +185,9 @@ def _has_class_names(columns: Columns, ids: pl.Series | None) -> bool:
 
 
 def _has_one_name_each(ids: pl.Series, names: pl.Series) -> bool:
-    return pl.DataFrame({"id": ids, "name": as_text(names)}).drop_nulls().unique()["id"].is_unique().all()
+    """One name for all the ids is a model's or a person's."""
+    pairs = pl.DataFrame({"id": ids, "name": as_text(names)}).drop_nulls().unique()
+    return pairs["id"].is_unique().all() and pairs["name"].n_unique() >= min(2, pairs.height)
 
 
 def _note_clashing_ids(ids: pl.Series, names: pl.Series, reading: Reading) -> None:

@@ -85,13 +85,12 @@ def with_plain_videos(ids: pl.Series) -> pl.Series:
 def as_known_videos(videos: pl.Series, known: pl.Series) -> pl.Series | None:
     """The `known` name of each video, which may have a folder, a suffix or zeros more or less.
 
-    None if no name has to change, or they don't pair up one to one. Two lone video files are one video.
+    None if no name has to change, or they don't pair up one to one.
     """
     own, names = (as_text(side).drop_nulls().unique() for side in (videos, known))
     if not (_plain(own).is_unique().all() and _plain(names).is_unique().all()):
         return None
-    are_lone_files = len(own) == len(names) == 1 and pl.concat([own, names]).str.contains(_VIDEO_FILE).all()
-    new = names if are_lone_files else _plain(own).replace_strict(_plain(names), names, default=own)
+    new = _plain(own).replace_strict(_plain(names), names, default=own)
     if new.equals(own):
         return None
     renamed = as_text(videos).replace(own, new)
@@ -124,21 +123,23 @@ def take_frames(columns: Columns) -> dict[str, pl.Series]:
     return {"image_id": frame_ids(video, frame), key[0]: video, key[1]: frame}
 
 
-def note_merged_images(columns: Columns, key: str, image_ids: pl.Series, *, is_flat: bool) -> None:
+def note_merged_images(columns: Columns, key: str, image_ids: pl.Series, *, is_2d: bool) -> None:
     """Rows of several videos, folders, frames or pages under one image id are not of one image.
 
     Those of several cameras may be, unless the `key` that gave the ids is only the frame of a picture. Shapes
-    that are not `is_flat` span a scan's slices, and a detector's slices may be tiles.
+    that are not `is_2d` span a scan's slices, and a detector's slices may be tiles.
     """
     if video_files({key: image_ids}):
         cause = f"its images are whole videos ({some(image_ids.unique().sort(), 3)})"
         remedy = "name the column of frame numbers with `columns={'YOURS': 'frame'}`"
         columns.reading.note("merged_images", Message(cause, remedy))
         return
-    wholes = _WHOLES + _OTHER_SOURCES if is_flat and simplify(key) in FRAME_NAMES else _WHOLES
-    parts = _PARTS + _SLICES if is_flat and columns.table == "annotations" else _PARTS
+    wholes = _WHOLES + _OTHER_SOURCES if is_2d and simplify(key) in FRAME_NAMES else _WHOLES
+    parts = _PARTS + _SLICES if is_2d and columns.table == "annotations" else _PARTS
     for name, values in columns.left.items():
         if simplify(name) not in (*wholes, *parts, *_OTHER_SOURCES) or values.dtype.is_nested():
+            continue
+        if simplify(name) in _SLICES and not as_whole(values).count():  # A slice of the data has a name.
             continue
         ids = pl.DataFrame({"id": image_ids, "source": as_text(values)}).drop_nulls().unique()["id"]
         merged = ids.filter(ids.is_duplicated()).unique().sort().cast(pl.String)

@@ -216,4 +216,6 @@ def _as_flags(present: pl.Series, values: pl.Series) -> pl.Series:
     first = simplify(present.drop_nulls()[0])
     if first not in FLAGS or (flags := as_flag(present)).null_count() > present.null_count():
         return values
-    return flags if first in ("true", "false") or flags.n_unique() < present.n_unique() else values
+    are_codes = present.filter(present.str.len_chars() == 1).str.to_lowercase().n_unique() > 2  # F, N, T
+    is_mixed = flags.n_unique() < present.n_unique() and not are_codes
+    return flags if first in ("true", "false") or is_mixed else values

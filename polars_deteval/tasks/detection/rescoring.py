@@ -41,28 +41,20 @@ def _new_ids(images: pl.DataFrame, truth: Side, reading: Reading) -> pl.Series:
 def _read_as_before(truth: Source, first: Run, given: ReadOptions) -> tuple[Side, Reading, ReadOptions]:
     """The new truth, with the runs' split and columns if it has them. Its boxes' form is never guessed."""
     before = next((one.options for one in first.inputs if one.role == "truth"), {})
-    side, reading = Sources(first.protocol, given).side("truth", truth)
     if isinstance(truth, Tables):
-        return side, reading, given
-    earlier_form = before.get("box_format")
-    if (
-        earlier_form
-        and earlier_form != side.box_format
-        and not side.fixed
-        and "truth_box_format" not in given
-    ):
+        before = {}
+    options: ReadOptions = {"columns": before.get("columns", {})}
+    side, reading = Sources(first.protocol, options | given).side("truth", truth)
+    earlier_form = before.get("box_format", side.box_format)
+    if earlier_form != side.box_format and not side.fixed and "truth_box_format" not in given:
         raise InputError(
             f"the runs' truth had its boxes as {earlier_form}, and the new one may have them so too",
             "say how it has them, by reading it with `truth_box_format=`",
         )
-    options: ReadOptions = {}
-    if "split" in before and len(reading.splits) > 1:
-        options["split"] = before["split"]
-    if renames := {old: new for old, new in before.get("columns", {}).items() if old in side.objects.columns}:
-        options["columns"] = renames
+    options = {"columns": reading.input.options.get("columns", {})}  # those that it has
     options |= given
-    if options != given:
-        side, reading = Sources(first.protocol, options).side("truth", truth)
+    if "split" in before and "split" not in given and len(reading.splits) > 1:
+        return _read_as_before(truth, first, options | {"split": before["split"]})
     return side, reading, options
 
 
@@ -130,5 +122,9 @@ def rescored(runs: Mapping[str, Run], truth: Source, options: ReadOptions) -> tu
     note = (
         f"scored again on the {len(ids):,} images that the new truth and all the runs have, which leaves out "
     )
-    joins = gather_notes(reading).filter(rule="image_join")["detail"].head(1)
-    return dict(again._runs), Message("; ".join([note + ("; ".join(losses) or "nothing"), *joins]))
+    remarks = gather_notes(reading).filter(rule="image_join")["detail"].head(1).to_list()
+    was_labelled = images["image_id"].is_in(first.frame("annotations")["image_id"].implode())
+    is_labelled = ids.cast(pl.String).is_in(side.objects["image_id"].cast(pl.String).implode())
+    if emptied := (was_labelled & ~is_labelled).sum():
+        remarks.append(f"{emptied:,} of them have lost all their labels, and count as empty")
+    return dict(again._runs), Message("; ".join([note + ("; ".join(losses) or "nothing"), *remarks]))

@@ -18,7 +18,7 @@ _STRETCH = {"L;2": 85, "L;4": 17}
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _SAMPLE_FORMAT, _SIGNED = 339, (2,)
 _SUBFILE_TYPE, _OVERVIEW = 254, 1
-_SHORT_PALETTE, _PALETTES_SAMPLED = 64, 40
+_SHORT_PALETTE = 64
 
 
 def read_map(path: Path) -> NDArray[Any]:
@@ -95,7 +95,7 @@ def clashing_palettes(paths: Sequence[Path]) -> list[str]:
     """Indices that change their colour from file to file, as when an optimiser drops the unused colours."""
     first: dict[int, tuple[tuple[int, ...], Path]] = {}
     clashes = {}
-    for path in paths[:: len(paths) // _PALETTES_SAMPLED + 1]:
+    for path in paths:
         for index, colour in _short_palette(path).items():
             known, where = first.setdefault(index, (colour, path))
             if known != colour:

@@ -71,9 +71,13 @@ def test_truths_that_list_other_images_differ_under_one_name(tmp_path):
 def test_the_runs_own_columns_are_read():
     truth = SIDES[0].with_columns(checked="label", label=pl.col("label").reverse())
     assert again(de.evaluate(truth, SIDES[1], columns={"checked": "label"}), truth) == close(AP)
+    truth = SIDES[0].rename({"label": "species"})
+    run = de.evaluate(truth, SIDES[1], columns={"species": "label"})
+    assert again(run, truth) == again(run, SIDES[0]) == close(AP)
 
 
-def test_an_image_whose_labels_were_all_removed_keeps_its_false_positives():
+def test_an_image_whose_labels_were_all_removed_keeps_its_false_positives(caplog):
     truth, found = (side.with_columns(file_name=FILE).drop("image_id") for side in SIDES)
     fewer = truth.remove(file_name="p1.jpg")
     assert again(de.evaluate(truth, found), fewer) == close(de.evaluate(fewer, found).metrics["AP"])
+    assert "have lost all their labels, and count as empty" in caplog.text
