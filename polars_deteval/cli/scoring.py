@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 import polars as pl
 
-from polars_deteval import store
 from polars_deteval.analysis.question import USUAL_CI, Question, asked, without_intervals
 from polars_deteval.analysis.summary import Summary, count_names
 from polars_deteval.cli import gates, options
 from polars_deteval.cli.output import print_json, print_notes, show
-from polars_deteval.cli.targets import OutputPath, check_outputs, force_option
+from polars_deteval.cli.targets import OutputPath, RunPath, check_outputs, force_option
 from polars_deteval.cli.words import in_flags
 from polars_deteval.errors import InputError, ValidationError
 from polars_deteval.messages import Message
@@ -48,7 +47,7 @@ result_options = options.together(
     ),
     gates.require_option("AP50 >= 0.6"),
     click.option("--name", metavar="TEXT", help="What to call the run; compare shows it."),
-    click.option("--out", type=OutputPath(store.RUN), metavar="FILE", help="Save the run as a DuckDB file."),
+    click.option("--out", type=RunPath(), metavar="FILE", help="Save the run as a DuckDB file."),
     click.option("--append", is_flag=True, help="Add the run to those in --out, which share its truth."),
     click.option(
         "--tag",

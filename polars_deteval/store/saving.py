@@ -4,14 +4,22 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from polars_deteval.errors import InputError
 from polars_deteval.run import Run
+from polars_deteval.store.additions import additions
 from polars_deteval.store.comments import write_comments
 from polars_deteval.store.inputs import original_paths
-from polars_deteval.store.layout import Saveable, add_runs, batch_rows, runs_of, view_names, write_run
+from polars_deteval.store.layout import (
+    Saveable,
+    add_runs,
+    batch_rows,
+    runs_of,
+    write_run,
+)
 from polars_deteval.store.loading import SavedFile
 from polars_deteval.store.opening import attach, create, listed_runs, log_of, open_saved
 from polars_deteval.support.database.connection import connect, plain_errors
@@ -22,28 +30,21 @@ from polars_deteval.support.files.targets import Kind, check_target
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_ADDED_TABLES = """
-    select table_name from (
-        select database_name, schema_name, table_name from duckdb_tables()
-        union all select database_name, schema_name, view_name from duckdb_views() where not internal
-    )
-    where database_name = 'saved' and not (schema_name = 'main' and table_name in (
-        select table_name from saved.polars_schemas union select unnest(?)
-    ))
-    order by all
-"""
-
 
 def _is_run(path: Path) -> bool:
-    with open_saved(path) as connection, plain_errors(f"{path} is not a run that deteval saved"):
-        ours = ["run", "polars_schemas", *view_names(), *(["runs"] if listed_runs(connection, path) else [])]
-        added = connection.execute(_ADDED_TABLES, [ours]).fetchall()
-    if added:
-        raise InputError(f"{path} has tables that deteval didn't write ({', '.join(t for (t,) in added)})")
+    if added := additions(path):
+        raise InputError(f"{path} has {added}")
     return True
 
 
+def _can_be_added_to(path: Path) -> bool:
+    with open_saved(path):
+        return True
+
+
 RUN = Kind("a saved run", "run.duckdb", _is_run)
+HISTORY = replace(RUN, recognise=_can_be_added_to)
+"""A file to append to, which keeps whatever else it holds."""
 
 
 def _refuse_to_lose_runs(target: Path, kept: Mapping[str, Run], shown: object) -> None:
@@ -76,15 +77,15 @@ def _draft_of(target: Path, limit: int | None) -> Iterator[tuple[Path, "DuckDBPy
     log_of(target).unlink(missing_ok=True)
 
 
-def target_for(runs: Iterable[Run], path: str | os.PathLike[str], *, force: bool) -> Path:
+def target_for(runs: Iterable[Run], path: str | os.PathLike[str], kind: Kind, *, force: bool) -> Path:
     inputs = (file for run in runs for file in original_paths(run.inputs))
-    return check_target(path, RUN, inputs, force=force)
+    return check_target(path, kind, inputs, force=force)
 
 
 def save(saved: Saveable, path: str | os.PathLike[str], *, force: bool = False) -> None:
     """Write one run, or many by name, as one file."""
     runs = runs_of(saved)
-    target, limit = target_for(runs, path, force=force), runs[0].task.memory_limit
+    target, limit = target_for(runs, path, RUN, force=force), runs[0].task.memory_limit
     if not force:
         _refuse_to_lose_runs(target, {} if isinstance(saved, Run) else saved, path)
     with _draft_of(target, limit) as (draft, connection):
@@ -104,3 +105,13 @@ def add(runs: Mapping[str, Run], file: SavedFile, target: Path) -> None:
         attach(connection, draft, read_only=False)
         add_runs(connection.execute("use saved"), runs, first.task.memory_limit, target.parent)
         write_comments(connection, first.task.comments(first.protocol))
+
+
+def rewrite(runs: Mapping[str, Run], path: str | os.PathLike[str], target: Path) -> None:
+    """Write a file's runs anew, with further ones, unless it holds someone's own work too."""
+    if added := additions(target):
+        raise InputError(
+            f"{path} has {added}, and this append has to write the file anew",
+            "keep your own work in another file, and attach that",
+        )
+    save(runs, path, force=True)

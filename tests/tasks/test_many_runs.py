@@ -453,3 +453,34 @@ def test_the_files_of_several_gpus_are_not_ranked_against_each_other():
         de.evaluate_runs(TRUTH, ranks)
     assert list(de.evaluate_runs(TRUTH, ranks, allow=["uncovered_images"])) == list(ranks)
     assert len(de.evaluate_runs(TRUTH, {"a": ranks["rank0"], "b": ranks["rank0"].head(40)})) == 2
+
+
+@pytest.mark.parametrize(
+    ("added", "query"),
+    [
+        (
+            "alter table images add column mine varchar; update images set mine = 'x'",
+            "select mine from images",
+        ),
+        (
+            "alter table runs add column mine varchar; update runs set mine = 'x'",
+            "select max(mine) from runs",
+        ),
+        ("create table mine as select 'x'", "from mine"),
+        ("create macro mine() as 'x'", "select mine()"),
+    ],
+)
+def test_an_append_never_loses_what_a_user_added(added, query, tmp_path):
+    box = pl.DataFrame({"image_id": [1], "label": "cat", "x": 0, "y": 0, "w": 9, "h": 9})
+    ev, path = de.evaluate(box, box.with_columns(score=0.5)), tmp_path / "history.duckdb"
+    ev.save(path, append=True, name="a")
+    with duckdb.connect(path) as connection:
+        connection.execute(added)
+    with pytest.raises(de.InputError, match="has to write the file anew"):
+        ev.save(path, append=True, name="a", force=True)
+    with pytest.raises(de.InputError, match="that deteval didn't write"):
+        ev.save(path)
+    if "macro" not in added:
+        ev.save(path, append=True, name="b")
+    with duckdb.connect(path) as connection:
+        assert connection.sql(query).fetchall() == [("x",)]

@@ -57,7 +57,7 @@ def _append(runs: Sequence[Run], path: str | os.PathLike[str], target: Path, for
             require_detected(new, next(iter(truth.values())), every_run)
             return store.add({name: on_truth(run, truth) for name, run in new.items()}, file, target)
     earlier |= {name: run_in(file, name) for name in file.listed}
-    return store.save(on_one_truth(earlier | new), path, force=True)
+    return store.rewrite(on_one_truth(earlier | new), path, target)
 
 
 def save_runs(
@@ -78,7 +78,7 @@ def save_runs(
 
     if not runs[0].task.has_metrics:
         raise InputError("an audit has no metrics to keep a history of", "leave out `append=True`")
-    target = store.target_for(runs, path, force=force)
+    target = store.target_for(runs, path, store.HISTORY, force=force)
     with FileLock(lock := target.with_name(f".{target.name}.lock")):
         try:
             _append(runs, path, target, force)
