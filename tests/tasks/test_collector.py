@@ -428,3 +428,14 @@ def test_extra_values_that_no_column_could_hold_are_passed_over():
     for count, value in enumerate([1.5, [1.0, 2.0, 3.0], "fog", [{"a": [1]}, {"a": {"b": 2}}]], 1):
         collector.add([with_boxes(count, odd=value)], [with_boxes(count, scores=[0.5] * count)])
     assert collector.evaluate().metrics["AP"] == 1
+
+
+def test_stretched_pictures_whose_objects_are_high_up_are_not_unpadded():
+    collector, rng = de.Collector(), np.random.default_rng(0)
+    for _ in range(60):
+        centres = rng.uniform([0.01, 0.02], [0.99, 0.45], (3, 2))
+        boxes = np.hstack([centres, np.full((3, 2), 0.02)])
+        target = {"boxes": boxes, "class_labels": [1] * 3, "orig_size": [1080, 1920], "size": [640, 640]}
+        corners = np.hstack([centres - 0.01, centres + 0.01]) * [1920, 1080, 1920, 1080]
+        collector.add([target], [{"boxes": corners, "labels": [1] * 3, "scores": [0.5] * 3}])
+    assert collector.evaluate().annotations.collect()["h"].mean() == pytest.approx(21.6)

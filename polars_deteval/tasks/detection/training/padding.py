@@ -42,9 +42,11 @@ def _stretch(targets: ImageObjects) -> Floats:
     return scales / float(scales.min())
 
 
-def _reach(targets: ImageObjects) -> float:
-    """How far the boxes then go, where 1 is the picture's far edge."""
-    return float((_corners(targets) * _stretch(targets) / _picture(targets)).max())
+def _reach(targets: ImageObjects) -> Floats:
+    """How far the boxes then go, where 1 is the picture's far edge: at all, and towards the padding."""
+    stretch = _stretch(targets)
+    reach = _corners(targets) * stretch / _picture(targets)
+    return np.array([reach.max(), reach[:, stretch.argmax() % 2 :: 2].max()])
 
 
 def _fits(targets: ImageObjects, predictions: ImageObjects) -> Floats:
@@ -83,7 +85,7 @@ def without_padding(images: Sequence[Image]) -> tuple[Sequence[Image], str | Non
         return images, None
     # A processor that stretches pictures gives them all one size, and their boxes go all over it.
     has_one_size = len({true.reshaped_to for true, _ in reshaped}) == 1
-    reach = max(_reach(true) for true, _ in reshaped)
+    reach, to_padding = np.max([_reach(true) for true, _ in reshaped], axis=0)
     if has_one_size and not reach <= 1 + _EDGE:
         return images, None
     sample = [(true, found) for true, found in reshaped if found.count and "x1" in found.columns][:_IMAGES]
@@ -91,7 +93,9 @@ def without_padding(images: Sequence[Image]) -> tuple[Sequence[Image], str | Non
         fits = np.array([_fits(*image) for image in sample]).reshape(len(sample), len(_ZOOMS) + 1)
     in_picture = bool(fits[:, 1].sum() > fits[:, 0].sum())
     chance = np.prod([1 / _stretch(true).max() for true, _ in reshaped])
-    if has_one_size and chance < _CHANCE and reach >= 1 - _EDGE and not _is_misfit(fits, int(in_picture)):
+    # Objects may keep to the top of stretched pictures, but then don't end just where padding would start.
+    fills_picture = (reach if in_picture else to_padding) >= 1 - _EDGE
+    if has_one_size and chance < _CHANCE and fills_picture and not _is_misfit(fits, int(in_picture)):
         return [
             (_unpadded(true, _stretch(true)), found if in_picture else _unpadded(found, _stretch(true)))
             for true, found in images
