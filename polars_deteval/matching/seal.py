@@ -146,7 +146,7 @@ def own_interpolation() -> pl.Expr:
 
 def is_one_run() -> pl.Expr:
     """An aggregate that is true, or raises."""
-    marks = _seal().fill_null(-1) // _MARK
+    marks = _seal().filter(pl.col("outcome").is_not_null()).fill_null(-1) // _MARK
     return refuse(marks.min() != marks.max(), *_MIXED)
 
 

@@ -199,3 +199,10 @@ def test_ranks_that_came_back_as_text_keep_their_order(example):
     as_text = rows.cast({"rank": pl.String})
     assert as_text.select(de.average_precision()).item() == rows.select(de.average_precision()).item()
     assert de.pr_curve(as_text).collect()["tp"].equals(de.pr_curve(rows).collect()["tp"])
+
+
+def test_images_without_matches_are_no_other_run(example):
+    matches = example.matches.filter(iou_threshold=0.5, label="cyclist").collect()
+    joined = example.images.select("image_id").collect().join(matches, on="image_id", how="left")
+    assert joined["outcome"].has_nulls()
+    assert joined.select(de.average_precision()).item() == matches.select(de.average_precision()).item()

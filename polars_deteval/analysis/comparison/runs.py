@@ -45,6 +45,9 @@ class Comparison:
             known, own = set(map(str.casefold, self._units.columns)), runs[name].units
             further = own.select(key, *(own[n] for n in own.columns if n.casefold() not in known))
             self._units = self._units.join(further, on=key, maintain_order="left")
+            # A run knows the subjects that only its detections name just where it detected something.
+            partial = [n for n in own.columns if n.startswith("detected_") and n in self._units.columns]
+            self._units = self._units.update(own.select(key, *partial), on=key)
         self._places = [first.numbered(run.units.select(key))["unit"].to_numpy() for run in self._metrics]
         """Where each run's units are among the first run's."""
         self._clusters = clusters_of(self._units, first.unit, question["cluster"])

@@ -104,3 +104,11 @@ def test_thin_rows_of_a_gate_pass_with_their_note(deteval, tmp_path):
     done = deteval("compare", path, path, "--no-regression", "--by", "is_first", "--resamples", 50)
     assert done.status == 0
     assert "too thin" in done.err
+
+
+def test_videos_that_only_the_detections_name_cluster_alike_whichever_run_is_first():
+    truth = pl.select(image_id=pl.int_range(120), label=pl.lit("cat"), x=0, y=0, w=10, h=10)
+    found = truth.with_columns(video=GROUP, score=pl.col("image_id") / 200)
+    runs = [de.evaluate(truth, own) for own in (found, found.filter(GROUP > 1))]
+    ahead, behind = (de.compare(*order, **FEW).row(0, named=True) for order in (runs, runs[::-1]))
+    assert ahead["difference_low"] == pytest.approx(-behind["difference_high"])
