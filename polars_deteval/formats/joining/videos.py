@@ -5,7 +5,7 @@ from copy import copy
 
 import polars as pl
 
-from polars_deteval.columns import FRAME_NAMES, Columns, simplify
+from polars_deteval.columns import FRAME_NAMES, Columns, meaning, simplify
 from polars_deteval.columns.cells import as_text, as_whole
 from polars_deteval.formats.reading import Reading
 from polars_deteval.messages import Message, some
@@ -100,7 +100,9 @@ def as_known_videos(videos: pl.Series, known: pl.Series) -> pl.Series | None:
 def video_files(columns: Mapping[str, pl.Series]) -> str | None:
     """The name of the first column that holds the names of video files."""
     for name, values in columns.items():
-        if values.dtype == pl.String and values.count() and values.head(100).str.contains(_VIDEO_FILE).all():
+        if values.dtype != pl.String or values.is_empty() or values.has_nulls():
+            continue
+        if all(rows.unique().str.contains(_VIDEO_FILE).all() for rows in (values.head(1), values)):
             return name
     return None
 
@@ -108,10 +110,12 @@ def video_files(columns: Mapping[str, pl.Series]) -> str | None:
 def take_frames(columns: Columns) -> dict[str, pl.Series]:
     """Where a table's only key is a frame beside its video: the `image_id`, and those two columns.
 
-    A column of video files is the `video`, whatever it is called.
+    A column of video files is the `video`, whatever it is called. One file in a further column may be any
+    copy of the video, so it is no part of the key.
     """
     named = copy(columns)
-    if frame_key(columns.left) is None and (files := video_files(columns.left)):
+    files = None if frame_key(columns.left) else video_files(columns.left)
+    if files and (meaning(files) or columns.left[files].n_unique() > 1):
         named.left = {"video" if name == files else name: values for name, values in columns.left.items()}
     key = frame_key(named.left)
     if key is None or named.has("image_id") or named.has("file_name") or named.find("image") != key[1]:
@@ -137,7 +141,9 @@ def note_merged_images(columns: Columns, key: str, image_ids: pl.Series, *, is_2
     wholes = _WHOLES + _OTHER_SOURCES if is_2d and simplify(key) in FRAME_NAMES else _WHOLES
     parts = _PARTS + _SLICES if is_2d and columns.table == "annotations" else _PARTS
     for name, values in columns.left.items():
-        if simplify(name) not in (*wholes, *parts, *_OTHER_SOURCES) or values.dtype.is_nested():
+        if simplify(name) not in (*wholes, *parts, *_OTHER_SOURCES):
+            continue
+        if values.dtype.is_nested() or values.dtype == pl.Duration:
             continue
         if simplify(name) in _SLICES and not as_whole(values).count():  # A slice of the data has a name.
             continue

@@ -13,7 +13,7 @@ from polars_deteval.messages import some
 
 METADATA = ("metadata.jsonl", "metadata.parquet")
 _SPLIT_WORDS = re.compile("train(ing)?|val(id|idation)?|dev|test(ing)?|eval(uation)?")
-_HUB_SHARD = re.compile(r"(.+)-[0-9]{5}-of-[0-9]{5}.*")
+HUB_SHARD = re.compile(r"(.+)-[0-9]{5}-of-[0-9]{5}.*")
 _PART_NUMBER = re.compile(r"[-_.]?(?<![0-9])(?!(19|20)[0-9]{2}$)[0-9]+$")
 """A number at the end of a name, unless it is a year."""
 
@@ -24,6 +24,12 @@ def _words(name: str) -> set[str]:
 
 def is_usual_split(name: str) -> bool:
     return any(map(_SPLIT_WORDS.fullmatch, _words(name)))
+
+
+def are_several_splits(names: Collection[str]) -> bool:
+    """Whether some parts must not be scored together, as `val` and `val_added` may be."""
+    kinds = {min(filter(_SPLIT_WORDS.fullmatch, _words(name)), default="")[:3] for name in names}
+    return len(kinds - {""}) > 1 or kinds == {"tra", ""}
 
 
 def choose_split(splits: Collection[str], reading: Reading) -> str:
@@ -116,7 +122,7 @@ def splits_by_name(folder: Path, files: list[Path]) -> dict[str, list[Path]]:
 def _place(file: Path, root: Path) -> tuple[str, str]:
     """The folder that holds a file's split, and that split's name. Both are empty where nothing names one."""
     folders = file.relative_to(root).parts[:-1]
-    shard = _HUB_SHARD.fullmatch(file.stem)
+    shard = HUB_SHARD.fullmatch(file.stem)
     stem = shard[1] if shard else _PART_NUMBER.sub("", file.stem)
     for depth, name in enumerate((*folders, stem)):
         if is_usual_split(name):

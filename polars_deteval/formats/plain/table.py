@@ -10,8 +10,15 @@ from polars_deteval.formats.joining.images import shape_images
 from polars_deteval.formats.parsing.files import files_under
 from polars_deteval.formats.parsing.parquet import scan_parquet
 from polars_deteval.formats.parsing.tabular import PARQUET, table_errors
-from polars_deteval.formats.plain.splits import files_of_split, is_usual_split, splits_by_name
+from polars_deteval.formats.plain.splits import (
+    HUB_SHARD,
+    are_several_splits,
+    files_of_split,
+    is_usual_split,
+    splits_by_name,
+)
 from polars_deteval.formats.reading import Reading, Side
+from polars_deteval.messages import some
 
 _TRUTH = ("label", "labels", "annotations", "objects")
 _DETECTIONS = ("predictions", "detections")
@@ -44,13 +51,23 @@ def read(probe: Probe) -> Side:
 
 
 def _rows(probe: Probe) -> pl.DataFrame:
-    """A folder is one table, unless it is a truth whose files or folders are named as splits."""
+    """A folder is one table, unless it is a truth whose files or folders are named as splits.
+
+    Only the Hub's layout has a default split: a flat truth takes others' detections for false positives.
+    """
     reading = probe.reading
     if probe.is_folder and reading.role == "truth":
-        splits = splits_by_name(probe.path, files_under(probe.path, PARQUET))
-        if any(is_usual_split(name) and "=" not in name for name in splits):
+        files = files_under(probe.path, PARQUET)
+        names = [name for name in splits_by_name(probe.path, files) if "=" not in name]
+        is_chosen = reading.split is not None or all(HUB_SHARD.fullmatch(file.stem) for file in files)
+        if is_chosen and any(map(is_usual_split, names)):
             with table_errors(reading):
                 return scan_parquet(files_of_split(probe.path, reading), probe.path, reading).collect()
+        if are_several_splits(names):
+            named = some(list(filter(None, names)))
+            raise reading.error(
+                f"has several splits ({named})", "choose one with `split=`, or concatenate them"
+            )
     if reading.split is not None:
         raise reading.error("has no splits", "leave out `split=`")
     return probe.table
