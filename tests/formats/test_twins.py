@@ -1,7 +1,10 @@
 """A table as people make it gives the numbers of its clean twin, which are pycocotools'."""
 
 import copy
+import json
 import uuid
+from datetime import timedelta
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -266,3 +269,67 @@ def test_label_maps_whose_values_are_no_classes_are_refused(tmp_path):
         de.evaluate_segmentation(tmp_path, tmp_path)
     with pytest.raises(de.ValidationError, match="ignore_label=65535"):
         de.evaluate_segmentation([[[0, 1, 65535]]], [[[0, 1, 1]]])
+
+
+@pytest.mark.parametrize("name", [pl.col("label").str.to_uppercase(), pl.format("LABEL_{}", CLASS_ID)])
+def test_one_id_under_two_names_is_refused_until_it_joins(name):
+    found = SIDES[1].with_columns(class_id=CLASS_ID, label=name)
+    with pytest.raises(de.ValidationError, match="renamed_class"):
+        de.evaluate(TRUTH, found)
+    assert ap(TRUTH, found, label_offset=0) == close(AP)
+
+
+def test_parts_of_one_split_are_one_truth_and_several_splits_need_a_choice(tmp_path):
+    for name, rows in {"val": SIDES[0][:30], "val_added": SIDES[0][30:50], "hard": SIDES[0][50:]}.items():
+        rows.write_parquet(tmp_path / f"{name}.parquet")
+    assert ap(tmp_path, SIDES[1]) == close(AP)
+    SIDES[0].write_parquet(tmp_path / "test.parquet")
+    with pytest.raises(de.InputError, match="several splits"):
+        de.evaluate(tmp_path, SIDES[1])
+    assert ap(tmp_path, SIDES[1], split="test") == close(AP)
+
+
+@pytest.mark.parametrize("remark", ["blurry", "event.mp4", timedelta(seconds=5)])
+def test_a_column_that_is_mostly_empty_is_no_video(remark):
+    late = pl.when(pl.row_index() == pl.len() - 1).then(pl.lit(remark))
+    truth, found = (side.rename({"image_id": "frame"}) for side in SIDES)
+    assert ap(truth, found.with_columns(remark=late, page=late)) == close(AP)
+
+
+def test_one_video_may_have_another_file_name_on_each_side():
+    truth, found = (side.rename({"image_id": "frame"}) for side in SIDES)
+    found = found.with_columns(source=pl.lit("out.mp4"))
+    for column in ("video", "source"):
+        assert ap(truth.with_columns(pl.lit("a.mp4").alias(column)), found) == close(AP)
+
+
+def test_codes_that_differ_in_their_dots_are_other_classes():
+    truth, found = (side.with_columns(label=pl.format("{}.11", CLASS_ID)) for side in SIDES)
+    rare = truth.head(1).with_columns(label=pl.lit("11.1"), x=1.0)
+    assert ap(pl.concat([truth, rare]), found) == close(AP * 3 / 4)
+
+
+@pytest.fixture(scope="module")
+def teeth(public_data):
+    folder = public_data / "tooth_ultralytics"
+    tables = de.read(
+        folder / "labels", folder / "predictions.json", images=folder / "image_sizes.csv", label_offset=-1
+    )
+    return folder, tables
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("Molar", 0.257), ("Incisor", 0.150)])  # by pycocotools
+def test_detections_of_some_classes_are_not_taken_for_a_shift(teeth, kind, expected):
+    _, tables = teeth
+    ids = pl.col("label").replace_strict(dict(tables.categories["label", "category_id"].rows()))
+    found = tables.detections.filter(pl.col("label").str.contains(kind))
+    sides = (side.select(ID, *"xywh", "^score$", category_id=ids) for side in (tables.annotations, found))
+    assert ap(*sides) == pytest.approx(expected, abs=5e-4)
+
+
+def test_ids_from_zero_stand_where_class_zero_is_never_detected(teeth):
+    folder, _ = teeth
+    rows = json.loads((folder / "predictions.json").read_text())
+    found = [row | {"category_id": row["category_id"] - 1} for row in rows if row["category_id"] > 1]
+    score = partial(ap, folder / "labels", found, images=folder / "image_sizes.csv")
+    assert score() == score(label_offset=0) > 0.6

@@ -65,7 +65,7 @@ def test_rotated_boxes_on_one_side_are_scored_by_their_bounds_with_a_finding():
         (supervision(), 1),
         (supervision([7], class_name=["dog"]), 1),
         (supervision(None, class_name=["dog"]), 1),
-        (supervision([1], class_name=["cat"]), 0),
+        (supervision([7], class_name=["cat"]), 0),
         ({"boxes": BOUNDS, "labels": ["dog"]}, 1),
     ],
 )
@@ -77,6 +77,11 @@ def test_classes_join_by_name_where_both_sides_have_names(target, expected, pred
 
 
 def test_one_id_with_two_names_is_refused():
+    renamed = collected((supervision([1], class_name=["hound"]), ultralytics()))
+    with pytest.raises(de.ValidationError, match="renamed_class"):
+        renamed.evaluate()
+    assert renamed.evaluate(label_offset=0).metrics["AP"] == 1
+    assert renamed.evaluate(allow=["renamed_class"]).metrics["AP"] == 0
     images = [(supervision(class_name=[name]), PREDICTION) for name in ("cat", "dog")]
     with pytest.raises(de.InputError, match="both 'cat' and 'dog'"):
         collected(*images).evaluate()

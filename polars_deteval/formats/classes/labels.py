@@ -182,8 +182,23 @@ class Classes:
         if not takes_names and not reading.protocol.class_agnostic:
             raise reading.error("its classes are names but the truth's are ids", "give those a `label_map=`")
         labels = self._by_name(labels, ids, reading)
+        if ids is not None and _has_ids(self.table) and not reading.protocol.class_agnostic:
+            self._note_renamed(labels, ids, reading)
         self._add_undeclared(labels, numbered=False)
         return side.objects.with_columns(label=labels)
+
+    def _note_renamed(self, labels: pl.Series, ids: pl.Series, reading: Reading) -> None:
+        """Where no name shows that the sides are numbered differently, an id's two names may be one class."""
+        detected = pl.DataFrame({"own": labels, "category_id": ids}).drop_nulls().unique()
+        pairs = detected.join(self.table["label", "category_id"], on="category_id", how="left")
+        differing = pairs.filter(pl.col("own").ne_missing(pl.col("label")))
+        if differing["own"].is_in(self.table["label"].implode()).any():
+            return
+        has_objects = pl.col("label").is_in(self.annotations["label"].unique().implode())
+        lost = differing.filter(has_objects, ~pl.col("label").is_in(detected["own"].implode()))
+        rows = lost.sort("category_id").select("category_id", "own", "label").rows()
+        details = [f"{number} is {own!r} and {true!r} in the truth" for number, own, true in rows]
+        reading.note("renamed_class", details)
 
     def _numbering(self, side: Side, ids: pl.Series, reading: Reading) -> Numbering:
         """Ids stand as they are, except in results that Ultralytics may have written, or a table of them."""

@@ -12,6 +12,8 @@ from polars_deteval.formats.reading import Reading
 from polars_deteval.messages import some
 
 _UNUSED_BY_COCO = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+_CLEARLY = 1.1
+"""Within this ratio, the images' classes can't tell two numberings apart, so diagnosis asks the boxes."""
 _COCO_IDS = [number for number in range(1, 91) if number not in _UNUSED_BY_COCO]
 
 
@@ -60,7 +62,7 @@ def find_numbering(
         )
     if len(fitting) > 1:
         hits = [_hits(one, detected, labelled) for one in fitting]
-        if fitting[0] == FROM_ZERO and hits[0] == max(hits):
+        if fitting[0] == FROM_ZERO and _CLEARLY * hits[0] >= max(hits):
             return FROM_ZERO
         remedies = (
             f"{'`label_map=`' if one.offset is None else f'`label_offset={one.offset}`'} if {one.words}"

@@ -29,8 +29,9 @@ def _votes(sample: Sample, pairs: pl.DataFrame) -> pl.DataFrame:
 
     A detection that fits several objects as well, such as a rider and a person, sides with its own class.
     So does an object that is detected about as surely in several classes, such as a class and its parent.
+    Faint detections have no vote: where an object's own class was left out, they are of a neighbouring one.
     """
-    hits = pairs.filter(pl.col("iou") >= HIT)
+    hits, score = pairs.filter(pl.col("iou") >= HIT), pl.col("score")
     found, objects = sample.detections[hits["row"]], sample.objects[hits["object"]]
     return (
         hits.lazy()
@@ -42,9 +43,10 @@ def _votes(sample: Sample, pairs: pl.DataFrame) -> pl.DataFrame:
             truth=objects["label"],
         )
         .filter(pl.col("iou") >= pl.col("iou").max().over("row") - _AS_GOOD)
+        .filter((score >= _AS_SURE * score.max()) | (score.min() < 0))
         .drop_nulls(["label", "truth"])
         .sort(
-            -(pl.col("score") + pl.col("score").abs() * _AS_SURE * (LABEL == TRUTH)),
+            -(score + score.abs() * _AS_SURE * (LABEL == TRUTH)),
             "row",
             -pl.col("iou"),
             "object",
