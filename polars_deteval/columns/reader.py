@@ -33,6 +33,8 @@ class Reader:
     """Whether the first detection came with a box. Later batches of the table go by it."""
     box_columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Likewise, those that held each table's boxes."""
+    hints: dict[str, Any] = field(default_factory=dict)
+    """What one step of reading tells a later one, such as a data.yaml's `kpt_shape`."""
     rows_before: int = 0
     """Where a table is read in batches, how many of its rows came before this one."""
     files: list[tuple[Path, int, int]] = field(default_factory=list)

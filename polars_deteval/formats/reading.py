@@ -83,8 +83,6 @@ class Reading(Reader):
     protocol: protocols.Protocol = field(default_factory=lambda: protocols.Protocol.named("coco"))
     format: str | None = None
     """The name of the format that it is read as."""
-    hints: dict[str, Any] = field(default_factory=dict)
-    """What the truth's format tells the detections' own, such as a data.yaml's `kpt_shape`."""
     has_tracks: bool = False
     """Whether its tracks are what is scored. Such rows need neither a score nor a class."""
     lists_no_images: bool = False

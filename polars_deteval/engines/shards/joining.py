@@ -20,13 +20,14 @@ from polars_deteval.formats.assemble import Assembly
 from polars_deteval.formats.joining.metadata import repeated_columns, subject_names
 from polars_deteval.formats.joining.objects import shape_keys, shape_side
 from polars_deteval.formats.joining.pixels import in_pixels
-from polars_deteval.formats.joining.videos import frame_key, video_files
+from polars_deteval.formats.joining.videos import may_divide_images, video_files
 from polars_deteval.formats.reading import SOURCE, Reading, Side, gather_notes
 from polars_deteval.formats.recognition import with_protocol
 from polars_deteval.tables import Tables
 
 _KEY = "__key__"
 _NOTES_BY_ROW = ["column_type", "outside_image_list"]
+_NOTES_BY_KEY = ["merged_images", "unjoined_images"]
 _MEANINGS = {
     "image": ("image_id", "file_name", "image", "image_width", "image_height", "width", "height"),
     "class": ("label", "category_id"),
@@ -55,9 +56,10 @@ class _Layout:
         keys = {kind: [n for n in taken if meaning(n, reading) in _MEANINGS[kind]] for kind in _MEANINGS}
         if side.images is not None and template.images is None:
             videos = video_files({name: template.objects.get_column(name) for name in taken})
-            by_frame = frame_key(taken) or ([videos] if videos else [])
+            by_frame = [n for n in taken if n == videos or may_divide_images(reading.renames.get(n, n))]
             keys["image"] = list(dict.fromkeys([*keys["image"], *by_frame]))
-        keys["image"] += [n for n in template.objects.columns if n in kept and n.casefold() in metadata]
+        further = [name for name in template.objects.columns if name in kept]
+        keys["image"] += [name for name in further if name.casefold() in metadata or may_divide_images(name)]
         return replace(bare, keys=keys)
 
     def shape(self, rows: pl.DataFrame, rows_before: int = 0) -> tuple[Side, Reading]:
@@ -192,7 +194,9 @@ def join(
     metadata = [name.casefold() for name in of_images]
     layout = _Layout.of(batches.template if batches.template.objects.width else head, reading, metadata)
     keys, facts = _surveyed(layout, batches, exchange)
-    side = shape_keys(replace(layout.template, objects=_key_table(layout, keys)), replace(reading, notes=[]))
+    of_keys, is_by_key = replace(reading, notes=[]), pl.col("rule").is_in(_NOTES_BY_KEY)
+    side = shape_keys(replace(layout.template, objects=_key_table(layout, keys)), of_keys)
+    reading.notes[:] = [gather_notes(reading).remove(is_by_key), gather_notes(of_keys).filter(is_by_key)]
     keyed = assembly.join_keys(*truth, side, reading)
     joined_keys = keyed.found.objects
     # `conform` sees every row, and makes these notes on them.

@@ -131,7 +131,7 @@ class ImagePool:
         if side.images is not None and side.images["image_id"].dtype != side.objects["image_id"].dtype:
             own = ImagePool(side, reading)
             side = replace(side, objects=own.annotations, images=own.images)
-        side = self._by_frame_alone(self._with_known_videos(side))
+        side = self._by_frame_alone(self._with_known_videos(side, reading))
         seen = _seen(side.objects)
         references = seen if side.images is None else _references(side.images, seen, reading)
         given = references["image_id"]
@@ -179,13 +179,13 @@ class ImagePool:
         rule = "many_missing_results" if is_other_split else "missing_results"
         reading.note(rule, missing.cast(pl.String), "images")
 
-    def _with_known_videos(self, side: Side) -> Side:
+    def _with_known_videos(self, side: Side, reading: Reading) -> Side:
         """The side's videos as the images spell them, so that a frame which only it has joins its video."""
         images, known = side.images, frame_key(self.images.columns)
         if images is None or known is None or not is_keyed_by_frame(images):
             return side
         video, frame = frame_key(images.columns) or ("", "")
-        if (videos := as_known_videos(images[video], self.images[known[0]])) is None:
+        if (videos := as_known_videos(images[video], self.images[known[0]], reading)) is None:
             return side
         ids = frame_ids(videos, images[frame])
         objects = _with_ids(side.objects, images["image_id"], ids)

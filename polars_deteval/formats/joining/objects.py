@@ -40,10 +40,7 @@ def shape_side(side: Side, reading: Reading) -> Side:
     columns = Columns(objects, reading, reading.table, keep_own=side.images is not None)
     if side.objects.height and not side.objects.width:
         raise columns.missing("image_id column", "image_id")
-    key = columns.find("image_id") or columns.find("file_name") or columns.find("image")
-    image_id, names = _take_image(columns, side)
-    if side.images is None and key:
-        note_merged_images(columns, key, image_id, is_2d=reading.geometry.has_bounds)
+    image_id, names = _take_image(columns, side, reading)
     shape, box_format = take_shape(columns, side, reading)
     known = {"image_id": image_id, **_take_class(columns, side, reading), **shape}
     if is_truth:
@@ -72,7 +69,7 @@ def shape_keys(side: Side, reading: Reading) -> Side:
     if side.shaped:
         return side
     columns = Columns(side.objects, reading, reading.table, keep_own=side.images is not None)
-    image_id, names = _take_image(columns, side)
+    image_id, names = _take_image(columns, side, reading)
     known = {"image_id": image_id, **_take_class(columns, side, reading)}
     side = _with_lists(side, columns, image_id, names, reading)
     return replace(side, objects=columns.finish(known, {*DETECTIONS, "category_id"}))
@@ -104,8 +101,16 @@ def _no_objects(reading: Reading) -> pl.DataFrame:
     return pl.DataFrame(schema=dict.fromkeys(names, pl.Null))
 
 
-def _take_image(columns: Columns, side: Side) -> tuple[pl.Series, dict[str, pl.Series]]:
+def _take_image(columns: Columns, side: Side, reading: Reading) -> tuple[pl.Series, dict[str, pl.Series]]:
     """Each row's image id and, where the rows describe their images, its file name or its video and frame."""
+    key = columns.find("image_id") or columns.find("file_name") or columns.find("image")
+    image_id, names = _take_key(columns, side)
+    if side.images is None and key:
+        note_merged_images(columns, key, image_id, is_2d=reading.geometry.has_bounds)
+    return image_id, names
+
+
+def _take_key(columns: Columns, side: Side) -> tuple[pl.Series, dict[str, pl.Series]]:
     if side.images is None and (frames := take_frames(columns)):
         return frames.pop("image_id"), frames
     if side.images is not None and columns.has("image_id"):

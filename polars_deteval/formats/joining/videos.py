@@ -18,6 +18,8 @@ VIDEO_NAMES = [
     for ending in endings
 ]
 _VIDEO_FILE = r"(?i)\.(mp4|m4v|avi|mov|mkv|webm|wmv|mpe?g|flv|mts)$"
+ANY_COPY = "any_copy"
+"""A hint: a further column gave the video's file, so a lone one may be any copy of the truth's."""
 _WHOLES = [name for name in (*VIDEO_NAMES, "folder", "directory") if name != "seq"]
 _PARTS = [*FRAME_NAMES, "page", "pageid", "pageindex", "pagenumber", "pagenum", "pageno"]
 """An image is in only one of the wholes, and is only one of the parts."""
@@ -82,7 +84,7 @@ def with_plain_videos(ids: pl.Series) -> pl.Series:
     return _plain(videos) + "/" + frames
 
 
-def as_known_videos(videos: pl.Series, known: pl.Series) -> pl.Series | None:
+def as_known_videos(videos: pl.Series, known: pl.Series, reading: Reading) -> pl.Series | None:
     """The `known` name of each video, which may have a folder, a suffix or zeros more or less.
 
     None if no name has to change, or they don't pair up one to one.
@@ -90,7 +92,8 @@ def as_known_videos(videos: pl.Series, known: pl.Series) -> pl.Series | None:
     own, names = (as_text(side).drop_nulls().unique() for side in (videos, known))
     if not (_plain(own).is_unique().all() and _plain(names).is_unique().all()):
         return None
-    new = _plain(own).replace_strict(_plain(names), names, default=own)
+    is_copy = reading.hints.get(ANY_COPY) and len(own) == len(names) == 1
+    new = names if is_copy else _plain(own).replace_strict(_plain(names), names, default=own)
     if new.equals(own):
         return None
     renamed = as_text(videos).replace(own, new)
@@ -98,11 +101,10 @@ def as_known_videos(videos: pl.Series, known: pl.Series) -> pl.Series | None:
 
 
 def video_files(columns: Mapping[str, pl.Series]) -> str | None:
-    """The name of the first column that holds the names of video files."""
+    """The name of the first column that mostly holds the names of video files."""
     for name, values in columns.items():
-        if values.dtype != pl.String or values.is_empty() or values.has_nulls():
-            continue
-        if all(rows.unique().str.contains(_VIDEO_FILE).all() for rows in (values.head(1), values)):
+        first = values.head(100)
+        if values.dtype == pl.String and first.str.contains(_VIDEO_FILE).sum() > len(first) / 2:
             return name
     return None
 
@@ -110,12 +112,11 @@ def video_files(columns: Mapping[str, pl.Series]) -> str | None:
 def take_frames(columns: Columns) -> dict[str, pl.Series]:
     """Where a table's only key is a frame beside its video: the `image_id`, and those two columns.
 
-    A column of video files is the `video`, whatever it is called. One file in a further column may be any
-    copy of the video, so it is no part of the key.
+    A column of video files is the `video`, whatever it is called.
     """
     named = copy(columns)
     files = None if frame_key(columns.left) else video_files(columns.left)
-    if files and (meaning(files) or columns.left[files].n_unique() > 1):
+    if files:
         named.left = {"video" if name == files else name: values for name, values in columns.left.items()}
     key = frame_key(named.left)
     if key is None or named.has("image_id") or named.has("file_name") or named.find("image") != key[1]:
@@ -123,8 +124,14 @@ def take_frames(columns: Columns) -> dict[str, pl.Series]:
     if columns.height and not as_text(named.left[key[0]]).count():
         return {}
     columns.left = named.left
+    columns.reading.hints[ANY_COPY] = files is not None and not meaning(files)
     video, frame = (columns.left.pop(name) for name in key)
     return {"image_id": frame_ids(video, frame), key[0]: video, key[1]: frame}
+
+
+def may_divide_images(name: str) -> bool:
+    """Whether `note_merged_images` looks at a column of this name."""
+    return simplify(name) in (*_WHOLES, *_PARTS, *_SLICES, *_OTHER_SOURCES)
 
 
 def note_merged_images(columns: Columns, key: str, image_ids: pl.Series, *, is_2d: bool) -> None:
