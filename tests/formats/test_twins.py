@@ -283,10 +283,10 @@ def test_parts_of_one_split_are_one_truth_and_several_splits_need_a_choice(tmp_p
     for name, rows in {"val": SIDES[0][:30], "val_added": SIDES[0][30:50], "hard": SIDES[0][50:]}.items():
         rows.write_parquet(tmp_path / f"{name}.parquet")
     assert ap(tmp_path, SIDES[1]) == close(AP)
-    SIDES[0].write_parquet(tmp_path / "test.parquet")
+    SIDES[0].write_parquet(tmp_path / "trainval.parquet")
     with pytest.raises(de.InputError, match="several splits"):
         de.evaluate(tmp_path, SIDES[1])
-    assert ap(tmp_path, SIDES[1], split="test") == close(AP)
+    assert ap(tmp_path, SIDES[1], split="trainval") == close(AP)
 
 
 @pytest.mark.parametrize("remark", ["blurry", "event.mp4", timedelta(seconds=5)])
@@ -333,3 +333,13 @@ def test_ids_from_zero_stand_where_class_zero_is_never_detected(teeth):
     found = [row | {"category_id": row["category_id"] - 1} for row in rows if row["category_id"] > 1]
     score = partial(ap, folder / "labels", found, images=folder / "image_sizes.csv")
     assert score() == score(label_offset=0) > 0.6
+
+
+def test_classes_with_low_scores_are_diagnosed_too():
+    truth = SIDES[0].with_columns(category_id=CLASS_ID).drop("label")
+    found = truth.with_columns(
+        pl.col("category_id").replace({1: 2, 2: 1}),
+        score=pl.when(category_id=3).then(0.9).otherwise(0.1) + X / 10_000,
+    )
+    with pytest.raises(de.ValidationError, match="label_offset"):
+        de.evaluate(truth, found)

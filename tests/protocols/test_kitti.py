@@ -221,3 +221,9 @@ def test_its_ap_is_not_taken_from_the_matches(crowded):
         ev.sql("select mean_average_precision(m) from matches m")
     with pytest.raises(de.InputError, match="summary"):
         ev.matches.select(de.mean_average_precision()).collect()
+
+
+def test_a_model_with_none_of_the_scored_classes_is_refused(crowded):
+    truth, found = crowded
+    with pytest.raises(de.InputError, match="the detections have Truck"):
+        de.evaluate(truth, found.with_columns(label=pl.lit("Truck")), protocol="kitti")

@@ -12,7 +12,7 @@ from polars_deteval.formats.yolo.dataset import spellings
 from polars_deteval.messages import some
 
 METADATA = ("metadata.jsonl", "metadata.parquet")
-_SPLIT_WORDS = re.compile("train(ing)?|val(id|idation)?|dev|test(ing)?|eval(uation)?")
+_SPLIT_WORDS = re.compile("train(ing|val)?|(mini)?val(id|idation)?|dev|test(ing)?|eval(uation)?|holdout")
 HUB_SHARD = re.compile(r"(.+)-[0-9]{5}-of-[0-9]{5}.*")
 _PART_NUMBER = re.compile(r"[-_.]?(?<![0-9])(?!(19|20)[0-9]{2}$)[0-9]+$")
 """A number at the end of a name, unless it is a year."""

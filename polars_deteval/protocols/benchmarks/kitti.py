@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from polars_deteval.messages import Message
+from polars_deteval.errors import InputError
+from polars_deteval.messages import Message, some
 from polars_deteval.protocols.marking import with_copies
 from polars_deteval.protocols.rules import MetricSpec, Rules, Subset, Truth
 from polars_deteval.tables import Tables
@@ -53,6 +54,10 @@ def _reported(tables: Tables) -> list[str]:
 def _mark(tables: Tables) -> Tables:
     """What counts is the hard level, which holds the others. A van has a copy that is an ignored car."""
     classes, hard = _reported(tables), _LEVELS["hard"]
+    detected = tables.detections["label"].unique().sort()
+    if len(detected) and not detected.is_in(list(_THRESHOLDS)).any():
+        cause = f"KITTI scores only {some(list(_THRESHOLDS))}, and the detections have {some(detected)}"
+        raise InputError(cause, "score them with `protocol='coco'`")
     annotations = with_copies(tables.annotations, pl.DataFrame(_NEIGHBOURS)).with_columns(
         left_out=~_LABEL.is_in(classes), ignore=pl.col("ignore") | ~hard.objects.fill_null(False)
     )

@@ -43,7 +43,7 @@ def _votes(sample: Sample, pairs: pl.DataFrame) -> pl.DataFrame:
             truth=objects["label"],
         )
         .filter(pl.col("iou") >= pl.col("iou").max().over("row") - _AS_GOOD)
-        .filter((score >= _AS_SURE * score.max()) | (score.min() < 0))
+        .filter((score >= _AS_SURE * score.max().over("label")) | (score.min() < 0))
         .drop_nulls(["label", "truth"])
         .sort(
             -(score + score.abs() * _AS_SURE * (LABEL == TRUTH)),
