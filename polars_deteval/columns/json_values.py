@@ -23,7 +23,7 @@ def unparsed_segmentations(texts: Sequence[msgspec.Raw | None]) -> pl.Series:
     """The `segmentations` of valid JSON texts.
 
     If every list is a list of lists of numbers, Polars reads those. That makes no Python object of each
-    number, which saves half the time, and other threads run meanwhile.
+    number, which saves a seventh of the validation of a truth's masks.
     """
     parts, rest = [], [b"null"]
     for start in range(0, len(texts), _ROWS_AT_ONCE):
