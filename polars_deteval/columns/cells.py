@@ -65,13 +65,13 @@ def _bytes_as_text(values: pl.Series) -> pl.Series:
 
 
 def as_name(values: pl.Series) -> pl.Series:
-    """Text with its accents composed, since both spellings of `é` look alike. An empty name is none."""
+    """Text with composed accents and plain spaces, which look like the others. An empty name is none."""
     names = as_text(values)
     lengths = names.str.len_bytes()
     if lengths.min() != 0 and lengths.equals(names.str.len_chars()):  # ASCII alone
         return names
     seen = names.unique().drop_nulls()
-    composed = seen.str.normalize("NFC").replace("", None)
+    composed = seen.str.normalize("NFC").str.replace_all("[\u00a0\u202f]", " ").replace("", None)
     return names if composed.equals(seen) else names.replace(seen, composed)
 
 

@@ -343,3 +343,8 @@ def test_classes_with_low_scores_are_diagnosed_too():
     )
     with pytest.raises(de.ValidationError, match="label_offset"):
         de.evaluate(truth, found)
+
+
+def test_a_no_break_space_in_a_name_is_a_space():
+    pasted = pl.when(X < 300).then(pl.col("label").str.replace(" ", "\u00a0")).otherwise("label")
+    assert ap(SIDES[0], SIDES[1].with_columns(label=pasted)) == close(AP)
