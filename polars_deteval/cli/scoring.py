@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 import polars as pl
 
+from polars_deteval import store
 from polars_deteval.analysis.question import USUAL_CI, Question, asked, without_intervals
 from polars_deteval.analysis.summary import Summary, count_names
 from polars_deteval.cli import gates, options
 from polars_deteval.cli.output import print_json, print_notes, show
-from polars_deteval.cli.targets import OutputPath, RunPath, check_outputs, force_option
+from polars_deteval.cli.targets import OutputPath, check_outputs, force_option
 from polars_deteval.cli.words import in_flags
 from polars_deteval.errors import InputError, ValidationError
 from polars_deteval.messages import Message
 from polars_deteval.run import Run
+from polars_deteval.support.files.targets import Target
 from polars_deteval.support.slice_names import will_slice_by
 from polars_deteval.tasks.result import Result, notes_about
 from polars_deteval.views import View, html, view_of
@@ -25,6 +27,16 @@ from polars_deteval.views.summaries import gate_block, slice_blocks, summary_blo
 
 if TYPE_CHECKING:
     from polars_deteval.tasks.many.runs import Runs
+
+
+class _RunPath(OutputPath):
+    """The file of `--out`, which `--append` adds to."""
+
+    def __init__(self) -> None:
+        super().__init__(store.RUN)
+
+    def target(self, path: str, parameters: Mapping[str, Any]) -> Target:
+        return Target(path, store.HISTORY if parameters["append"] else store.RUN)
 
 
 def _tags(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -47,7 +59,7 @@ result_options = options.together(
     ),
     gates.require_option("AP50 >= 0.6"),
     click.option("--name", metavar="TEXT", help="What to call the run; compare shows it."),
-    click.option("--out", type=RunPath(), metavar="FILE", help="Save the run as a DuckDB file."),
+    click.option("--out", type=_RunPath(), metavar="FILE", help="Save the run as a DuckDB file."),
     click.option("--append", is_flag=True, help="Add the run to those in --out, which share its truth."),
     click.option(
         "--tag",

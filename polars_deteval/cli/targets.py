@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from polars_deteval import store
 from polars_deteval.support.files.targets import Kind, Target, check_targets
 
 _NAMED_INPUTS = "deteval.named_inputs"
@@ -27,16 +26,6 @@ class OutputPath(click.Path):
     def target(self, path: str, parameters: Mapping[str, Any]) -> Target:
         """Override this where the command's other parameters decide what is written."""
         return Target(path, self.kind)
-
-
-class RunPath(OutputPath):
-    """The file of `--out`, which `--append` adds to."""
-
-    def __init__(self) -> None:
-        super().__init__(store.RUN)
-
-    def target(self, path: str, parameters: Mapping[str, Any]) -> Target:
-        return Target(path, store.HISTORY if parameters["append"] else store.RUN)
 
 
 def _may_name_an_input(parameter: click.Parameter) -> bool:

@@ -7,11 +7,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from polars_deteval.store.layout import (
-    script,
-    stored_names,
-    view_names,
-)
+from polars_deteval.store.layout import script, stored_names, view_names
 from polars_deteval.store.opening import listed_runs, open_saved
 from polars_deteval.support.database.connection import plain_errors
 

@@ -13,13 +13,7 @@ from polars_deteval.run import Run
 from polars_deteval.store.additions import additions
 from polars_deteval.store.comments import write_comments
 from polars_deteval.store.inputs import original_paths
-from polars_deteval.store.layout import (
-    Saveable,
-    add_runs,
-    batch_rows,
-    runs_of,
-    write_run,
-)
+from polars_deteval.store.layout import Saveable, add_runs, batch_rows, runs_of, write_run
 from polars_deteval.store.loading import SavedFile
 from polars_deteval.store.opening import attach, create, listed_runs, log_of, open_saved
 from polars_deteval.support.database.connection import connect, plain_errors

@@ -17,6 +17,7 @@ from polars_deteval.tables import ANNOTATIONS, BOX, KEYS, has_bounds
 
 _BORDER = 1.0  # pixels
 _MANY = 20
+"""So many detections with one value show that their column is a placeholder."""
 _SHARE_OF_SHAPE = (0.2, 1.1)
 """What an area in pixels usually is of its shape's. COCO gives a box the area of its mask."""
 _X, _Y, _W, _H = map(pl.col, BOX)

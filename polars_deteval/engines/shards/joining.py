@@ -20,7 +20,8 @@ from polars_deteval.formats.assemble import Assembly
 from polars_deteval.formats.joining.metadata import repeated_columns, subject_names
 from polars_deteval.formats.joining.objects import shape_keys, shape_side
 from polars_deteval.formats.joining.pixels import in_pixels
-from polars_deteval.formats.joining.videos import may_divide_images, video_files
+from polars_deteval.formats.joining.unjoined import may_divide_images
+from polars_deteval.formats.joining.videos import video_files
 from polars_deteval.formats.reading import SOURCE, Reading, Side, gather_notes
 from polars_deteval.formats.recognition import with_protocol
 from polars_deteval.tables import Tables

@@ -18,7 +18,8 @@ from polars_deteval.errors import InputError
 from polars_deteval.formats.classes.labels import shape_categories
 from polars_deteval.formats.joining.images import refuse_second_names, shape_images
 from polars_deteval.formats.joining.shapes import reinterpreted, take_shape
-from polars_deteval.formats.joining.videos import note_merged_images, take_frames
+from polars_deteval.formats.joining.unjoined import note_merged_images
+from polars_deteval.formats.joining.videos import take_frames
 from polars_deteval.formats.reading import TRUTH_FIRST, Reading, Side
 from polars_deteval.messages import some
 from polars_deteval.protocols import ANY_CLASS, rules_of
@@ -189,14 +190,18 @@ def _has_class_names(columns: Columns, ids: pl.Series | None) -> bool:
     return ids is None or simplify(name) != "name" or _has_one_name_each(ids, columns.left[name])
 
 
+def _pairs(ids: pl.Series, names: pl.Series) -> pl.DataFrame:
+    return pl.DataFrame({"id": ids, "name": as_text(names)}).drop_nulls().unique()
+
+
 def _has_one_name_each(ids: pl.Series, names: pl.Series) -> bool:
     """One name for all the ids is a model's or a person's."""
-    pairs = pl.DataFrame({"id": ids, "name": as_text(names)}).drop_nulls().unique()
+    pairs = _pairs(ids, names)
     return pairs["id"].is_unique().all() and pairs["name"].n_unique() >= min(2, pairs.height)
 
 
 def _note_clashing_ids(ids: pl.Series, names: pl.Series, reading: Reading) -> None:
-    pairs = pl.DataFrame({"id": ids, "name": names}).drop_nulls().unique().sort("id", "name")
+    pairs = _pairs(ids, names).sort("id", "name")
     clashes = pairs.filter(pl.col("id").is_duplicated()).group_by("id", maintain_order=True).agg("name")
     reading.note("class_ids", [f"{number} is {some(own, 3)}" for number, own in clashes.rows()])
 

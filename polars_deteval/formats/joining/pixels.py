@@ -5,13 +5,13 @@ import polars as pl
 from polars_deteval.columns.cells import as_number
 from polars_deteval.formats.reading import Reading, Side
 from polars_deteval.geometry import if_finer
+from polars_deteval.geometry.parsing.spellings import are_fractions
 from polars_deteval.messages import some
 from polars_deteval.protocols import PROTOCOLS
 from polars_deteval.tables import BOX, has_bounds
 
 _ENOUGH_ROWS = 10
 _SAMPLED = 1000
-_NEARLY_ONE = 1.5
 
 
 def in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading: Reading) -> pl.DataFrame:
@@ -24,7 +24,7 @@ def in_pixels(objects: pl.DataFrame, side: Side, images: pl.DataFrame, reading: 
         # Rows on unknown images stay as they are, for validation to find.
         sizes = _sizes(objects, images, reading, f"its {geometry.plural} are fractions of the image")
         objects = geometry.scaled(objects, sizes["width"].fill_null(1), sizes["height"].fill_null(1))
-    elif finer and objects.height >= _ENOUGH_ROWS and _are_fractions(finer.xs(objects[:_SAMPLED])):
+    elif finer and objects.height >= _ENOUGH_ROWS and _lie_in_one_pixel(finer.xs(objects[:_SAMPLED])):
         if "w" in objects.columns and (objects["w"] > 2).any():
             reading.note("shapes_in_fractions", "as the boxes beside them are")
         elif "width" in images.columns and (images["width"] > 2).any():
@@ -56,10 +56,10 @@ def measured(objects: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     return objects
 
 
-def _are_fractions(xs: pl.Series) -> bool:
+def _lie_in_one_pixel(xs: pl.Series) -> bool:
     """Whether some shapes all lie within one pixel."""
     x = xs.explode().cast(pl.Float64).drop_nulls()
-    return bool((x.abs() <= _NEARLY_ONE).all() and (x != x.round()).sum() >= _ENOUGH_ROWS)
+    return are_fractions(x) and (x != x.round()).sum() >= _ENOUGH_ROWS
 
 
 def _sizes(objects: pl.DataFrame, images: pl.DataFrame, reading: Reading, cause: str) -> pl.DataFrame:

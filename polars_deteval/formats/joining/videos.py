@@ -8,7 +8,6 @@ import polars as pl
 from polars_deteval.columns import FRAME_NAMES, Columns, meaning, simplify
 from polars_deteval.columns.cells import as_text, as_whole
 from polars_deteval.formats.reading import Reading
-from polars_deteval.messages import Message, some
 
 _MAX_EMPTY_FRAMES = 1_000_000
 VIDEO_NAMES = [
@@ -20,23 +19,6 @@ VIDEO_NAMES = [
 _VIDEO_FILE = r"(?i)\.(mp4|m4v|avi|mov|mkv|webm|wmv|mpe?g|flv|mts)$"
 ANY_COPY = "any_copy"
 """A hint: a further column gave the video's file, so a lone one may be any copy of the truth's."""
-_WHOLES = [name for name in (*VIDEO_NAMES, "folder", "directory") if name != "seq"]
-_PARTS = [*FRAME_NAMES, "page", "pageid", "pageindex", "pagenumber", "pagenum", "pageno"]
-"""An image is in only one of the wholes, and is only one of the parts."""
-_SLICES = ["slice", "sliceid", "sliceidx", "sliceindex", "slicenumber", "slicenum", "sliceno"]
-_OTHER_SOURCES = [
-    "camera",
-    "cameraid",
-    "cam",
-    "view",
-    "scene",
-    "sceneid",
-    "episode",
-    "game",
-    "recording",
-    "seq",
-]
-"""Columns that may be half of a key too, but are more often plain metadata."""
 
 
 def limit_frames(frames: int, objects: int, reading: Reading) -> None:
@@ -90,10 +72,11 @@ def as_known_videos(videos: pl.Series, known: pl.Series, reading: Reading) -> pl
     None if no name has to change, or they don't pair up one to one.
     """
     own, names = (as_text(side).drop_nulls().unique() for side in (videos, known))
-    if not (_plain(own).is_unique().all() and _plain(names).is_unique().all()):
+    own_plain, known_plain = _plain(own), _plain(names)
+    if not (own_plain.is_unique().all() and known_plain.is_unique().all()):
         return None
     is_copy = reading.hints.get(ANY_COPY) and len(own) == len(names) == 1
-    new = names if is_copy else _plain(own).replace_strict(_plain(names), names, default=own)
+    new = names if is_copy else own_plain.replace_strict(known_plain, names, default=own)
     if new.equals(own):
         return None
     renamed = as_text(videos).replace(own, new)
@@ -127,42 +110,3 @@ def take_frames(columns: Columns) -> dict[str, pl.Series]:
     columns.reading.hints[ANY_COPY] = files is not None and not meaning(files)
     video, frame = (columns.left.pop(name) for name in key)
     return {"image_id": frame_ids(video, frame), key[0]: video, key[1]: frame}
-
-
-def may_divide_images(name: str) -> bool:
-    """Whether `note_merged_images` looks at a column of this name."""
-    return simplify(name) in (*_WHOLES, *_PARTS, *_SLICES, *_OTHER_SOURCES)
-
-
-def note_merged_images(columns: Columns, key: str, image_ids: pl.Series, *, is_2d: bool) -> None:
-    """Rows of several videos, folders, frames or pages under one image id are not of one image.
-
-    Those of several cameras may be, unless the `key` that gave the ids is only the frame of a picture. Shapes
-    that are not `is_2d` span a scan's slices, and a detector's slices may be tiles.
-    """
-    if video_files({key: image_ids}):
-        cause = f"its images are whole videos ({some(image_ids.unique().sort(), 3)})"
-        remedy = "name the column of frame numbers with `columns={'YOURS': 'frame'}`"
-        columns.reading.note("merged_images", Message(cause, remedy))
-        return
-    wholes = _WHOLES + _OTHER_SOURCES if is_2d and simplify(key) in FRAME_NAMES else _WHOLES
-    parts = _PARTS + _SLICES if is_2d and columns.table == "annotations" else _PARTS
-    for name, values in columns.left.items():
-        if simplify(name) not in (*wholes, *parts, *_OTHER_SOURCES):
-            continue
-        if values.dtype.is_nested() or values.dtype == pl.Duration:
-            continue
-        if simplify(name) in _SLICES and not as_whole(values).count():  # A slice of the data has a name.
-            continue
-        ids = pl.DataFrame({"id": image_ids, "source": as_text(values)}).drop_nulls().unique()["id"]
-        merged = ids.filter(ids.is_duplicated()).unique().sort().cast(pl.String)
-        if simplify(name) not in wholes + parts:
-            columns.reading.note("unjoined_images", "image " + merged + f" has rows of more than one {name}")
-        elif len(merged):
-            whole, part = (name, key) if simplify(name) in wholes else (key, name)
-            renames = {old: new for old, new in ((whole, "video"), (part, "frame")) if old != new}
-            cause = (
-                f"images ({some(merged, 3)}) have rows of more than one {name}, which would be scored as one"
-            )
-            remedy = f"give each its own id, or pass `columns={renames!r}` to key them by both columns"
-            columns.reading.note("merged_images", Message(cause, remedy))

@@ -27,7 +27,10 @@ def is_usual_split(name: str) -> bool:
 
 
 def are_several_splits(names: Collection[str]) -> bool:
-    """Whether some parts must not be scored together, as `val` and `val_added` may be."""
+    """Whether the parts are of different splits, or one is for training and another is not named as any.
+
+    Three letters tell a split: `val`, `validation` and `val_added` are one.
+    """
     kinds = {min(filter(_SPLIT_WORDS.fullmatch, _words(name)), default="")[:3] for name in names}
     return len(kinds - {""}) > 1 or kinds == {"tra", ""}
 

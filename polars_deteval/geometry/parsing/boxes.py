@@ -69,11 +69,11 @@ def refuse_angle(columns: Columns) -> None:
     named = _with_fields(columns)
     meanings = set(map(meaning, named))
     is_centred = {"cx", "cy"} <= meanings
-    needs_centre = is_centred and "xmin" not in meanings
+    has_only_centre = is_centred and "xmin" not in meanings
     for name, values in named.items():
         column = values.alias(name)
         is_angle = is_turn(column, columns.table, is_centred=is_centred)
-        if (is_angle or (needs_centre and may_be_turn(column))) and has_box(columns):
+        if (is_angle or (has_only_centre and may_be_turn(column))) and has_box(columns):
             raise columns.reading.error(*not_upright(name, "pass `geometry='box'`"))
 
 

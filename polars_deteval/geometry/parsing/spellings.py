@@ -62,7 +62,7 @@ def _numbers(columns: Columns, spelling: Spelling) -> list[pl.Series]:
     return [as_number(columns.left[name].gather_every(step)) for name in _names(columns, spelling)]
 
 
-def _are_fractions(*numbers: pl.Series) -> bool:
+def are_fractions(*numbers: pl.Series) -> bool:
     return all((values.abs() <= _NEARLY_ONE).all() for values in numbers)
 
 
@@ -81,11 +81,11 @@ def _mixes_units(columns: Columns, spelling: Spelling) -> bool:
     if len(spelling.names) == 1:
         return False
     a, b, c, d = _numbers(columns, spelling)
-    return _are_fractions(a, b) != _are_fractions(c, d) and (a != a.round()).any()
+    return are_fractions(a, b) != are_fractions(c, d) and (a != a.round()).any()
 
 
 def _agree(numbers: list[pl.Series], box: Named) -> bool:
-    tolerance = 0.01 if _are_fractions(*numbers, *box.values()) else _ROUNDING
+    tolerance = 0.01 if are_fractions(*numbers, *box.values()) else _ROUNDING
     pairs = zip(numbers, box.values(), strict=True)
     return all(((one - other).abs() <= tolerance).all() for one, other in pairs)
 
@@ -96,7 +96,7 @@ def _beside_corners(columns: Columns, sized: Spelling, cornered: Spelling) -> Sp
     box = corner_and_size(_numbers(columns, cornered), cornered.box_format)
     if _agree([x, y, w, h], box):
         return sized
-    is_finer = _are_fractions(*numbers) and not _are_fractions(*box.values())
+    is_finer = are_fractions(*numbers) and not are_fractions(*box.values())
     if is_finer or _agree([x - w / 2, y - h / 2, w, h], box) or _agree([x - w, y - h, w, h], box):
         return cornered
     first, second = _names(columns, sized), _names(columns, cornered)

@@ -186,6 +186,6 @@ def evaluate_fixed_format(
     protocol = resolve(protocol, **varying)
     tables = read(truth, detections, protocol=protocol, **reading)
     all_notes = pl.concat([tables._provenance.notes, NOTES.to_frame() if notes is None else notes])
-    provenance = replace(tables._provenance, notes=all_notes, fixed_format=True)
-    provenance = replace(provenance, scored_anyway=provenance.scored_anyway + scored_anyway)
+    scored_anyway = tables._provenance.scored_anyway + scored_anyway
+    provenance = replace(tables._provenance, notes=all_notes, fixed_format=True, scored_anyway=scored_anyway)
     return evaluate(replace(tables, _provenance=provenance), protocol=protocol, **options)
