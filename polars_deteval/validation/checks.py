@@ -62,7 +62,7 @@ def _misspelled(tables: Tables, has_objects: pl.Series) -> Columns:
         return {}
     is_detected = _LABEL.is_in(tables.detections["label"].unique().implode())
     is_typed = pl.col("category_id").is_null() if "category_id" in classes.columns else pl.lit(True)
-    # A single character, as in OCR, may be a class in each letter case. Codes such as 1.11 and 11.1 differ.
+    # A single character, as in OCR, may be a class in each letter case. Codes such as 1_11 and 11_1 differ.
     is_word = (FOLDED_LABEL.str.len_chars() > 1) & FOLDED_LABEL.str.contains(r"\D")
     has_detected_twin = is_detected.any().over(FOLDED_LABEL) & is_word
     return {"_misspelled": is_typed & has_objects & ~is_detected & has_detected_twin}

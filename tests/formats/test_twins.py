@@ -303,9 +303,10 @@ def test_one_video_may_have_another_file_name_on_each_side():
         assert ap(truth.with_columns(pl.lit("a.mp4").alias(column)), found) == close(AP)
 
 
-def test_codes_that_differ_in_their_dots_are_other_classes():
-    truth, found = (side.with_columns(label=pl.format("{}.11", CLASS_ID)) for side in SIDES)
-    rare = truth.head(1).with_columns(label=pl.lit("11.1"), x=1.0)
+@pytest.mark.parametrize("mark", "._")
+def test_codes_that_are_divided_elsewhere_are_other_classes(mark):
+    truth, found = (side.with_columns(label=pl.format("{}" + mark + "11", CLASS_ID)) for side in SIDES)
+    rare = truth.head(1).with_columns(label=pl.lit(f"11{mark}1"), x=1.0)
     assert ap(pl.concat([truth, rare]), found) == close(AP * 3 / 4)
 
 
