@@ -67,7 +67,9 @@ class ReadOptions(TypedDict, total=False):
     label_map: Annotated[
         LabelMap | None, Option("Names for class ids: JSON from name to id, or one name a line.")
     ]
-    split: Annotated[str | None, Option("The split of a YOLO or Hugging Face data set, or a VOC image set.")]
+    split: Annotated[
+        str | None, Option("The split of a YOLO, Hugging Face or Parquet data set, or a VOC image set.")
+    ]
     excluded_findings: Annotated[Source | None, Option("LUNA16's findings that count neither way.")]
     image_labels: Annotated[Source | None, Option("Open Images' labels, verified as present or absent.")]
     hierarchy: Annotated[Source | None, Option("Open Images' hierarchy of classes, as JSON.")]
